@@ -1,0 +1,9 @@
+//! Reads the files that people write: bounded in size, in whatever encoding their editor chose, with errors shown in
+//! place. What a file means is left to the crate that owns its format.
+
+mod error;
+mod text;
+mod yaml;
+
+pub use error::{InputError, nearest};
+pub use text::{MAX_FILE_BYTES, Text};

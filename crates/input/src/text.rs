@@ -1,0 +1,135 @@
+//! Turns bytes into text with `\n` line ends, whichever way they were saved.
+
+use std::io::Read;
+use std::path::Path;
+
+use miette::NamedSource;
+
+use crate::InputError;
+
+/// The largest file that kreach reads as text.
+pub const MAX_FILE_BYTES: usize = 4 << 20;
+
+/// A file's text, with the name that errors call it by.
+#[derive(Clone)]
+pub struct Text {
+    name: String,
+    content: String,
+    secret: bool,
+}
+
+impl Text {
+    pub fn read(path: &Path) -> Result<Self, InputError> {
+        let file = fs_err::File::open(path).map_err(|error| InputError::new(error.to_string()))?;
+        Self::from_reader(&path.display().to_string(), file)
+    }
+
+    /// Reads no further than the limit, so an endless source is refused quickly too.
+    pub fn from_reader(name: &str, reader: impl Read) -> Result<Self, InputError> {
+        let mut bytes = Vec::new();
+        reader
+            .take(MAX_FILE_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map_err(|error| InputError::new(format!("cannot read {name}: {error}")))?;
+        Self::from_bytes(name, &bytes)
+    }
+
+    pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, InputError> {
+        if bytes.len() > MAX_FILE_BYTES {
+            return Err(InputError::new(format!("{name} is larger than {} MiB", MAX_FILE_BYTES >> 20))
+                .with_hint("check that this is the right file"));
+        }
+        let decoded = decode(bytes).map_err(|line| {
+            InputError::new(format!("{name}:{line}: not UTF-8 or UTF-16 text")).with_hint("save the file as UTF-8")
+        })?;
+        let content = decoded.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        Ok(Self { name: name.to_owned(), content, secret: false })
+    }
+
+    /// Marks text that may hold credentials: errors then give its line but quote nothing from it.
+    #[must_use]
+    pub fn secret(mut self) -> Self {
+        self.secret = true;
+        self
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.content
+    }
+
+    pub(crate) fn is_secret(&self) -> bool {
+        self.secret
+    }
+
+    /// An error that points at the word starting at `line` and `column`, both counted from 1.
+    pub fn error_at(&self, line: u64, column: u64, message: &str) -> InputError {
+        if line == 0 {
+            return InputError::new(format!("{}: {message}", self.name));
+        }
+        let error = InputError::new(format!("{}:{line}: {message}", self.name));
+        let line_start: usize = self.content.split_inclusive('\n').take(line as usize - 1).map(str::len).sum();
+        let text = self.content[line_start..].lines().next().unwrap_or_default();
+        // One enormous line would flood the terminal.
+        if self.secret || text.len() > 1000 {
+            return error;
+        }
+        let start = text.char_indices().nth((column as usize).saturating_sub(1)).map_or(text.len(), |(at, _)| at);
+        let length = text[start..].find([':', ',', ' ', '}', ']']).unwrap_or(text.len() - start);
+        error.shown_in(NamedSource::new(&self.name, self.content.clone()), (line_start + start, length).into())
+    }
+}
+
+/// Fails with the number of the first line that does not decode.
+fn decode(bytes: &[u8]) -> Result<String, usize> {
+    // As in YAML 1.2 section 5.2: without a BOM, the zero byte of an ASCII first character gives the order.
+    let unit: fn([u8; 2]) -> u16 = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
+        _ => {
+            return std::str::from_utf8(bytes)
+                .map(str::to_owned)
+                .map_err(|error| 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count());
+        }
+    };
+    let (pairs, rest) = bytes.as_chunks::<2>();
+    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+    String::from_utf16(&units).ok().filter(|text| rest.is_empty() && !text.contains('\0')).ok_or(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_usual_encoding_gives_the_same_text() {
+        let saved = "a: é\r\nb: 2\r\n";
+        let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+        let marked = format!("\u{feff}{saved}");
+        for bytes in [
+            saved.into(),
+            marked.clone().into_bytes(),
+            saved.replace('\n', "").into_bytes(),
+            utf16(&marked, u16::to_le_bytes),
+            utf16(&marked, u16::to_be_bytes),
+            utf16(saved, u16::to_le_bytes),
+        ] {
+            assert_eq!(Text::from_bytes("f", &bytes).unwrap().as_str(), "a: é\nb: 2\n");
+        }
+    }
+
+    #[test]
+    fn a_legacy_encoding_is_refused_at_its_line() {
+        let error = Text::from_bytes("f", b"a: 1\nb: caf\xe9\n").err().unwrap();
+        assert_eq!(error.to_string(), "f:2: not UTF-8 or UTF-16 text");
+    }
+
+    #[test]
+    fn an_endless_source_is_refused() {
+        let error = Text::from_reader("f", std::io::repeat(b'a')).err().unwrap();
+        assert_eq!(error.to_string(), "f is larger than 4 MiB");
+    }
+}

@@ -1,0 +1,137 @@
+//! TLS over any stream, on one crypto provider.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::{Failure, Stream};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Whom a client believes.
+#[derive(Debug, Clone)]
+pub enum Trust {
+    /// The system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+    System,
+    /// Only the certificates in this PEM bundle.
+    Bundle(Vec<u8>),
+    /// Anyone: a kubeconfig's `insecure-skip-tls-verify`.
+    Anyone,
+}
+
+impl Trust {
+    pub fn from_file(path: &Path) -> Result<Self, Failure> {
+        fs_err::read(path).map(Self::Bundle).map_err(|error| Failure::invalid(error.to_string()))
+    }
+
+    pub fn client_config(&self) -> Result<ClientConfig, Failure> {
+        Ok(self.builder()?.with_no_client_auth())
+    }
+
+    /// A client that presents a certificate. Both arguments are PEM.
+    pub fn client_config_as(&self, chain: &[u8], key: &[u8]) -> Result<ClientConfig, Failure> {
+        let key = PrivateKeyDer::from_pem_slice(key)
+            .map_err(|_| Failure::invalid("the client key is not an unencrypted PEM private key"))?;
+        self.builder()?
+            .with_client_auth_cert(certificates(chain)?, key)
+            .map_err(|error| Failure::invalid(format!("cannot use the client certificate: {error}")))
+    }
+
+    fn builder(&self) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, Failure> {
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| Failure::invalid(error.to_string()))?;
+        Ok(match self {
+            Self::System => builder.with_root_certificates(system_roots()),
+            Self::Bundle(pem) => builder.with_root_certificates(roots(certificates(pem)?)),
+            Self::Anyone => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(provider()))),
+        })
+    }
+}
+
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}
+
+fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Failure> {
+    CertificateDer::pem_slice_iter(pem)
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| Failure::invalid("expected PEM certificates, starting with -----BEGIN CERTIFICATE-----"))
+}
+
+fn roots(certificates: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(certificates);
+    Arc::new(store)
+}
+
+fn system_roots() -> Arc<RootCertStore> {
+    static ROOTS: OnceLock<Arc<RootCertStore>> = OnceLock::new();
+    ROOTS.get_or_init(|| roots(rustls_native_certs::load_native_certs().certs)).clone()
+}
+
+/// Starts TLS with the server called `name`. A certificate that fails is `Denied`; a lost stream is `Unreachable`.
+pub async fn connect(config: Arc<ClientConfig>, name: &str, stream: Stream) -> Result<TlsStream<Stream>, Failure> {
+    let server = ServerName::try_from(name.to_owned())
+        .map_err(|_| Failure::invalid(format!("{name:?} is not a valid TLS server name")))?;
+    let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsConnector::from(config).connect(server, stream));
+    let error = match handshake.await {
+        Ok(Ok(stream)) => return Ok(stream),
+        Ok(Err(error)) => error,
+        Err(_) => std::io::ErrorKind::TimedOut.into(),
+    };
+    let message = format!("TLS with {name} failed: {error}");
+    Err(match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => Failure::denied(message)
+            .with_hint("check the certificate authority, the server's name and this machine's clock"),
+        _ => Failure::within(&error).cloned().unwrap_or_else(|| Failure::unreachable(message)),
+    })
+}
+
+#[derive(Debug)]
+struct AnyCertificate(Arc<CryptoProvider>);
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.0.signature_verification_algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.0.signature_verification_algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.signature_verification_algorithms.supported_schemes()
+    }
+}
