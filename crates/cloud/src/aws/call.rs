@@ -1,0 +1,171 @@
+//! Sends signed requests in AWS's wire protocols, retrying only where that cannot repeat a change.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{Method, Request, Response};
+use kreach_net::http::HttpError;
+use kreach_net::{Backoff, Failure, FailureKind};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Aws, AwsError, Refusal};
+
+const THROTTLED_ATTEMPTS: u32 = 8;
+const FAILED_ATTEMPTS: u32 = 3;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Debug, Clone, Copy)]
+pub struct Service {
+    /// The model's `serviceId`, from which `AWS_ENDPOINT_URL_<SERVICE>` is named.
+    pub id: &'static str,
+    /// The endpoint prefix, which is also the signing name and the IAM prefix.
+    pub name: &'static str,
+}
+
+/// One call, described well enough to retry it safely and to say which permission it lacks.
+#[derive(Debug, Clone)]
+pub struct Operation {
+    pub service: Service,
+    pub name: &'static str,
+    pub resource: String,
+    repeatable: bool,
+}
+
+impl Operation {
+    /// A call that does no harm if it runs twice.
+    pub fn read(service: Service, name: &'static str, resource: impl Into<String>) -> Self {
+        Self { service, name, resource: resource.into(), repeatable: true }
+    }
+
+    /// A call that is retried only when it certainly did not run.
+    pub fn write(service: Service, name: &'static str, resource: impl Into<String>) -> Self {
+        Self { service, name, resource: resource.into(), repeatable: false }
+    }
+
+    /// As IAM names it.
+    pub fn action(&self) -> String {
+        format!("{}:{}", self.service.name, self.name)
+    }
+}
+
+/// Escapes text for one segment of a path, or one value of a query.
+pub fn path_segment(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+impl Aws {
+    /// The JSON 1.1 protocol. `prefix` is the model's `targetPrefix`.
+    pub async fn json<T: DeserializeOwned>(
+        &self,
+        operation: &Operation,
+        prefix: &str,
+        input: &Value,
+    ) -> Result<T, AwsError> {
+        let request = Request::post(self.endpoint(operation.service) + "/")
+            .header(CONTENT_TYPE, "application/x-amz-json-1.1")
+            .header("x-amz-target", format!("{prefix}.{}", operation.name))
+            .body(input.to_string().into());
+        from_json(operation, &self.call(operation, request).await?)
+    }
+
+    /// The REST-JSON protocol. `path` holds any query too, already escaped with [`path_segment`].
+    pub async fn rest_json<T: DeserializeOwned>(
+        &self,
+        operation: &Operation,
+        method: Method,
+        path: &str,
+        input: Option<&Value>,
+    ) -> Result<T, AwsError> {
+        let request = Request::builder().method(method).uri(self.endpoint(operation.service) + path);
+        let request = match input {
+            Some(input) => request.header(CONTENT_TYPE, "application/json").body(input.to_string().into()),
+            None => request.body(Bytes::new()),
+        };
+        from_json(operation, &self.call(operation, request).await?)
+    }
+
+    /// The query protocol, EC2's included. `T` is the reply's root element.
+    pub async fn query<T: DeserializeOwned>(
+        &self,
+        operation: &Operation,
+        version: &str,
+        parameters: &[(String, String)],
+    ) -> Result<T, AwsError> {
+        let form = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs([("Action", operation.name), ("Version", version)])
+            .extend_pairs(parameters)
+            .finish();
+        let request = Request::post(self.endpoint(operation.service) + "/")
+            .header(CONTENT_TYPE, "application/x-www-form-urlencoded; charset=utf-8")
+            .body(form.into());
+        let reply = self.call(operation, request).await?;
+        quick_xml::de::from_reader(&reply.body()[..]).map_err(|error| unreadable(operation, &error))
+    }
+
+    /// Signs and sends a request, backing off when throttled. Only a 2xx reply is `Ok`.
+    pub async fn call(
+        &self,
+        operation: &Operation,
+        request: http::Result<Request<Bytes>>,
+    ) -> Result<Response<Bytes>, AwsError> {
+        let request = request.map_err(|error| {
+            HttpError::NotSent(Failure::invalid(format!("cannot build the {} request: {error}", operation.action())))
+        })?;
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            match self.attempt(operation, request.clone()).await {
+                Err(error) if attempts < attempts_allowed(operation, &error) => backoff.wait().await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn attempt(&self, operation: &Operation, mut request: Request<Bytes>) -> Result<Response<Bytes>, AwsError> {
+        self.sign(operation.service.name, &mut request).await.map_err(HttpError::NotSent)?;
+        let reply = self.http().fetch(request).await?;
+        tracing::debug!(action = operation.action(), status = %reply.status(), "AWS call");
+        if reply.status().is_success() {
+            return Ok(reply);
+        }
+        Err(self.refused(operation, &reply).await)
+    }
+
+    /// Reads an error reply. Credentials that it blames are fetched afresh for the next call.
+    pub async fn refused(&self, operation: &Operation, reply: &Response<Bytes>) -> AwsError {
+        let refusal = Refusal::read(operation, reply);
+        if refusal.blames_credentials() {
+            self.cache.forget().await;
+        }
+        AwsError::Refused(Box::new(refusal))
+    }
+}
+
+fn attempts_allowed(operation: &Operation, error: &AwsError) -> u32 {
+    let transient = |failure: &Failure| failure.kind == FailureKind::Unreachable;
+    match error {
+        AwsError::Refused(refusal) if refusal.is_throttling() => THROTTLED_ATTEMPTS,
+        AwsError::Refused(refusal) if refusal.status.is_server_error() && operation.repeatable => FAILED_ATTEMPTS,
+        AwsError::Http(HttpError::NotSent(failure)) if transient(failure) => FAILED_ATTEMPTS,
+        AwsError::Http(HttpError::Interrupted(failure)) if transient(failure) && operation.repeatable => {
+            FAILED_ATTEMPTS
+        }
+        _ => 1,
+    }
+}
+
+fn from_json<T: DeserializeOwned>(operation: &Operation, reply: &Response<Bytes>) -> Result<T, AwsError> {
+    let body = if reply.body().is_empty() { b"{}" } else { &reply.body()[..] };
+    // serde's own message could quote a secret value.
+    serde_json::from_slice(body)
+        .map_err(|error| unreadable(operation, &format_args!("unexpected JSON at column {}", error.column())))
+}
+
+fn unreadable(operation: &Operation, cause: &dyn std::fmt::Display) -> AwsError {
+    let failure = Failure::invalid(format!("cannot read the reply to {}: {cause}", operation.action()));
+    HttpError::Interrupted(failure.with_hint("check any AWS_ENDPOINT_URL and proxy settings")).into()
+}

@@ -1,0 +1,60 @@
+//! EKS: describing a cluster, and logging in to it.
+
+mod token;
+
+use http::Method;
+use serde::Deserialize;
+pub use token::{Token, token};
+
+use super::{Aws, AwsError, Operation, Service, path_segment};
+
+pub const EKS: Service = Service { id: "EKS", name: "eks" };
+
+/// Endpoint and certificate are absent while the cluster is being created.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Cluster {
+    pub arn: String,
+    pub status: String,
+    pub endpoint: Option<String>,
+    pub certificate_authority: Option<CertificateAuthority>,
+    pub resources_vpc_config: VpcConfig,
+    pub access_config: Option<AccessConfig>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct CertificateAuthority {
+    /// A PEM bundle in base64.
+    pub data: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct VpcConfig {
+    pub vpc_id: Option<String>,
+    pub endpoint_public_access: bool,
+    pub endpoint_private_access: bool,
+    pub public_access_cidrs: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AccessConfig {
+    pub authentication_mode: Option<String>,
+}
+
+/// The cluster as an IAM policy names it, for any account.
+pub fn cluster_resource(aws: &Aws, name: &str) -> String {
+    format!("arn:{}:eks:{}:*:cluster/{name}", aws.partition().id, aws.region())
+}
+
+pub async fn describe_cluster(aws: &Aws, name: &str) -> Result<Cluster, AwsError> {
+    #[derive(Deserialize)]
+    struct Reply {
+        cluster: Cluster,
+    }
+    let operation = Operation::read(EKS, "DescribeCluster", cluster_resource(aws, name));
+    let reply: Reply =
+        aws.rest_json(&operation, Method::GET, &format!("/clusters/{}", path_segment(name)), None).await?;
+    Ok(reply.cluster)
+}

@@ -1,0 +1,16 @@
+//! AWS. The official crates supply the credential chain and the signer; each service module adds its own calls.
+
+mod call;
+mod credentials;
+pub mod eks;
+mod error;
+mod partition;
+mod sdk_http;
+mod session;
+mod sign;
+pub mod sts;
+
+pub use call::{Operation, Service, path_segment};
+pub use error::{AwsError, Refusal};
+pub use partition::Partition;
+pub use session::{Aws, AwsSettings};

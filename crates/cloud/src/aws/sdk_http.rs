@@ -1,0 +1,60 @@
+//! Lends our HTTP client to the credential chain, so that it needs no second HTTP or TLS stack.
+
+use std::fmt;
+
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
+};
+use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
+use aws_smithy_runtime_api::client::result::ConnectorError;
+use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
+use kreach_net::Failure;
+use kreach_net::http::HttpClient;
+
+/// `local` serves instance and container metadata, which only this machine can ask for; `remote` serves the rest.
+pub(super) fn client(remote: HttpClient, local: HttpClient) -> SharedHttpClient {
+    http_client_fn(move |settings, _| {
+        let timeout = settings.read_timeout().map(|read| read + settings.connect_timeout().unwrap_or_default());
+        SharedHttpConnector::new(Bridge { remote: remote.clone(), local: local.clone(), timeout })
+    })
+}
+
+#[derive(Clone)]
+struct Bridge {
+    remote: HttpClient,
+    local: HttpClient,
+    timeout: Option<std::time::Duration>,
+}
+
+impl Bridge {
+    async fn exchange(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
+        let request = request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
+        let request = request.map(|body| Bytes::copy_from_slice(body.bytes().unwrap_or_default()));
+        let client = if request.uri().host().is_some_and(is_metadata_host) { &self.local } else { &self.remote };
+        let reply = match self.timeout {
+            Some(limit) => tokio::time::timeout(limit, client.fetch(request))
+                .await
+                .map_err(|elapsed| ConnectorError::timeout(elapsed.into()))?,
+            None => client.fetch(request).await,
+        };
+        let reply = reply.map_err(|error| ConnectorError::io(Failure::from(error).into()))?;
+        HttpResponse::try_from(reply.map(SdkBody::from)).map_err(|error| ConnectorError::other(error.into(), None))
+    }
+}
+
+fn is_metadata_host(host: &str) -> bool {
+    host.parse().is_ok_and(|address: std::net::Ipv4Addr| address.is_link_local()) || host.starts_with("[fd00:ec2:")
+}
+
+impl HttpConnector for Bridge {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        HttpConnectorFuture::new(self.clone().exchange(request))
+    }
+}
+
+impl fmt::Debug for Bridge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("kreach")
+    }
+}

@@ -1,0 +1,150 @@
+//! One caller in one region: settings, credentials and endpoints, found as the AWS CLI finds them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use aws_config::profile::ProfileSet;
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::{Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_types::os_shim_internal::{Env, Fs};
+use aws_types::service_config::ServiceConfigKey;
+use kreach_net::http::{Connector, HttpClient};
+use kreach_net::tls::Trust;
+use kreach_net::{Dial, Direct, Failure};
+
+use super::credentials::CredentialCache;
+use super::{Partition, Service, sdk_http};
+
+/// What the user chose. Anything left out comes from the environment and the shared config files.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct AwsSettings {
+    pub region: Option<String>,
+    pub profile: Option<String>,
+    pub role_arn: Option<String>,
+}
+
+/// Cheap to clone; clones share credentials and connections.
+#[derive(Clone)]
+pub struct Aws {
+    region: String,
+    config: Arc<SdkConfig>,
+    trust: Trust,
+    pub(super) cache: Arc<CredentialCache>,
+    http: HttpClient,
+}
+
+impl Aws {
+    /// Reads settings only: credentials are fetched at the first call.
+    pub async fn load(settings: &AwsSettings, dial: Arc<dyn Dial>) -> Result<Self, Failure> {
+        let profiles = read_profiles(settings.profile.clone()).await?;
+        let bundle = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let bundle = bundle.or_else(|| profiles.get("ca_bundle").map(PathBuf::from));
+        let trust = bundle.map_or(Ok(Trust::System), |path| Trust::from_file(&path))?;
+        let tls = trust.client_config()?;
+        let http = HttpClient::new(Connector::new(dial, tls.clone()));
+        let local = HttpClient::new(Connector::new(Arc::new(Direct), tls));
+
+        let mut loader = aws_config::from_env().http_client(sdk_http::client(http.clone(), local));
+        if let Some(profile) = &settings.profile {
+            loader = loader.profile_name(profile);
+        }
+        if let Some(region) = &settings.region {
+            loader = loader.region(Region::new(checked_region(region)?));
+        }
+        let config = loader.load().await;
+        let region = config
+            .region()
+            .ok_or_else(|| Failure::invalid("no AWS region is set").with_hint("give `region`, or set AWS_REGION"))?;
+
+        let provider = match &settings.role_arn {
+            Some(role) => {
+                let assume = AssumeRoleProvider::builder(role).session_name("kreach").configure(&config);
+                Some(SharedCredentialsProvider::new(assume.build().await))
+            }
+            None => config.credentials_provider(),
+        };
+        let provider = provider.ok_or_else(|| Failure::invalid("no source of AWS credentials is available"))?;
+        let from_environment = settings.profile.is_none() && std::env::var_os("AWS_ACCESS_KEY_ID").is_some();
+        let cache = Arc::new(CredentialCache::new(provider, sso_login(&profiles).filter(|_| !from_environment)));
+        Ok(Self { region: checked_region(region.as_ref())?, config: Arc::new(config), trust, cache, http })
+    }
+
+    /// The same caller, whose service calls go through `dial`.
+    pub fn through(&self, dial: Arc<dyn Dial>) -> Result<Self, Failure> {
+        Ok(Self { http: HttpClient::new(Connector::new(dial, self.trust.client_config()?)), ..self.clone() })
+    }
+
+    /// The same caller, in another region.
+    pub fn in_region(&self, region: &str) -> Result<Self, Failure> {
+        Ok(Self { region: checked_region(region)?, ..self.clone() })
+    }
+
+    pub fn region(&self) -> &str {
+        &self.region
+    }
+
+    pub fn partition(&self) -> Partition {
+        Partition::of_region(&self.region)
+    }
+
+    pub fn http(&self) -> &HttpClient {
+        &self.http
+    }
+
+    pub async fn credentials(&self) -> Result<Credentials, Failure> {
+        self.cache.get().await
+    }
+
+    /// The service's URL, without a final slash.
+    pub fn endpoint(&self, service: Service) -> String {
+        self.custom_endpoint(service).unwrap_or_else(|| {
+            let (fips, dual_stack) = (self.config.use_fips(), self.config.use_dual_stack());
+            self.partition().endpoint(service.name, &self.region, fips == Some(true), dual_stack == Some(true))
+        })
+    }
+
+    /// The URL from `AWS_ENDPOINT_URL_<SERVICE>`, `AWS_ENDPOINT_URL` or the profile, if one is set.
+    pub fn custom_endpoint(&self, service: Service) -> Option<String> {
+        let key = ServiceConfigKey::builder().service_id(service.id).env("AWS_ENDPOINT_URL").profile("endpoint_url");
+        let own = self.config.service_config().and_then(|config| config.load_config(key.build().ok()?));
+        let url = own.or_else(|| self.config.endpoint_url().map(str::to_owned))?;
+        Some(url.trim_end_matches('/').to_owned())
+    }
+}
+
+async fn read_profiles(chosen: Option<String>) -> Result<ProfileSet, Failure> {
+    let named = chosen.clone().or_else(|| std::env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty()));
+    let profiles = aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), chosen.map(Into::into))
+        .await
+        .map_err(|error| Failure::invalid(format!("cannot read the AWS config: {}", kreach_net::causes(&error))))?;
+    match named {
+        // Otherwise the chain would move on, and quietly act as someone else.
+        Some(name) if name != "default" && profiles.get_profile(&name).is_none() => {
+            let mut known: Vec<_> = profiles.profiles().collect();
+            known.sort_unstable();
+            Err(Failure::invalid(format!("the AWS profile `{name}` does not exist"))
+                .with_hint(format!("create it with `aws configure`, or use one of: [{}]", known.join(", "))))
+        }
+        _ => Ok(profiles),
+    }
+}
+
+/// The login command, if the selected profile gets its credentials from SSO, perhaps by way of others.
+fn sso_login(profiles: &ProfileSet) -> Option<String> {
+    let selected = profiles.get_profile(profiles.selected_profile());
+    std::iter::successors(selected, |profile| profiles.get_profile(profile.get("source_profile")?))
+        .take(16)
+        .find(|profile| profile.get("sso_session").or(profile.get("sso_start_url")).is_some())
+        .map(|profile| format!("aws sso login --profile {}", profile.name()))
+}
+
+/// A region becomes part of a host name that receives credentials.
+fn checked_region(region: &str) -> Result<String, Failure> {
+    let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    if region.is_empty() || !region.bytes().all(plain) {
+        return Err(Failure::invalid(format!("{region:?} is not an AWS region")).with_hint("one looks like eu-west-1"));
+    }
+    Ok(region.to_owned())
+}
