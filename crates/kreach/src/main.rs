@@ -1,0 +1,36 @@
+//! The command line: parses, runs one command, and turns its result into an exit status.
+
+mod commands;
+mod error;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Use a Kubernetes API server with no public endpoint as if it had one.
+#[derive(Parser)]
+#[command(name = "kreach", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    /// Log what kreach does to stderr; twice for more. Secrets are never logged.
+    #[arg(long, short, global = true, action = clap::ArgAction::Count, help_heading = "Global options")]
+    verbose: u8,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    output::start_logging(cli.verbose);
+    // Libraries that build their own TLS settings look here.
+    let _ = std::sync::Arc::unwrap_or_clone(kreach_net::tls::provider()).install_default();
+    // One thread carries as much as several do, for less CPU.
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let outcome = runtime.block_on(cli.command.run());
+            // A name look-up or an unanswered prompt must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
+    outcome.unwrap_or_else(error::Error::report)
+}

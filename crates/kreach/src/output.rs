@@ -1,0 +1,64 @@
+//! Data goes to stdout and everything else to stderr. Colour never carries meaning alone.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use clap::builder::styling::{AnsiColor, Style};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+const ERROR: Style = AnsiColor::Red.on_default().bold();
+const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+const HINT: Style = AnsiColor::Cyan.on_default().bold();
+
+/// Only kreach's own crates log: its dependencies would print headers and keys.
+pub(crate) fn start_logging(verbosity: u8) {
+    let level = match verbosity {
+        0 => return,
+        1 => LevelFilter::DEBUG,
+        _ => LevelFilter::TRACE,
+    };
+    let lines = tracing_subscriber::fmt::layer().with_writer(anstream::stderr);
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("kreach", level)).init();
+}
+
+/// Prints a line of data. A reader that has had enough, as `head` does, is no failure.
+pub(crate) fn data(line: impl Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+pub(crate) fn json(value: &impl serde::Serialize) -> io::Result<()> {
+    data(serde_json::to_string_pretty(value)?)
+}
+
+pub(crate) fn note(message: impl Display) {
+    say(format_args!("kreach: {}", printable(message)));
+}
+
+pub(crate) fn warning(message: impl Display) {
+    say(format_args!("kreach: {WARNING}warning:{WARNING:#} {}", printable(message)));
+}
+
+pub(crate) fn error(message: &str, excerpt: Option<&str>, hint: Option<&str>) {
+    say(format_args!("kreach: {ERROR}error:{ERROR:#} {}", printable(message)));
+    if let Some(excerpt) = excerpt {
+        say(printable(excerpt));
+    }
+    if let Some(hint) = hint {
+        say(format_args!("  {HINT}hint:{HINT:#} {}", printable(hint)));
+    }
+}
+
+/// Unlike `eprintln!`, does not panic when the terminal has gone.
+fn say(line: impl Display) {
+    let _ = anstream::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Messages quote servers, which must not be able to drive the terminal.
+pub(crate) fn printable(text: impl Display) -> String {
+    text.to_string().replace(|c: char| c.is_control() && c != '\n', " ")
+}

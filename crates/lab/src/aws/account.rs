@@ -1,0 +1,88 @@
+//! Who holds which keys, what they are refused, and what they have called.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::lock;
+
+pub const ACCOUNT: &str = "123456789012";
+pub const REGION: &str = "eu-west-1";
+
+#[derive(Debug, Clone)]
+pub struct Keys {
+    pub id: String,
+    pub secret: String,
+    pub token: Option<String>,
+    /// As GetCallerIdentity gives it.
+    pub arn: String,
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Account {
+    keys: Mutex<HashMap<String, Keys>>,
+    denied: Mutex<HashSet<String>>,
+    throttled: Mutex<HashMap<String, u32>>,
+    calls: Mutex<Vec<String>>,
+}
+
+pub(super) enum Verdict {
+    Allowed,
+    Denied,
+    Throttled,
+}
+
+impl Account {
+    /// Keys for a principal; with a lifetime they are temporary and come with a session token.
+    pub fn issue_keys(&self, arn: &str, lifetime: Option<Duration>) -> Keys {
+        let random = || uuid::Uuid::new_v4().simple().to_string();
+        let keys = Keys {
+            id: format!("{}{}", if lifetime.is_some() { "ASIA" } else { "AKIA" }, random()[..16].to_uppercase()),
+            secret: format!("secret/{}", random()),
+            token: lifetime.map(|_| format!("session+{}==", random())),
+            arn: arn.to_owned(),
+            expires: lifetime.map(|lifetime| Timestamp::now() + lifetime),
+        };
+        lock(&self.keys).insert(keys.id.clone(), keys.clone());
+        keys
+    }
+
+    pub(super) fn keys(&self, id: &str) -> Option<Keys> {
+        lock(&self.keys).get(id).cloned()
+    }
+
+    /// Refuses an IAM action, such as `eks:DescribeCluster`, to everyone.
+    pub fn deny(&self, action: &str) {
+        lock(&self.denied).insert(action.to_owned());
+    }
+
+    pub fn allow(&self, action: &str) {
+        lock(&self.denied).remove(action);
+    }
+
+    /// Throttles the next `times` calls of an action.
+    pub fn throttle(&self, action: &str, times: u32) {
+        lock(&self.throttled).insert(action.to_owned(), times);
+    }
+
+    /// Every action called so far, refused ones too.
+    pub fn calls(&self) -> Vec<String> {
+        lock(&self.calls).clone()
+    }
+
+    pub fn count(&self, action: &str) -> usize {
+        lock(&self.calls).iter().filter(|called| *called == action).count()
+    }
+
+    pub(super) fn judge(&self, action: &str) -> Verdict {
+        lock(&self.calls).push(action.to_owned());
+        if let Some(left) = lock(&self.throttled).get_mut(action).filter(|left| **left > 0) {
+            *left -= 1;
+            return Verdict::Throttled;
+        }
+        if lock(&self.denied).contains(action) { Verdict::Denied } else { Verdict::Allowed }
+    }
+}

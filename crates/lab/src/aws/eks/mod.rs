@@ -1,0 +1,88 @@
+//! A stand-in for EKS in front of a real API server, which then accepts EKS tokens.
+
+mod token;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::BoxFuture;
+use serde_json::{Value, json};
+
+use super::{ACCOUNT, Call, Cloud, Keys, REGION, Service};
+use crate::serve::{self, Response};
+use crate::{Authenticator, Cluster, User, lock};
+
+#[derive(Default)]
+pub struct Eks {
+    /// Each cluster as DescribeCluster gives it.
+    pub clusters: Mutex<HashMap<String, Value>>,
+    authenticators: Mutex<Vec<Arc<Authenticator>>>,
+}
+
+impl Eks {
+    pub fn start(cloud: &Cloud) -> Arc<Self> {
+        let eks = Arc::new(Self::default());
+        cloud.serve(eks.clone());
+        eks
+    }
+
+    /// Makes `cluster` known as `name`, active and private only.
+    pub fn add_cluster(&self, name: &str, cluster: &Cluster) {
+        let description = json!({
+            "name": name,
+            "arn": cluster_arn(name),
+            "status": "ACTIVE",
+            "version": "1.34",
+            "endpoint": cluster.url(),
+            "certificateAuthority": { "data": cluster.ca_base64() },
+            "resourcesVpcConfig": { "endpointPublicAccess": false, "endpointPrivateAccess": true, "publicAccessCidrs": [] },
+            "accessConfig": { "authenticationMode": "CONFIG_MAP" },
+        });
+        lock(&self.clusters).insert(name.to_owned(), description);
+    }
+
+    /// Lets `cluster` accept tokens signed for `name`, as whichever user `map` gives for the signer.
+    pub fn accept_tokens(
+        &self,
+        cloud: &Cloud,
+        name: &str,
+        cluster: &Cluster,
+        map: impl Fn(&Keys) -> Option<User> + Send + Sync + 'static,
+    ) {
+        let (account, name) = (cloud.account.clone(), name.to_owned());
+        let authenticator: Arc<Authenticator> = Arc::new(move |text: &str| map(&token::verify(text, &name, &account)?));
+        cluster.authenticate_with(&authenticator);
+        lock(&self.authenticators).push(authenticator);
+    }
+
+    fn describe(&self, call: &Call) -> Option<Response> {
+        let segments = call.segments();
+        let ("eks", "GET", [clusters, name]) = (&*call.service, call.request.method().as_str(), &segments[..]) else {
+            return None;
+        };
+        if clusters != "clusters" {
+            return None;
+        }
+        call.authorize("DescribeCluster", &cluster_arn(name)).or_else(|| {
+            Some(match lock(&self.clusters).get(name).filter(|_| call.region == REGION) {
+                Some(cluster) => serve::json(200, &json!({ "cluster": cluster })),
+                None => call.error(404, "ResourceNotFoundException", &format!("No cluster found for name: {name}.")),
+            })
+        })
+    }
+}
+
+/// Every signer is an administrator named by their ARN.
+pub fn everyone_is_admin(keys: &Keys) -> Option<User> {
+    Some(User { name: keys.arn.clone(), groups: vec!["system:masters".to_owned()] })
+}
+
+pub fn cluster_arn(name: &str) -> String {
+    format!("arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{name}")
+}
+
+impl Service for Eks {
+    fn answer<'a>(self: Arc<Self>, call: &'a mut Call) -> BoxFuture<'a, Option<Response>> {
+        Box::pin(async move { self.describe(call) })
+    }
+}

@@ -1,0 +1,96 @@
+//! A stand-in for AWS: one HTTPS endpoint that verifies SigV4, applies injected faults, and hands each call to the
+//! stand-in for its service, or to moto.
+
+mod account;
+mod call;
+pub mod eks;
+mod moto;
+mod sigv4;
+mod sts;
+
+use std::sync::{Arc, Mutex};
+
+pub use account::{ACCOUNT, Account, Keys, REGION};
+use anyhow::Result;
+pub use call::Call;
+use futures_util::future::BoxFuture;
+pub use moto::Moto;
+
+use crate::serve::{self, Request, Response, Server};
+use crate::{Lab, Laptop, lock};
+
+/// Answers the calls that it knows, and leaves the others with `None`.
+pub trait Service: Send + Sync {
+    fn answer<'a>(self: Arc<Self>, call: &'a mut Call) -> BoxFuture<'a, Option<Response>>;
+}
+
+type Services = Arc<Mutex<Vec<Arc<dyn Service>>>>;
+
+/// One account in one region. STS is always there; add other services with [`Cloud::serve`].
+pub struct Cloud {
+    pub account: Arc<Account>,
+    /// The keys of `user/admin`.
+    pub admin: Keys,
+    services: Services,
+    server: Server,
+    ca_bundle: std::path::PathBuf,
+}
+
+impl Cloud {
+    pub fn start(lab: &Lab) -> Result<Self> {
+        let account = Arc::new(Account::default());
+        let services: Services = Arc::new(Mutex::new(vec![Arc::new(sts::Sts) as _]));
+        let (for_account, for_services) = (account.clone(), services.clone());
+        let server = Server::public(lab, move |request| answer(request, for_account.clone(), for_services.clone()))?;
+        let admin = account.issue_keys(&format!("arn:aws:iam::{ACCOUNT}:user/admin"), None);
+        Ok(Self { account, admin, services, server, ca_bundle: lab.authority_file() })
+    }
+
+    /// Services are asked in the order they were added, so moto goes last.
+    pub fn serve(&self, service: Arc<dyn Service>) {
+        lock(&self.services).push(service);
+    }
+
+    pub fn url(&self) -> String {
+        self.server.https_url()
+    }
+
+    /// The variables that point AWS clients here, as the holder of `keys`.
+    pub fn env(&self, keys: &Keys) -> Vec<(&'static str, String)> {
+        let mut env = vec![
+            ("AWS_ENDPOINT_URL", self.url()),
+            ("AWS_CA_BUNDLE", self.ca_bundle.display().to_string()),
+            ("AWS_REGION", REGION.to_owned()),
+            ("AWS_DEFAULT_REGION", REGION.to_owned()),
+            ("AWS_ACCESS_KEY_ID", keys.id.clone()),
+            ("AWS_SECRET_ACCESS_KEY", keys.secret.clone()),
+        ];
+        env.extend(keys.token.clone().map(|token| ("AWS_SESSION_TOKEN", token)));
+        env
+    }
+
+    pub fn log_in(&self, laptop: &Laptop, keys: &Keys) {
+        laptop.unset_env("AWS_SESSION_TOKEN");
+        for (name, value) in self.env(keys) {
+            laptop.set_env(name, value);
+        }
+    }
+}
+
+async fn answer(request: Request, account: Arc<Account>, services: Services) -> Response {
+    let mut call = match Call::authenticate(request, account) {
+        Ok(call) => call,
+        Err(refusal) => return *refusal,
+    };
+    // REST services name their own action; the others carry it in the request.
+    if let Some(refusal) = call.action().and_then(|action| call.authorize(&action, "*")) {
+        return refusal;
+    }
+    let services = lock(&services).clone();
+    for service in services {
+        if let Some(response) = service.answer(&mut call).await {
+            return response;
+        }
+    }
+    serve::reply(404, "text/plain", format!("no stand-in for {} {}", call.service, call.request.uri()))
+}

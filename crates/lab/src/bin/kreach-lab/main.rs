@@ -1,0 +1,58 @@
+//! `cargo lab`: the commands that set up a fresh machine and then do one job.
+
+mod checks;
+
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use kreach_lab::Tools;
+
+/// Tests and demonstrates kreach against real servers. Installs what it needs first, without root.
+#[derive(Parser)]
+#[command(name = "cargo lab")]
+enum Cli {
+    /// Run all tests.
+    Test {
+        /// Run only the tests whose names contain this.
+        filter: Option<String>,
+    },
+    /// Run the formatters, linters and type checker.
+    Lint,
+}
+
+fn main() -> Result<ExitCode> {
+    let cli = Cli::parse();
+    let tools = Tools::install()?;
+    match cli {
+        Cli::Test { filter } => run(cargo("test --workspace --locked --no-fail-fast").args(filter))?,
+        Cli::Lint => checks::lint(&tools)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn workspace() -> &'static Path {
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR"));
+    manifest.ancestors().nth(2).unwrap_or(manifest)
+}
+
+fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.args(arguments.split_whitespace());
+    // `cargo run` describes this package in variables that build scripts watch; leaving them set would rebuild those.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    command.current_dir(workspace()).env("AWS_EC2_METADATA_DISABLED", "true").env("CHECKPOINT_DISABLE", "1");
+    let name = command.get_program().to_owned();
+    let status = command.status().with_context(|| format!("cannot start {name:?}"))?;
+    ensure!(status.success(), "{name:?} failed: {status}");
+    Ok(())
+}

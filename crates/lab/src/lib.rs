@@ -1,0 +1,33 @@
+//! Real servers, cloud stand-ins and the network between them, for the tests, the demo and the benchmarks.
+//!
+//! The lab's process is the far side: private servers listen on its loopback, public ones on
+//! [`Lab::public_address`]. Clients run on a [`Laptop`], which can reach only the public address.
+//! It shares no wire code with the product, so that the two cannot share a mistake.
+
+pub mod aws;
+mod cluster;
+pub mod harness;
+mod lab;
+mod laptop;
+mod network;
+mod pki;
+mod process;
+mod sandbox;
+pub mod serve;
+mod tools;
+
+pub use cluster::{API_HOST, Authenticator, Cluster, User};
+pub use lab::Lab;
+pub use laptop::Laptop;
+pub use network::Wire;
+pub use pki::{Authority, Certificate};
+pub use process::{Outcome, Process, Program, free_port, is_running, wait_for};
+pub use sandbox::Isolation;
+pub use tools::Tools;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex even if a failed test poisoned it, so that one failure does not hide behind many.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,91 @@
+//! Installs the real programs, without root, into a cache that later runs reuse.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+const CONDA_PACKAGES: &str = include_str!("../tools/conda.txt");
+const PIP_PACKAGES: &str = include_str!("../tools/pip.txt");
+const INSTALL_CONDA: &str = include_str!("../tools/install_conda.py");
+
+#[derive(Debug, Clone)]
+pub struct Tools {
+    root: PathBuf,
+}
+
+impl Tools {
+    /// Installs whatever is missing under `KREACH_LAB_HOME`, by default `~/.cache/kreach-lab`.
+    pub fn install() -> Result<Self> {
+        let cache = || Some(std::env::home_dir()?.join(".cache/kreach-lab"));
+        let root = std::env::var_os("KREACH_LAB_HOME").map(PathBuf::from).or_else(cache).context("HOME is not set")?;
+        fs_err::create_dir_all(&root)?;
+        let lock = std::fs::File::create(root.join("lock"))?;
+        lock.lock()?;
+        let tools = Self { root };
+        tools.ensure("conda", CONDA_PACKAGES, Self::install_programs)?;
+        tools.ensure("python", PIP_PACKAGES, Self::install_python_packages)?;
+        Ok(tools)
+    }
+
+    /// The conda environment: programs in `bin`, Terraform providers in `plugins`.
+    pub fn prefix(&self) -> PathBuf {
+        self.root.join("conda")
+    }
+
+    /// The path of an installed program. `python` is the one that has the lab's packages.
+    pub fn program(&self, name: &str) -> Option<PathBuf> {
+        ["python", "conda"]
+            .iter()
+            .map(|folder| self.root.join(folder).join("bin").join(name))
+            .find(|path| path.exists())
+    }
+
+    fn ensure(&self, name: &str, list: &str, install: fn(&Self, &[&str]) -> Result<()>) -> Result<()> {
+        let wanted: Vec<_> = list.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+        let record = self.root.join(name).join("kreach-lab-installed.txt");
+        let installed = fs_err::read_to_string(&record).unwrap_or_default();
+        if wanted.iter().all(|package| installed.lines().any(|line| line == *package)) {
+            return Ok(());
+        }
+        eprintln!("lab: installing {} packages into {}", name, self.root.display());
+        install(self, &wanted)?;
+        Ok(fs_err::write(record, format!("{installed}{}\n", wanted.join("\n")))?)
+    }
+
+    fn install_programs(&self, packages: &[&str]) -> Result<()> {
+        let prefix = self.prefix();
+        let present = |name: &&str| Command::new(name).arg("--version").output().is_ok_and(|out| out.status.success());
+        if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find(present) {
+            let verb = if prefix.join("conda-meta").exists() { "install" } else { "create" };
+            let options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+            return run(Command::new(conda).arg(verb).args(options).arg(prefix).args(packages));
+        }
+        let python = make_venv(Path::new("python3"), &self.root.join("bootstrap"))?;
+        pip_install(&python, &["py-rattler"])?;
+        run(Command::new(python).args(["-c", INSTALL_CONDA]).arg(prefix).args(packages))
+    }
+
+    fn install_python_packages(&self, packages: &[&str]) -> Result<()> {
+        pip_install(&make_venv(&self.prefix().join("bin/python"), &self.root.join("python"))?, packages)
+    }
+}
+
+fn make_venv(python: &Path, folder: &Path) -> Result<PathBuf> {
+    if !folder.join("bin/pip").exists() {
+        run(Command::new(python).args(["-m", "venv"]).arg(folder))
+            .context("cannot make a Python environment; on Debian and Ubuntu, install python3-venv")?;
+    }
+    Ok(folder.join("bin/python"))
+}
+
+fn pip_install(python: &Path, packages: &[&str]) -> Result<()> {
+    run(Command::new(python).args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]).args(packages))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let name = command.get_program().to_owned();
+    let status = command.stdout(std::io::stderr()).status().with_context(|| format!("cannot start {name:?}"))?;
+    ensure!(status.success(), "{name:?} failed: {status}");
+    Ok(())
+}
