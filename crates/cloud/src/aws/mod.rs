@@ -2,7 +2,9 @@
 
 mod call;
 mod credentials;
+pub mod ec2;
 pub mod eks;
+pub mod elb;
 mod error;
 mod partition;
 mod sdk_http;

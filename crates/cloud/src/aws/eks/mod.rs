@@ -1,10 +1,16 @@
 //! EKS: describing a cluster, and logging in to it.
 
+mod tags;
 mod token;
+mod update;
+
+use std::collections::BTreeMap;
 
 use http::Method;
 use serde::Deserialize;
+pub use tags::{tag_resource, untag_resource};
 pub use token::{Token, token};
+pub use update::{ConfigChange, Update, UpdateStart, update_cluster_config, wait_for_update};
 
 use super::{Aws, AwsError, Operation, Service, path_segment};
 
@@ -20,6 +26,14 @@ pub struct Cluster {
     pub certificate_authority: Option<CertificateAuthority>,
     pub resources_vpc_config: VpcConfig,
     pub access_config: Option<AccessConfig>,
+    pub kubernetes_network_config: Option<NetworkConfig>,
+    pub tags: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NetworkConfig {
+    pub ip_family: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

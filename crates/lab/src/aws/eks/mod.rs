@@ -1,12 +1,14 @@
 //! A stand-in for EKS in front of a real API server, which then accepts EKS tokens.
 
 mod token;
+mod updates;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
+pub use updates::Updates;
 
 use super::{ACCOUNT, Call, Cloud, Keys, REGION, Service};
 use crate::serve::{self, Response};
@@ -16,6 +18,7 @@ use crate::{Authenticator, Cluster, User, lock};
 pub struct Eks {
     /// Each cluster as DescribeCluster gives it.
     pub clusters: Mutex<HashMap<String, Value>>,
+    pub updates: Mutex<Updates>,
     authenticators: Mutex<Vec<Arc<Authenticator>>>,
 }
 
@@ -83,6 +86,6 @@ pub fn cluster_arn(name: &str) -> String {
 
 impl Service for Eks {
     fn answer<'a>(self: Arc<Self>, call: &'a mut Call) -> BoxFuture<'a, Option<Response>> {
-        Box::pin(async move { self.describe(call) })
+        Box::pin(async move { self.describe(call).or_else(|| self.change(call)) })
     }
 }

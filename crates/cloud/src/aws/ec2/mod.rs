@@ -1,0 +1,86 @@
+//! EC2: what its calls share, which is filters, paging and the shape of lists and tags.
+
+mod networks;
+mod security_groups;
+
+use std::collections::BTreeMap;
+
+pub use networks::{NatAddress, NatGateway, Vpc, describe_nat_gateways, describe_vpcs};
+pub use security_groups::{
+    NewRule, Rule, SecurityGroup, authorize_ingress, create_tag, delete_tag, describe_rules, describe_security_groups,
+    revoke_ingress,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+use super::{Aws, AwsError, Operation, Service};
+
+pub const EC2: Service = Service { id: "EC2", name: "ec2" };
+const VERSION: &str = "2016-11-15";
+
+/// Matches what has any of the values. Several filters must all match.
+#[derive(Debug, Clone)]
+pub struct Filter {
+    name: String,
+    values: Vec<String>,
+}
+
+impl Filter {
+    /// The values are taken literally: EC2's wildcards are escaped.
+    pub fn new(name: impl Into<String>, values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let literal = |value: &str| value.replace('\\', r"\\").replace('*', r"\*").replace('?', r"\?");
+        Self { name: name.into(), values: values.into_iter().map(|value| literal(value.as_ref())).collect() }
+    }
+
+    pub fn tags(tags: &BTreeMap<String, String>) -> Vec<Self> {
+        tags.iter().map(|(key, value)| Self::new(format!("tag:{key}"), [value])).collect()
+    }
+}
+
+/// One page of any Describe call. A new call adds the name of its list here.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound = "T: DeserializeOwned")]
+struct Page<T> {
+    #[serde(alias = "natGatewaySet", alias = "vpcSet", alias = "securityGroupInfo", alias = "securityGroupRuleSet")]
+    #[serde(alias = "reservationSet", deserialize_with = "items")]
+    list: Vec<T>,
+    next_token: Option<String>,
+}
+
+/// Everything that matches, from every page. A page may be empty and still not be the last.
+async fn describe<T: DeserializeOwned>(aws: &Aws, name: &'static str, filters: &[Filter]) -> Result<Vec<T>, AwsError> {
+    let mut parameters = vec![("MaxResults".to_owned(), "1000".to_owned())];
+    for (n, filter) in (1..).zip(filters) {
+        parameters.push((format!("Filter.{n}.Name"), filter.name.clone()));
+        parameters.extend((1..).zip(&filter.values).map(|(m, value)| (format!("Filter.{n}.Value.{m}"), value.clone())));
+    }
+    let (operation, fixed) = (Operation::read(EC2, name, "*"), parameters.len());
+    let mut found = Vec::new();
+    loop {
+        let page: Page<T> = aws.query(&operation, VERSION, &parameters).await?;
+        found.extend(page.list);
+        let Some(token) = page.next_token.filter(|token| !token.is_empty()) else { return Ok(found) };
+        parameters.truncate(fixed);
+        parameters.push(("NextToken".to_owned(), token));
+    }
+}
+
+/// Reads a list of `<item>` elements, or of `<member>` as the other query services have it.
+pub(super) fn items<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Vec<T>, D::Error> {
+    #[derive(Deserialize)]
+    struct List<T> {
+        #[serde(default = "Vec::new", alias = "member")]
+        item: Vec<T>,
+    }
+    Ok(List::deserialize(list)?.item)
+}
+
+fn tags<'de, D: Deserializer<'de>>(list: D) -> Result<BTreeMap<String, String>, D::Error> {
+    #[derive(Deserialize)]
+    struct Tag {
+        key: String,
+        #[serde(default)]
+        value: String,
+    }
+    Ok(items(list)?.into_iter().map(|Tag { key, value }| (key, value)).collect())
+}
