@@ -26,17 +26,26 @@ impl Text {
 
     /// Reads no further than the limit, so an endless source is refused quickly too.
     pub fn from_reader(name: &str, reader: impl Read) -> Result<Self, InputError> {
+        Self::from_reader_up_to(MAX_FILE_BYTES, name, reader)
+    }
+
+    /// For files that programs write, which may be larger than [`MAX_FILE_BYTES`].
+    pub fn from_reader_up_to(limit: usize, name: &str, reader: impl Read) -> Result<Self, InputError> {
         let mut bytes = Vec::new();
         reader
-            .take(MAX_FILE_BYTES as u64 + 1)
+            .take(limit as u64 + 1)
             .read_to_end(&mut bytes)
             .map_err(|error| InputError::new(format!("cannot read {name}: {error}")))?;
-        Self::from_bytes(name, &bytes)
+        Self::from_bytes_up_to(limit, name, &bytes)
     }
 
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, InputError> {
-        if bytes.len() > MAX_FILE_BYTES {
-            return Err(InputError::new(format!("{name} is larger than {} MiB", MAX_FILE_BYTES >> 20))
+        Self::from_bytes_up_to(MAX_FILE_BYTES, name, bytes)
+    }
+
+    fn from_bytes_up_to(limit: usize, name: &str, bytes: &[u8]) -> Result<Self, InputError> {
+        if bytes.len() > limit {
+            return Err(InputError::new(format!("{name} is larger than {} MiB", limit >> 20))
                 .with_hint("check that this is the right file"));
         }
         let decoded = decode(bytes).map_err(|line| {

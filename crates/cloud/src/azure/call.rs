@@ -1,0 +1,153 @@
+//! Sends requests to Azure. Every call here only reads, so any of them may be repeated.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONNECTION, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use kreach_net::http::HttpClient;
+use kreach_net::{Backoff, Failure, FailureKind};
+use secrecy::ExposeSecret;
+use serde::de::DeserializeOwned;
+
+use super::error::{Refusal, is_transient};
+use super::{Account, Azure, ResourceId};
+
+const ATTEMPTS: u32 = 3;
+const LONGEST_RETRY_AFTER: u64 = 10;
+
+/// What a call is for, in the words that its errors use.
+pub(super) struct Purpose<'a> {
+    /// Completes "cannot …".
+    pub action: String,
+    /// Completes "the caller needs …".
+    pub role: &'a str,
+}
+
+impl Purpose<'_> {
+    pub(super) fn json<T: DeserializeOwned>(&self, reply: &Response<Bytes>) -> Result<T, Failure> {
+        if !reply.status().is_success() {
+            return Err(Refusal::read(reply, &[]).explain(&self.action, self.role));
+        }
+        // serde's own message could quote a secret value.
+        serde_json::from_slice(reply.body()).map_err(|_| {
+            Failure::invalid(format!("cannot {}: the reply is not the JSON that Azure sends", self.action))
+                .with_hint("check any proxy and Azure cloud settings")
+        })
+    }
+}
+
+impl Azure {
+    /// Calls Resource Manager. `rest` follows the id in the URL, and holds the query.
+    pub(super) async fn manage<T: DeserializeOwned>(
+        &self,
+        purpose: &Purpose<'_>,
+        method: Method,
+        id: &ResourceId,
+        rest: &str,
+    ) -> Result<T, Failure> {
+        let url = format!("{}{}{rest}", self.cloud.resource_manager, id.path());
+        let mut request = Request::builder().method(&method).uri(url);
+        if method == Method::POST {
+            // Resource Manager answers 411 without it, and hyper leaves it out for an empty body.
+            request = request.header(http::header::CONTENT_LENGTH, 0);
+        }
+        let account = Account::Subscription(id.subscription().to_owned());
+        let audience = self.cloud.resource_manager_audience();
+        purpose.json(&self.authorized(audience, account, built(request.body(Bytes::new()))?).await?)
+    }
+
+    /// Sends a request with a bearer token. If that is refused, it is sent once more with a new one, from the tenant
+    /// that the service asks for.
+    pub(super) async fn authorized(
+        &self,
+        audience: &str,
+        account: Account,
+        request: Request<Bytes>,
+    ) -> Result<Response<Bytes>, Failure> {
+        let send = async |account: &Account| {
+            let token = self.token(audience, account).await?;
+            let mut request = request.clone();
+            let bearer = secret_header(&format!("Bearer {}", token.secret.expose_secret()))?;
+            request.headers_mut().insert(AUTHORIZATION, bearer);
+            let reply = persistently(&self.http, request).await?;
+            if reply.status() == StatusCode::UNAUTHORIZED {
+                self.login.forget(audience, account, &token).await;
+            }
+            Ok::<_, Failure>(reply)
+        };
+        let reply = send(&account).await?;
+        if reply.status() != StatusCode::UNAUTHORIZED {
+            return Ok(reply);
+        }
+        let challenge = reply.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
+        match (challenge.and_then(challenged_tenant), account) {
+            (Some(tenant), Account::Default) => send(&Account::Tenant(tenant)).await,
+            (_, account) => send(&account).await,
+        }
+    }
+}
+
+/// Errors say nothing of the request, whose URL may hold a token.
+pub(super) fn built(request: http::Result<Request<Bytes>>) -> Result<Request<Bytes>, Failure> {
+    let mut request = request.map_err(|error| Failure::invalid(format!("cannot build an Azure request: {error}")))?;
+    // Calls are rare, and often follow a network fault that a pooled connection would not have survived.
+    request.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    Ok(request)
+}
+
+pub(super) fn form(url: &str, fields: &[(&str, &str)]) -> Result<Request<Bytes>, Failure> {
+    let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+    built(Request::post(url).header(http::header::CONTENT_TYPE, "application/x-www-form-urlencoded").body(body.into()))
+}
+
+pub(super) fn secret_header(value: &str) -> Result<HeaderValue, Failure> {
+    let mut header =
+        HeaderValue::from_str(value).map_err(|_| Failure::invalid("an Azure credential holds a control character"))?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+/// Sends a request, again if the service is busy or out of reach, and returns the last reply whatever its status.
+pub(super) async fn persistently(http: &HttpClient, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
+    let mut backoff = Backoff::new(Duration::from_millis(300), Duration::from_secs(2));
+    for _ in 1..ATTEMPTS {
+        let asked = match http.fetch(request.clone()).await.map_err(Failure::from) {
+            Ok(reply) if is_transient(reply.status()) => retry_after(&reply),
+            Err(failure) if failure.kind == FailureKind::Unreachable => None,
+            outcome => return outcome.map_err(Failure::on_the_way),
+        };
+        tokio::time::sleep(asked.unwrap_or_else(|| backoff.next_delay())).await;
+    }
+    http.fetch(request).await.map_err(|error| Failure::from(error).on_the_way())
+}
+
+fn retry_after(reply: &Response<Bytes>) -> Option<Duration> {
+    let seconds: u64 = reply.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)))
+}
+
+/// Key Vault writes `authorization="https://HOST/TENANT"`, and Storage `authorization_uri=https://HOST/TENANT/…`.
+fn challenged_tenant(challenge: &str) -> Option<String> {
+    let url = challenge.split_once("authorization")?.1.split_once("https://")?.1;
+    let tenant = url.split(['/', '"', ' ', ',']).nth(1)?;
+    let is_guid = tenant.len() == 36 && tenant.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    is_guid.then(|| tenant.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::challenged_tenant;
+
+    #[test]
+    fn a_challenge_gives_its_tenant_and_nothing_else() {
+        let tenant = "0f0e0d0c-1111-2222-3333-444455556666";
+        for challenge in [
+            format!(r#"Bearer authorization="https://login.example/{tenant}", resource="https://vault.example""#),
+            format!("Bearer authorization_uri=https://login.example/{tenant}/oauth2/authorize resource_id=x"),
+        ] {
+            assert_eq!(challenged_tenant(&challenge).as_deref(), Some(tenant));
+        }
+        assert_eq!(challenged_tenant(r#"Bearer authorization="https://login.example/--debug""#), None);
+    }
+}

@@ -1,0 +1,73 @@
+//! A person's login, from the Azure CLI. The account is named on each call, so `az`'s own settings never change.
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use kreach_net::{Failure, FailureKind};
+use secrecy::SecretString;
+use serde::Deserialize;
+use tokio::process::Command;
+
+use super::{Account, Token};
+use crate::cli::{self, CliError};
+
+/// What Python's HTTP library says when it cannot reach Entra. `az` exits with 1 whatever the cause.
+const NETWORK_TROUBLE: [&str; 2] = ["HTTPSConnectionPool", "Connection aborted"];
+
+pub(super) async fn token(audience: &str, account: &Account, tenant: Option<&str>) -> Result<Token, Failure> {
+    let mut command = Command::new("az");
+    command.args(["account", "get-access-token", "--output=json", &format!("--scope={audience}/.default")]);
+    command.args(match account {
+        Account::Subscription(subscription) => Some(format!("--subscription={subscription}")),
+        Account::Tenant(tenant) => Some(format!("--tenant={tenant}")),
+        Account::Default => tenant.map(|tenant| format!("--tenant={tenant}")),
+    });
+    match cli::output(&mut command).await {
+        Ok(printed) => parse(&printed, TimeZone::system()).ok_or_else(|| {
+            Failure::invalid("`az account get-access-token` printed no token")
+                .with_hint("check that it works by itself")
+        }),
+        Err(CliError::NotInstalled) => Err(Failure::denied("no Azure credentials were found").with_hint(
+            "install the Azure CLI and run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET",
+        )),
+        Err(CliError::Failed(failure)) if NETWORK_TROUBLE.iter().any(|sign| failure.message.contains(sign)) => {
+            Err(Failure { kind: FailureKind::Unreachable, ..failure })
+        }
+        Err(CliError::Failed(failure)) => Err(failure.with_hint("run `az login`")),
+    }
+}
+
+fn parse(printed: &[u8], local: TimeZone) -> Option<Token> {
+    #[derive(Deserialize)]
+    struct Printed {
+        #[serde(rename = "accessToken")]
+        token: SecretString,
+        expires_on: Option<i64>,
+        /// All that `az` gave before 2.54.
+        #[serde(rename = "expiresOn")]
+        expires_locally: Option<String>,
+        subscription: Option<String>,
+    }
+    let printed: Printed = serde_json::from_slice(printed).ok()?;
+    let expires = match printed.expires_on {
+        Some(second) => Timestamp::from_second(second),
+        None => local.to_timestamp(printed.expires_locally?.parse::<DateTime>().ok()?),
+    };
+    Some(Token { secret: printed.token, expires: expires.ok()?, subscription: printed.subscription })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_and_new_versions_give_the_same_expiry() {
+        for printed in [
+            r#"{"accessToken":"t","expiresOn":"2030-01-01 02:00:00.000000"}"#,
+            r#"{"accessToken":"t","expiresOn":"","expires_on":1893456000}"#,
+        ] {
+            let token = parse(printed.as_bytes(), TimeZone::fixed(jiff::tz::offset(2))).unwrap();
+            assert_eq!(token.expires.to_string(), "2030-01-01T00:00:00Z");
+        }
+    }
+}

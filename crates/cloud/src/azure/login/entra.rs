@@ -1,0 +1,91 @@
+//! An application's login at Entra: OAuth's client-credentials grant.
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use http::Response;
+use jiff::{SignedDuration, Timestamp};
+use kreach_input::Text;
+use kreach_net::http::HttpClient;
+use kreach_net::{Failure, FailureKind};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Token, assertion};
+use crate::aws::path_segment;
+use crate::azure::call::{Purpose, form, persistently};
+use crate::azure::error::Refusal;
+
+const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
+
+pub(super) struct Application {
+    pub tenant: String,
+    pub client: String,
+    pub proof: Proof,
+}
+
+pub(super) enum Proof {
+    Secret(SecretString),
+    Certificate(PathBuf),
+    /// Read at each login, because the kubelet replaces it.
+    TokenFile(PathBuf),
+    Token(SecretString),
+}
+
+impl Application {
+    pub(super) async fn token(&self, http: &HttpClient, authority: &str, audience: &str) -> Result<Token, Failure> {
+        let url = format!("{authority}/{}/oauth2/v2.0/token", path_segment(&self.tenant));
+        let proof = match &self.proof {
+            Proof::Secret(proof) | Proof::Token(proof) => proof.clone(),
+            Proof::Certificate(path) => assertion::sign(&read(path)?, &self.client, &url)?,
+            Proof::TokenFile(path) => read(path)?.as_str().trim().into(),
+        };
+        let (scope, proof) = (format!("{audience}/.default"), proof.expose_secret());
+        let mut fields = vec![("grant_type", "client_credentials"), ("client_id", &self.client), ("scope", &scope)];
+        match self.proof {
+            Proof::Secret(_) => fields.push(("client_secret", proof)),
+            _ => fields.extend([("client_assertion_type", ASSERTION_TYPE), ("client_assertion", proof)]),
+        }
+        let reply = persistently(http, form(&url, &fields)?).await?;
+        let who = format!("the application {}", self.client);
+        granted(&reply, &who, proof, "check its tenant and client ids, and that its credential has not expired")
+    }
+}
+
+fn read(path: &Path) -> Result<Text, Failure> {
+    Text::read(path).map_err(|error| {
+        Failure::invalid(format!("cannot read the Azure credential: {error}"))
+            .with_hint("give a token file or an unencrypted PEM file; `openssl pkcs12 -noenc` converts a PFX file")
+    })
+}
+
+/// Reads a token endpoint's reply to `who`, who sent `proof`.
+pub(super) fn granted(reply: &Response<Bytes>, who: &str, proof: &str, hint: &str) -> Result<Token, Failure> {
+    /// Entra gives `expires_in` as a number, and managed identity `expires_on` as a string.
+    #[derive(Deserialize)]
+    struct Grant {
+        access_token: SecretString,
+        #[serde(default)]
+        expires_in: Value,
+        #[serde(default)]
+        expires_on: Value,
+    }
+    let purpose = Purpose { action: format!("log in to Azure as {who}"), role: "" };
+    if !reply.status().is_success() {
+        let failure = Refusal::read(reply, &[proof]).explain(&purpose.action, purpose.role);
+        return Err(match failure.kind {
+            FailureKind::Unreachable => failure,
+            _ => Failure::denied(failure.message).with_hint(hint),
+        });
+    }
+    let grant: Grant = purpose.json(reply)?;
+    let seconds = |value: &Value| value.as_i64().or_else(|| value.as_str()?.parse().ok());
+    let expires = match seconds(&grant.expires_on) {
+        Some(at) => Timestamp::from_second(at).ok(),
+        None => seconds(&grant.expires_in)
+            .and_then(|left| Timestamp::now().checked_add(SignedDuration::from_secs(left)).ok()),
+    };
+    let expires = expires.ok_or_else(|| Failure::invalid(format!("the Azure token for {who} came with no expiry")))?;
+    Ok(Token { secret: grant.access_token, expires, subscription: None })
+}

@@ -1,0 +1,16 @@
+//! Azure: which cloud, who the caller is, and the calls to Resource Manager, Bastion, Key Vault and Blob Storage.
+
+pub mod aks;
+pub mod bastion;
+pub mod blob;
+mod call;
+mod cloud;
+mod error;
+mod login;
+mod resource;
+mod session;
+pub mod vault;
+
+pub use login::{Account, Token};
+pub use resource::ResourceId;
+pub use session::Azure;
