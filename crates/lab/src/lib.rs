@@ -5,6 +5,7 @@
 //! It shares no wire code with the product, so that the two cannot share a mistake.
 
 pub mod aws;
+pub mod azure;
 mod cluster;
 pub mod harness;
 mod lab;
@@ -12,6 +13,7 @@ mod laptop;
 mod network;
 mod pki;
 mod process;
+pub mod pulumi;
 mod sandbox;
 pub mod serve;
 mod tools;

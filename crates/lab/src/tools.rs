@@ -7,6 +7,8 @@ use anyhow::{Context, Result, ensure};
 
 const CONDA_PACKAGES: &str = include_str!("../tools/conda.txt");
 const PIP_PACKAGES: &str = include_str!("../tools/pip.txt");
+/// The last release with the Bastion tunnel in it; later it moved to an extension that is not on PyPI.
+const AZURE_CLI: &str = "azure-cli==2.44.1";
 const INSTALL_CONDA: &str = include_str!("../tools/install_conda.py");
 
 #[derive(Debug, Clone)]
@@ -25,12 +27,18 @@ impl Tools {
         let tools = Self { root };
         tools.ensure("conda", CONDA_PACKAGES, Self::install_programs)?;
         tools.ensure("python", PIP_PACKAGES, Self::install_python_packages)?;
+        tools.ensure("azure-cli", AZURE_CLI, Self::unpack_azure_cli)?;
         Ok(tools)
     }
 
     /// The conda environment: programs in `bin`, Terraform providers in `plugins`.
     pub fn prefix(&self) -> PathBuf {
         self.root.join("conda")
+    }
+
+    /// The Azure CLI's own files, without the hundred packages that it would need to run.
+    pub fn azure_cli(&self) -> PathBuf {
+        self.root.join("azure-cli")
     }
 
     /// The path of an installed program. `python` is the one that has the lab's packages.
@@ -64,6 +72,12 @@ impl Tools {
         let python = make_venv(Path::new("python3"), &self.root.join("bootstrap"))?;
         pip_install(&python, &["py-rattler"])?;
         run(Command::new(python).args(["-c", INSTALL_CONDA]).arg(prefix).args(packages))
+    }
+
+    fn unpack_azure_cli(&self, packages: &[&str]) -> Result<()> {
+        let target = format!("--target={}", self.azure_cli().display());
+        let options = ["--no-deps", "--no-compile", "--upgrade", &target];
+        pip_install(&self.root.join("python/bin/python"), &[&options, packages].concat())
     }
 
     fn install_python_packages(&self, packages: &[&str]) -> Result<()> {

@@ -1,0 +1,130 @@
+//! Resource Manager: describes Bastions, and hands out the kubeconfigs of AKS clusters.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use super::{AKS_AUDIENCE, ARM_AUDIENCE, Entra, TENANT, error, query, resource_id, with_headers};
+use crate::serve::{self, Request, Response, header};
+use crate::{Authenticator, Cluster, User, lock};
+
+/// How a cluster's users log in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Accounts {
+    /// With Entra tokens; local accounts are turned off.
+    Entra,
+    /// With a certificate and a token that the kubeconfig holds.
+    Local,
+}
+
+pub struct Arm {
+    entra: Arc<Entra>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By id, in lower case.
+    resources: HashMap<String, Value>,
+    kubeconfigs: HashMap<String, (Accounts, String)>,
+    authenticators: Vec<Arc<Authenticator>>,
+    throttled: u32,
+    forbidden: bool,
+}
+
+impl Arm {
+    pub(super) fn new(entra: Arc<Entra>) -> Self {
+        Self { entra, state: Mutex::default() }
+    }
+
+    /// Adds an AKS cluster in the group `data`, whose users are all admins, and returns its id.
+    pub fn add_cluster(&self, name: &str, cluster: &Cluster, accounts: Accounts) -> Result<String> {
+        let user = match accounts {
+            Accounts::Entra => json!({ "exec": {
+                "apiVersion": "client.authentication.k8s.io/v1beta1",
+                "command": "kubelogin",
+                "args": ["get-token", "--environment", "AzurePublicCloud", "--server-id", AKS_AUDIENCE, "--client-id",
+                         "80faf920-1908-4b52-b5ef-a8e7bedfc67a", "--tenant-id", TENANT, "--login", "devicecode"],
+                "env": null,
+                "provideClusterInfo": false,
+            } }),
+            Accounts::Local => {
+                let certificate = cluster.authority.client("masterclient", "system:masters")?;
+                json!({
+                    "client-certificate-data": BASE64_STANDARD.encode(certificate.chain),
+                    "client-key-data": BASE64_STANDARD.encode(certificate.key),
+                    "token": cluster.admin_token,
+                })
+            }
+        };
+        let entra = self.entra.clone();
+        let authenticator: Arc<Authenticator> = Arc::new(move |token| {
+            Some(User { name: entra.principal(token, AKS_AUDIENCE)?, groups: vec!["system:masters".into()] })
+        });
+        cluster.authenticate_with(&authenticator);
+        let id = resource_id("data", "Microsoft.ContainerService/managedClusters", name);
+        let mut state = lock(&self.state);
+        state.authenticators.push(authenticator);
+        state.kubeconfigs.insert(id.to_lowercase(), (accounts, cluster.kubeconfig(&user)));
+        Ok(id)
+    }
+
+    /// Changes what a GET of `id` returns, adding the resource if it is new.
+    pub fn update(&self, id: &str, change: impl FnOnce(&mut Value)) {
+        change(lock(&self.state).resources.entry(id.to_lowercase()).or_insert_with(|| json!({ "id": id })));
+    }
+
+    pub(super) fn describe(&self, id: &str) -> Value {
+        lock(&self.state).resources.get(&id.to_lowercase()).cloned().unwrap_or_default()
+    }
+
+    /// Answers the next calls with 429.
+    pub fn throttle(&self, times: u32) {
+        lock(&self.state).throttled = times;
+    }
+
+    /// Takes every role away, or gives them back.
+    pub fn set_forbidden(&self, forbidden: bool) {
+        lock(&self.state).forbidden = forbidden;
+    }
+
+    pub(super) fn answer(&self, request: &Request) -> Response {
+        let mut state = lock(&self.state);
+        if !self.entra.admits(request, ARM_AUDIENCE) {
+            return error(401, "InvalidAuthenticationToken", "The access token is invalid.");
+        } else if !query(request).contains_key("api-version") {
+            return error(400, "MissingApiVersionParameter", "The api-version query parameter is required.");
+        } else if state.forbidden {
+            return error(403, "AuthorizationFailed", "The client does not have authorization to perform the action.");
+        } else if let Some(left) = state.throttled.checked_sub(1) {
+            state.throttled = left;
+            return with_headers(error(429, "TooManyRequests", "Slow down."), [("retry-after", "1")]);
+        }
+        let path = request.uri().path().to_lowercase();
+        let (owner, action) = path.rsplit_once('/').unwrap_or_default();
+        let found = match (request.method().as_str(), action, state.kubeconfigs.get(owner)) {
+            ("GET", ..) => state.resources.get(&path).cloned(),
+            ("POST", ..) if header(request, "content-length").is_none() => {
+                return serve::reply(411, "text/html", "Length Required");
+            }
+            ("POST", "listclusteradmincredential", Some((Accounts::Entra, _))) => {
+                return error(
+                    400,
+                    "BadRequest",
+                    "Getting static credential is not allowed: local accounts are disabled.",
+                );
+            }
+            ("POST", "listclusterusercredential" | "listclusteradmincredential", Some((_, kubeconfig))) => {
+                Some(json!({ "kubeconfigs": [{ "name": "clusterUser", "value": BASE64_STANDARD.encode(kubeconfig) }] }))
+            }
+            _ => None,
+        };
+        found.map_or_else(
+            || error(404, "ResourceNotFound", "The Resource was not found."),
+            |body| serve::json(200, &body),
+        )
+    }
+}
