@@ -2,6 +2,7 @@
 //! the command line and the operator call the same three steps.
 
 mod api_failure;
+pub mod identity;
 pub mod operator;
 
 pub use api_failure::api_failure;

@@ -6,6 +6,7 @@ pub mod ec2;
 pub mod eks;
 pub mod elb;
 mod error;
+pub mod iam;
 mod partition;
 pub mod s3;
 mod sdk_http;

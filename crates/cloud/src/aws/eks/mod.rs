@@ -1,11 +1,13 @@
 //! EKS: describing a cluster, and logging in to it.
 
+mod access;
 mod tags;
 mod token;
 mod update;
 
 use std::collections::BTreeMap;
 
+pub use access::{AccessEntries, AccessEntry, AccessScope, NewAccessEntry, PolicyAssociation};
 use http::Method;
 use serde::Deserialize;
 pub use tags::{tag_resource, untag_resource};

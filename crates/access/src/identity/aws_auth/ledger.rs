@@ -1,0 +1,56 @@
+//! Which entries kreach owns, and for whom. It is an annotation on aws-auth, so one write changes both.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kreach_net::Failure;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use crate::identity::principal::Key;
+
+pub(super) const ANNOTATION: &str = "kreach.dev/owned-entries";
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(in crate::identity) struct Ledger(pub BTreeMap<Key, String>);
+
+/// ARNs are split after their last slash, as all annotations together may hold only 256 KiB.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    owners: BTreeMap<String, BTreeMap<String, Vec<String>>>,
+}
+
+impl Ledger {
+    pub(in crate::identity) fn read(config_map: &ConfigMap) -> Result<Self, Failure> {
+        let Some(text) = config_map.annotations().get(ANNOTATION) else { return Ok(Self::default()) };
+        let stored = serde_json::from_str::<Stored>(text).ok().filter(|stored| stored.version == VERSION);
+        let stored = stored.ok_or_else(|| {
+            Failure::rejected(format!(
+                "aws-auth's annotation {ANNOTATION} is damaged, or was written by a newer kreach"
+            ))
+            .with_hint("upgrade kreach, run `kreach identity rollback`, or remove the annotation to disown every entry")
+        })?;
+        let mut owners = BTreeMap::new();
+        for (owner, prefixes) in &stored.owners {
+            for (prefix, names) in prefixes {
+                owners.extend(names.iter().map(|name| (Key::of(&format!("{prefix}{name}")), owner.clone())));
+            }
+        }
+        Ok(Self(owners))
+    }
+
+    pub(super) fn write(&self, config_map: &mut ConfigMap) {
+        let mut stored = Stored { version: VERSION, owners: BTreeMap::new() };
+        for (key, owner) in &self.0 {
+            let (prefix, name) = key.as_str().split_at(key.as_str().rfind('/').map_or(0, |slash| slash + 1));
+            stored.owners.entry(owner.clone()).or_default().entry(prefix.to_owned()).or_default().push(name.to_owned());
+        }
+        if self.0.is_empty() {
+            config_map.annotations_mut().remove(ANNOTATION);
+        } else {
+            config_map.annotations_mut().insert(ANNOTATION.to_owned(), serde_json::json!(stored).to_string());
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The aws-auth ConfigMap, read exactly as aws-iam-authenticator v0.7.18 reads it (`pkg/mapper/configmap`): whatever
+//! parses takes effect, and the rest is lost in silence. What is lost is kept here as [`Finding`]s.
+
+mod edit;
+mod file;
+mod finding;
+pub(super) mod history;
+mod ledger;
+mod lint;
+mod read;
+pub(super) mod store;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::collections::BTreeMap;
+
+pub use finding::{Finding, Severity};
+pub(super) use ledger::Ledger;
+use serde::Serialize;
+
+use super::access::Logins;
+use super::principal::Key;
+use super::{Access, Principal};
+
+const ROLES: &str = "mapRoles";
+const USERS: &str = "mapUsers";
+const ACCOUNTS: &str = "mapAccounts";
+
+/// A line of one of the ConfigMap's values.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Place {
+    pub key: String,
+    /// Counted from 1 within the value.
+    pub line: usize,
+    /// The same place as `FILE:LINE`, when the ConfigMap came from a file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.file {
+            Some(file) => write!(f, "{file} ({})", self.key),
+            None => write!(f, "{} line {}", self.key, self.line),
+        }
+    }
+}
+
+/// An item of mapRoles or mapUsers that the authenticator keeps.
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    /// As written.
+    pub arn: String,
+    pub access: Access,
+    pub place: Place,
+    /// Its position among the list's items, dropped ones included.
+    item: usize,
+}
+
+impl Entry {
+    /// The principal whose logins it can match.
+    pub(super) fn principal(&self) -> Option<Principal> {
+        self.arn.parse().ok().filter(|principal: &Principal| principal.key() == Key::of(&self.arn))
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct AwsAuth {
+    data: BTreeMap<String, String>,
+    roles: Vec<Entry>,
+    users: Vec<Entry>,
+    accounts: Vec<(String, Place)>,
+    findings: Vec<Finding>,
+    /// `FILE:LINE` of each key, when the ConfigMap came from a file.
+    key_places: BTreeMap<String, String>,
+}
+
+impl AwsAuth {
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.roles.iter().chain(&self.users)
+    }
+
+    pub(super) fn accounts(&self) -> &[(String, Place)] {
+        &self.accounts
+    }
+
+    /// For each ARN, the entries that may answer for it, the likeliest last. There are several only for users whose
+    /// ARNs differ in case alone: the authenticator then picks one at random for each request.
+    pub(super) fn winners(&self) -> BTreeMap<Key, Vec<&Entry>> {
+        let mut winners = BTreeMap::<_, Vec<&Entry>>::new();
+        for user in &self.users {
+            let rivals = winners.entry(Key::of(&user.arn)).or_default();
+            rivals.retain(|rival| rival.arn != user.arn);
+            rivals.push(user);
+        }
+        winners.extend(self.roles.iter().map(|role| (Key::of(&role.arn), vec![role])));
+        winners
+    }
+
+    /// The entries that are in effect, in the order they are written.
+    pub(super) fn live(&self) -> Vec<(Principal, &Entry)> {
+        let winners = self.winners().into_values().filter_map(|mut rivals| rivals.pop());
+        let mut live: Vec<_> = winners.filter_map(|entry| Some((entry.principal()?, entry))).collect();
+        live.sort_by_key(|(_, entry)| (&entry.place.key, entry.item));
+        live
+    }
+
+    pub(super) fn logins(&self) -> Logins {
+        self.live().into_iter().map(|(principal, entry)| (principal.key(), entry.access.clone())).collect()
+    }
+
+    /// Why mapRoles or mapUsers counts as empty though it is not, if that is so.
+    pub(super) fn unreadable(&self) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.code == finding::UNREADABLE && finding.place.key != ACCOUNTS)
+    }
+}

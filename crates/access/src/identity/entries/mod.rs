@@ -1,0 +1,161 @@
+//! EKS access entries: reading them, and finding the exact ARNs that they need.
+
+mod translate;
+mod write;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use kreach_cloud::aws::eks::{self, AccessEntries, AccessEntry, AccessScope, PolicyAssociation};
+use kreach_cloud::aws::{Aws, AwsError, iam};
+use kreach_net::Failure;
+use serde::Serialize;
+pub(super) use translate::{kind_of, refuse_service_linked, translate};
+
+use super::mapping::policy_name;
+use super::principal::{Key, Kind};
+use super::{Access, Principal};
+
+const OWNER_TAG: &str = "kreach.dev/owner";
+/// An entry overrides aws-auth from the moment it exists, and its policy takes a second call. This tag is on it in
+/// between, so that an administrator whose run was cut short can finish it without Kubernetes access.
+const PENDING_TAG: &str = "kreach.dev/awaits-admin-policy";
+const CALLS_AT_ONCE: usize = 8;
+
+/// A cluster's authentication mode. It moves only forward, one step at a time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Mode {
+    ConfigMap,
+    ApiAndConfigMap,
+    Api,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl std::str::FromStr for Mode {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let mode =
+            [Self::ConfigMap, Self::ApiAndConfigMap, Self::Api].into_iter().find(|mode| mode.to_string() == name);
+        mode.ok_or_else(|| format!("{name} is not an authentication mode; write API_AND_CONFIG_MAP or API"))
+    }
+}
+
+#[derive(Clone)]
+pub struct EksCluster {
+    pub aws: Aws,
+    pub name: String,
+}
+
+#[derive(Debug)]
+pub(super) struct EksState {
+    pub mode: Mode,
+    pub account: String,
+    pub entries: BTreeMap<Key, Entry>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    pub principal: Principal,
+    /// As EKS has it, path included.
+    pub principal_arn: String,
+    pub entry_arn: String,
+    pub kind: String,
+    /// A node type's rights are given as aws-auth would write them.
+    pub access: Access,
+    pub owner: Option<String>,
+    pub awaits_admin_policy: bool,
+}
+
+/// What IAM says of a principal in the cluster's account. Other accounts cannot be asked.
+#[derive(Debug, Clone)]
+pub(super) enum Lookup {
+    Found(String),
+    Missing,
+}
+
+pub(super) type Lookups = BTreeMap<Key, Lookup>;
+
+impl Entry {
+    fn new(found: AccessEntry, policies: Vec<PolicyAssociation>) -> Option<Self> {
+        let mut access = translate::node_access(&found.kind).unwrap_or_else(|| Access {
+            username: found.username.unwrap_or_default(),
+            groups: found.kubernetes_groups.unwrap_or_default(),
+            ..Access::default()
+        });
+        for PolicyAssociation { policy_arn, access_scope } in policies {
+            let namespaces = match access_scope {
+                AccessScope::Cluster {} => Vec::new(),
+                AccessScope::Namespace { namespaces } if namespaces.is_empty() => continue,
+                AccessScope::Namespace { namespaces } => namespaces,
+            };
+            access.policies.insert(policy_name(&policy_arn).to_owned(), namespaces.into_iter().collect());
+        }
+        let mut tags = found.tags.unwrap_or_default();
+        Some(Self {
+            principal: found.principal_arn.parse().ok()?,
+            principal_arn: found.principal_arn,
+            entry_arn: found.access_entry_arn,
+            kind: found.kind,
+            access,
+            owner: tags.remove(OWNER_TAG),
+            awaits_admin_policy: tags.contains_key(PENDING_TAG),
+        })
+    }
+}
+
+impl EksCluster {
+    fn api(&self) -> AccessEntries<'_> {
+        AccessEntries { aws: &self.aws, cluster: &self.name }
+    }
+
+    /// All but the entries.
+    pub(super) async fn describe(&self) -> Result<EksState, Failure> {
+        let cluster = eks::describe_cluster(&self.aws, &self.name).await?;
+        let mode = cluster.access_config.and_then(|config| config.authentication_mode);
+        let mode = mode.map_or(Ok(Mode::ConfigMap), |mode| mode.parse()).map_err(Failure::rejected)?;
+        let account = cluster.arn.split(':').nth(4).unwrap_or_default().to_owned();
+        Ok(EksState { mode, account, entries: BTreeMap::new() })
+    }
+
+    pub(super) async fn entries(&self, mode: Mode) -> Result<BTreeMap<Key, Entry>, Failure> {
+        let arns = if mode == Mode::ConfigMap { Vec::new() } else { self.api().list().await? };
+        let read = async |arn: String| match tokio::try_join!(self.api().describe(&arn), self.api().policies(&arn)) {
+            Ok((entry, policies)) => Ok(Entry::new(entry, policies)),
+            Err(error) if is_not_found(&error) => Ok(None),
+            Err(error) => Err(error),
+        };
+        let entries: Vec<_> = stream::iter(arns).map(read).buffered(CALLS_AT_ONCE).try_collect().await?;
+        Ok(entries.into_iter().flatten().map(|entry| (entry.principal.key(), entry)).collect())
+    }
+
+    /// Asks only about principals of `account`: a namesake there is not the role of another account.
+    pub(super) async fn look_up(&self, principals: Vec<Principal>, account: &str) -> Result<Lookups, Failure> {
+        let can_ask = |principal: &Principal| {
+            principal.account == account
+                && principal.partition == self.aws.partition().id
+                && matches!(principal.kind, Kind::Role | Kind::User)
+        };
+        let ask = async |principal: Principal| {
+            let found = match principal.kind {
+                Kind::Role => iam::role_arn(&self.aws, &principal.name).await?,
+                _ => iam::user_arn(&self.aws, &principal.name).await?,
+            };
+            // A user under another path is someone else.
+            let found = found.filter(|arn| arn.parse().is_ok_and(|found: Principal| found.key() == principal.key()));
+            Ok((principal.key(), found.map_or(Lookup::Missing, Lookup::Found)))
+        };
+        stream::iter(principals.into_iter().filter(can_ask)).map(ask).buffered(CALLS_AT_ONCE).try_collect().await
+    }
+}
+
+fn is_not_found(error: &AwsError) -> bool {
+    error.code() == Some("ResourceNotFoundException")
+}

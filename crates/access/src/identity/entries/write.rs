@@ -1,0 +1,156 @@
+//! Changes access entries. EKS has no transactions, so rights are given before any are taken away.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use kreach_cloud::aws::AwsError;
+use kreach_cloud::aws::eks::{self, AccessScope, ConfigChange, NewAccessEntry, PolicyAssociation, UpdateStart};
+use kreach_net::{Backoff, Failure};
+use tokio::time::Instant;
+
+use super::translate::{STANDARD, kind_of};
+use super::{EksCluster, Entry, Mode, OWNER_TAG, PENDING_TAG, is_not_found};
+use crate::identity::access::ADMIN_POLICY;
+use crate::identity::principal::Key;
+use crate::identity::{Access, Change, Reason, Refusal};
+
+/// How long a new entry may stay invisible to other calls.
+const CONSISTENCY: Duration = Duration::from_secs(60);
+const MODE_CHANGE: Duration = Duration::from_secs(30 * 60);
+
+impl EksCluster {
+    /// Carries on past a change that fails, but then takes away no administrator: it may have been the successor.
+    pub(in crate::identity) async fn apply(
+        &self,
+        changes: &[Change],
+        existing: &BTreeMap<Key, Entry>,
+        owner: &str,
+    ) -> Vec<Refusal> {
+        let is_admin = |access: &Option<Access>| access.as_ref().is_some_and(Access::is_admin);
+        let demotes = |change: &Change| is_admin(&change.before) && !is_admin(&change.after);
+        let mut ordered: Vec<_> = changes.iter().collect();
+        ordered.sort_by_key(|change| (demotes(change), change.after.is_none()));
+
+        let (mut failures, mut admin_failed) = (Vec::new(), false);
+        for change in ordered {
+            let outcome = match (existing.get(&change.key()), &change.after) {
+                _ if admin_failed && demotes(change) => {
+                    Err(Failure::rejected("left as it is, because the change for another administrator failed"))
+                }
+                (None, Some(access)) => self.create(&change.arn, access, Some(owner)).await,
+                (Some(entry), Some(access)) => self.update(entry, access, Some(owner)).await,
+                (Some(entry), None) => self.delete(entry).await,
+                (None, None) => Ok(()),
+            };
+            if let Err(failure) = outcome {
+                admin_failed |= is_admin(&change.after);
+                failures.push(change.refused(Reason::Failed, failure.one_line()));
+            }
+        }
+        failures
+    }
+
+    pub(in crate::identity) async fn create(
+        &self,
+        arn: &str,
+        access: &Access,
+        owner: Option<&str>,
+    ) -> Result<(), Failure> {
+        let (kind, is_admin) = (kind_of(access), access.has_admin_policy());
+        let tags = owner.map(|owner| (OWNER_TAG, owner)).into_iter().chain(is_admin.then_some((PENDING_TAG, "true")));
+        let new = NewAccessEntry {
+            principal_arn: arn,
+            kind,
+            username: (kind == STANDARD).then_some(&access.username),
+            kubernetes_groups: (kind == STANDARD).then_some(&access.groups),
+            tags: tags.collect(),
+        };
+        let created = self.api().create(&new).await?;
+        for (policy, namespaces) in &access.policies {
+            if let Err(error) = self.associate(arn, policy, namespaces).await {
+                // Half an entry would override whatever aws-auth gives, with less.
+                let _ = self.api().delete(arn).await;
+                return Err(error.into());
+            }
+        }
+        if is_admin {
+            eks::untag_resource(&self.aws, &created.access_entry_arn, &[PENDING_TAG]).await?;
+        }
+        Ok(())
+    }
+
+    /// Attaches the policy that an interrupted [`EksCluster::create`] did not.
+    pub(in crate::identity) async fn finish(&self, entry: &Entry) -> Result<(), Failure> {
+        let mut access = entry.access.clone();
+        access.policies.insert(ADMIN_POLICY.to_owned(), BTreeSet::new());
+        self.update(entry, &access, None).await
+    }
+
+    async fn update(&self, entry: &Entry, after: &Access, owner: Option<&str>) -> Result<(), Failure> {
+        let (arn, before) = (&entry.principal_arn, &entry.access);
+        if let Some(owner) = owner.filter(|owner| entry.owner.as_deref() != Some(owner)) {
+            eks::tag_resource(&self.aws, &entry.entry_arn, &[(OWNER_TAG.to_owned(), owner.to_owned())].into()).await?;
+        }
+        for (policy, namespaces) in
+            after.policies.iter().filter(|(name, scope)| before.policies.get(*name) != Some(scope))
+        {
+            self.associate(arn, policy, namespaces).await?;
+        }
+        if !after.is_same(&Access { policies: after.policies.clone(), ..before.clone() }) {
+            self.api().update(arn, &after.username, &after.groups).await?;
+        }
+        for policy in before.policies.keys().filter(|name| !after.policies.contains_key(*name)) {
+            self.api().disassociate(arn, &self.policy_arn(policy)).await?;
+        }
+        if entry.awaits_admin_policy {
+            eks::untag_resource(&self.aws, &entry.entry_arn, &[PENDING_TAG]).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, entry: &Entry) -> Result<(), Failure> {
+        match self.api().delete(&entry.principal_arn).await {
+            Err(error) if !is_not_found(&error) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn associate(&self, arn: &str, policy: &str, namespaces: &BTreeSet<String>) -> Result<(), AwsError> {
+        let access_scope = match namespaces.iter().cloned().collect::<Vec<_>>() {
+            namespaces if namespaces.is_empty() => AccessScope::Cluster {},
+            namespaces => AccessScope::Namespace { namespaces },
+        };
+        let association = PolicyAssociation { policy_arn: self.policy_arn(policy), access_scope };
+        let (started, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(200), Duration::from_secs(3)));
+        loop {
+            match self.api().associate(arn, &association).await {
+                Err(error) if is_not_found(&error) && started.elapsed() < CONSISTENCY => backoff.wait().await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn policy_arn(&self, name: &str) -> String {
+        format!("arn:{}:eks::aws:cluster-access-policy/{name}", self.aws.partition().id)
+    }
+
+    /// Takes one step forward, unless the cluster is there already. There is no way back.
+    pub(in crate::identity) async fn advance_to(&self, mode: Mode) -> Result<(), Failure> {
+        let (started, mut backoff) =
+            (Instant::now(), Backoff::new(Duration::from_millis(500), Duration::from_secs(15)));
+        let change = ConfigChange::AuthenticationMode(mode.to_string());
+        while self.describe().await?.mode < mode {
+            if started.elapsed() > MODE_CHANGE {
+                return Err(Failure::unreachable(format!("another update of {} is still running", self.name))
+                    .with_hint("run this again later"));
+            }
+            match eks::update_cluster_config(&self.aws, &self.name, &change).await? {
+                UpdateStart::Started(update) => {
+                    return eks::wait_for_update(&self.aws, &self.name, update, MODE_CHANGE).await;
+                }
+                UpdateStart::Busy | UpdateStart::Needless => backoff.wait().await,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Reads mappings from manifests. A mapping that is passed over would lose its entry, so anything that looks like one
+//! and is not is an error.
+
+use std::collections::BTreeMap;
+
+use kreach_input::{InputError, Text, nearest};
+use kube::Resource;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use super::Mapping;
+use super::mapping::{FORCE_ANNOTATION, IAMIdentityMapping, MappingSpec};
+
+const SPEC_FIELDS: [&str; 6] = ["arn", "rolearn", "userarn", "username", "groups", "accessPolicies"];
+const POLICY_FIELDS: [&str; 2] = ["policy", "namespaces"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Document {
+    api_version: Option<String>,
+    kind: Spanned<String>,
+    #[serde(default)]
+    metadata: Value,
+    spec: Option<BTreeMap<String, Spanned<Value>>>,
+    items: Option<Vec<Document>>,
+}
+
+/// The mappings in a file, passing over objects of other kinds. `None` if it has neither a mapping nor an empty List.
+pub fn read_mappings(text: &Text) -> Result<Option<Vec<Mapping>>, InputError> {
+    let (mut mappings, mut has_empty_list) = (Vec::new(), false);
+    for mut document in text.yaml_documents::<Document>()? {
+        let items = document.items.take().filter(|_| document.kind.value.ends_with("List"));
+        has_empty_list |= items.as_ref().is_some_and(Vec::is_empty);
+        for item in items.unwrap_or_else(|| vec![document]) {
+            mappings.extend(mapping(text, item)?);
+        }
+    }
+    Ok((has_empty_list || !mappings.is_empty()).then_some(mappings))
+}
+
+fn mapping(text: &Text, document: Document) -> Result<Option<Mapping>, InputError> {
+    let (kind, version) = (IAMIdentityMapping::kind(&()), IAMIdentityMapping::api_version(&()));
+    let here = |message: &str| text.error_in(document.kind.referenced, message);
+    let given_version = document.api_version.as_deref().unwrap_or_default();
+    if !document.kind.value.eq_ignore_ascii_case(&kind) && !given_version.starts_with(&*IAMIdentityMapping::group(&()))
+    {
+        return Ok(None);
+    } else if document.kind.value != kind || given_version != version {
+        return Err(
+            here("this is not quite a mapping").with_hint(format!("write `apiVersion: {version}` and `kind: {kind}`"))
+        );
+    }
+
+    let fields = document.spec.unwrap_or_default();
+    let mut known = serde_json::Map::new();
+    for (name, Spanned { value, referenced, .. }) in fields {
+        if let Some((unknown, valid)) = unknown_name(&name, &value) {
+            let meant = nearest(unknown, valid.iter().copied()).map(|meant| format!("did you mean `{meant}`?"));
+            let hint = meant.unwrap_or_else(|| format!("valid here: {}", valid.join(", ")));
+            return Err(text.error_in(referenced, &format!("unknown name `{unknown}`")).with_hint(hint));
+        }
+        // One field at a time, so that a wrong type is shown at its own line.
+        MappingSpec::deserialize(serde_json::json!({ &name: value })).map_err(|error| {
+            let hint = "groups are a list; quote a value that starts with `{{` or looks like a number";
+            text.error_in(referenced, &format!("`{name}`: {error}")).with_hint(hint)
+        })?;
+        known.insert(name, value);
+    }
+    let spec = MappingSpec::deserialize(Value::Object(known)).map_err(|error| here(&error.to_string()))?;
+    spec.principal().and_then(|_| spec.access()).map_err(|why| here(&why))?;
+
+    let place = format!("{}:{}", text.name(), document.kind.referenced.line());
+    Ok(Some(Mapping {
+        name: document.metadata["name"].as_str().map_or_else(|| place.clone(), |name| format!("{name} ({place})")),
+        spec,
+        force: document.metadata["annotations"][FORCE_ANNOTATION] == "true",
+        inherited: false,
+    }))
+}
+
+/// A name in one field of a spec that means nothing, with the names that are valid in its place.
+fn unknown_name<'a>(field: &'a str, value: &'a Value) -> Option<(&'a str, &'static [&'static str])> {
+    let policies = value.as_array().filter(|_| field == "accessPolicies").into_iter().flatten();
+    let in_policies = policies.filter_map(Value::as_object).flat_map(|policy| policy.keys());
+    let mut names = in_policies.map(|name| (name.as_str(), &POLICY_FIELDS[..])).chain([(field, &SPEC_FIELDS[..])]);
+    names.find(|(name, valid)| !valid.contains(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEAD: &str = "apiVersion: iamauthenticator.k8s.aws/v1alpha1\nkind: IAMIdentityMapping\nspec:\n  \
+        arn: arn:aws:iam::111122223333:role/ops\n";
+
+    fn read(yaml: &str) -> Result<Option<usize>, String> {
+        let mappings = read_mappings(&Text::from_bytes("f", yaml.as_bytes()).unwrap());
+        mappings.map(|found| found.map(|found| found.len())).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn lists_are_opened_and_other_kinds_passed_over() {
+        let item = HEAD.replace('\n', "\n  ");
+        assert_eq!(read(&format!("kind: Kustomization\n---\n{HEAD}---\nkind: List\nitems:\n- {item}")), Ok(Some(2)));
+        assert_eq!(read("kind: List\nitems: []\n"), Ok(Some(0)));
+        assert_eq!(read("# nothing\n"), Ok(None));
+    }
+
+    #[test]
+    fn a_slip_is_an_error_at_its_line_and_never_a_mapping_less() {
+        for (yaml, expected) in [
+            (HEAD.replace("IAMIdentity", "IamIdentity"), "f:2: this is not quite"),
+            (HEAD.replace("IAMIdentity", "Identity"), "f:2: this is not quite"),
+            (format!("{HEAD}  group: [a]\n"), "f:5: unknown name `group`"),
+            (format!("{HEAD}  groups: a\n"), "f:5: `groups`"),
+            (format!("{HEAD}  userarn: a\n"), "f:2: give exactly one"),
+            (format!("{HEAD}  accessPolicies: [{{policy: A, namespace: [b]}}]\n"), "f:5: unknown name `namespace`"),
+            (format!("{HEAD}  accessPolicies: [{{policy: A, namespaces: []}}]\n"), "f:2: A lists no namespace"),
+        ] {
+            assert!(read(&yaml).is_err_and(|error| error.starts_with(expected)), "{yaml}: {:?}", read(&yaml));
+        }
+    }
+}

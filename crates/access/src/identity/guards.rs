@@ -1,0 +1,55 @@
+//! Refuses changes that lock someone out: the caller, the last administrator, or nodes.
+//!
+//! They judge what principals can do before and after, with access entries overriding aws-auth, and not the edits.
+
+use super::access::Logins;
+use super::{Access, Backend, Change, Observed, Principal, Reason, Refusal};
+
+pub(super) struct Guards<'a> {
+    pub observed: &'a Observed,
+    pub backend: Backend,
+    pub caller: Option<&'a Principal>,
+}
+
+impl Guards<'_> {
+    pub(super) fn refusals(&self, changes: &[Change]) -> Vec<Refusal> {
+        let (before, after) = (self.logins_after(&[]), self.logins_after(changes));
+        let no_admin_is_left = !after.values().any(Access::is_admin);
+        let refusal = |change: &Change| {
+            let key = change.key();
+            let is_caller = self.caller.is_some_and(|caller| caller.key() == key);
+            let (before, after) = (before.get(&key), after.get(&key));
+            let stays_admin = after.is_some_and(Access::is_admin);
+            let loses = |before: &Access| !after.is_some_and(|after| after.covers(before));
+            let why = match before {
+                Some(before) if before.has_group(super::access::NODES) && loses(before) => {
+                    "this cuts off the nodes that use the role"
+                }
+                Some(before) if is_caller && loses(before) && !stays_admin => "this takes away your own access",
+                Some(before) if before.is_admin() && no_admin_is_left => "this leaves no administrator",
+                // Whoever created the cluster is an administrator only until a mapping says otherwise.
+                None if is_caller && after.is_some() && !stays_admin => {
+                    "this replaces your own unlisted access with less"
+                }
+                _ => return None,
+            };
+            Some(change.refused(Reason::Guarded, why))
+        };
+        changes.iter().filter(|change| !change.forced).filter_map(refusal).collect()
+    }
+
+    fn logins_after(&self, changes: &[Change]) -> Logins {
+        let mut logins = self.observed.aws_auth.logins();
+        let mut entries: Logins =
+            self.observed.entries().map(|(key, entry)| (key.clone(), entry.access.clone())).collect();
+        let changed = if self.backend == Backend::AwsAuth { &mut logins } else { &mut entries };
+        for change in changes {
+            match &change.after {
+                Some(access) => changed.insert(change.key(), access.clone()),
+                None => changed.remove(&change.key()),
+            };
+        }
+        logins.extend(entries);
+        logins
+    }
+}

@@ -1,0 +1,37 @@
+//! Who may log in: IAM principals mapped to Kubernetes users, through the aws-auth ConfigMap or EKS access entries.
+//!
+//! A [`Site`] is observed, a pure function makes a [`Plan`] of it, and the site applies that plan. The key of
+//! everything is the principal's canonical ARN.
+
+mod access;
+mod aws_auth;
+mod entries;
+mod files;
+mod guards;
+mod import;
+mod mapping;
+mod migrate;
+mod plan;
+mod planner;
+mod principal;
+mod reconciler;
+mod rollback;
+mod site;
+#[cfg(test)]
+mod tests;
+mod who;
+
+pub use access::Access;
+pub use aws_auth::history::Version;
+pub use aws_auth::{AwsAuth, Finding, Place, Severity};
+pub use entries::{EksCluster, Mode};
+pub use files::read_mappings;
+pub use import::Import;
+pub use mapping::Mapping;
+pub use migrate::{Fate, Migration, Step};
+pub use plan::{Action, Backend, Change, Plan, Reason, Refusal};
+pub use planner::Request;
+pub use principal::Principal;
+pub use reconciler::IdentityReconciler;
+pub use site::{Applied, Observed, Site};
+pub use who::{Login, Source};

@@ -1,0 +1,145 @@
+//! A plan: what would change, what may not, and the write that carries it out.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde::Serialize;
+
+use super::entries::Entry;
+use super::principal::Key;
+use super::{Access, Principal};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    AwsAuth,
+    AccessEntries,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Add,
+    Update,
+    Remove,
+    /// The entry is already right, and only becomes the owner's.
+    Adopt,
+    /// The entry is already gone, and only the record of it goes.
+    Forget,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Change {
+    pub action: Action,
+    pub arn: String,
+    pub before: Option<Access>,
+    pub after: Option<Access>,
+    #[serde(skip)]
+    pub(super) principal: Principal,
+    #[serde(skip)]
+    pub(super) forced: bool,
+}
+
+/// Also the reason of a mapping's Ready condition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub enum Reason {
+    /// The mapping cannot work as it is written.
+    Invalid,
+    /// Another mapping names the same principal.
+    Conflict,
+    OwnedByOther,
+    /// It would take away access that a guard protects.
+    Guarded,
+    /// coveo's operator left it out of step with aws-auth.
+    TakeoverHeld,
+    /// aws-auth is too large for it, or cannot be edited there.
+    Unwritable,
+    /// EKS refused the change.
+    Failed,
+}
+
+/// A change that is left out of a plan.
+#[derive(Debug, Clone, Serialize)]
+pub struct Refusal {
+    pub reason: Reason,
+    pub message: String,
+    /// `None` for a mapping whose principal cannot be told.
+    #[serde(skip)]
+    pub(super) key: Option<Key>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Plan {
+    pub backend: Backend,
+    pub changes: Vec<Change>,
+    pub refusals: Vec<Refusal>,
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub(super) write: Option<Write>,
+}
+
+#[derive(Debug)]
+pub(super) enum Write {
+    ConfigMap { current: Box<ConfigMap>, next: Box<ConfigMap> },
+    Entries { existing: BTreeMap<Key, Entry>, owner: String },
+}
+
+impl Plan {
+    pub fn writes_nothing(&self) -> bool {
+        self.write.is_none()
+    }
+}
+
+impl Change {
+    pub(super) fn new(principal: Principal, before: Option<Access>, after: Option<Access>, forced: bool) -> Self {
+        let action = match (&before, &after) {
+            (None, None) => Action::Forget,
+            (None, Some(_)) => Action::Add,
+            (Some(_), None) => Action::Remove,
+            (Some(_), Some(_)) => Action::Update,
+        };
+        Self { action, arn: principal.to_string(), before, after, principal, forced }
+    }
+
+    pub(super) fn key(&self) -> Key {
+        self.principal.key()
+    }
+
+    pub(super) fn refused(&self, reason: Reason, why: impl fmt::Display) -> Refusal {
+        Refusal::of(&self.principal, reason, why)
+    }
+}
+
+impl Refusal {
+    pub(super) fn of(principal: &Principal, reason: Reason, why: impl fmt::Display) -> Self {
+        Self { reason, message: format!("{principal}: {why}"), key: Some(principal.key()) }
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::AwsAuth => "aws-auth",
+            Self::AccessEntries => "access entries",
+        })
+    }
+}
+
+impl std::str::FromStr for Backend {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match name {
+            "aws-auth" => Ok(Self::AwsAuth),
+            "access-entries" => Ok(Self::AccessEntries),
+            _ => Err("choose aws-auth or access-entries"),
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,43 @@
+//! IAM: the full ARN, path included, of a role or user in the caller's own account.
+
+use serde::Deserialize;
+
+use super::{Aws, Operation, Service};
+use kreach_net::Failure;
+
+pub const IAM: Service = Service { id: "IAM", name: "iam" };
+const VERSION: &str = "2010-05-08";
+
+/// `None` if there is no such role.
+pub async fn role_arn(aws: &Aws, name: &str) -> Result<Option<String>, Failure> {
+    find(aws, Operation::read(IAM, "GetRole", format!("role {name}")), "RoleName", name).await
+}
+
+/// `None` if there is no such user.
+pub async fn user_arn(aws: &Aws, name: &str) -> Result<Option<String>, Failure> {
+    find(aws, Operation::read(IAM, "GetUser", format!("user {name}")), "UserName", name).await
+}
+
+async fn find(aws: &Aws, operation: Operation, parameter: &str, name: &str) -> Result<Option<String>, Failure> {
+    #[derive(Deserialize)]
+    struct Reply {
+        #[serde(rename = "GetRoleResult", alias = "GetUserResult")]
+        result: Found,
+    }
+    #[derive(Deserialize)]
+    struct Found {
+        #[serde(rename = "Role", alias = "User")]
+        principal: Principal,
+    }
+    #[derive(Deserialize)]
+    struct Principal {
+        #[serde(rename = "Arn")]
+        arn: String,
+    }
+    let aws = aws.in_region(aws.partition().home_region)?;
+    match aws.query::<Reply>(&operation, VERSION, &[(parameter.to_owned(), name.to_owned())]).await {
+        Ok(reply) => Ok(Some(reply.result.principal.arn)),
+        Err(error) if error.code() == Some("NoSuchEntity") => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
