@@ -14,13 +14,22 @@ const HINT: Style = AnsiColor::Cyan.on_default().bold();
 
 /// Only kreach's own crates log: its dependencies would print headers and keys.
 pub(crate) fn start_logging(verbosity: u8) {
-    let level = match verbosity {
-        0 => return,
-        1 => LevelFilter::DEBUG,
-        _ => LevelFilter::TRACE,
-    };
+    match verbosity {
+        0 => {}
+        1 => log_at(LevelFilter::DEBUG),
+        _ => log_at(LevelFilter::TRACE),
+    }
+}
+
+/// A service logs even when it was not asked to.
+pub(crate) fn start_service_logging() {
+    log_at(LevelFilter::INFO);
+}
+
+/// Only the first call counts.
+fn log_at(level: LevelFilter) {
     let lines = tracing_subscriber::fmt::layer().with_writer(anstream::stderr);
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("kreach", level)).init();
+    let _ = tracing_subscriber::registry().with(lines).with(Targets::new().with_target("kreach", level)).try_init();
 }
 
 /// Prints a line of data. A reader that has had enough, as `head` does, is no failure.
@@ -33,6 +42,16 @@ pub(crate) fn data(line: impl Display) -> io::Result<()> {
 
 pub(crate) fn json(value: &impl serde::Serialize) -> io::Result<()> {
     data(serde_json::to_string_pretty(value)?)
+}
+
+/// Prints each value as a YAML document.
+pub(crate) fn yaml(documents: &[impl serde::Serialize]) -> io::Result<()> {
+    documents.iter().try_for_each(|document| {
+        data(format_args!(
+            "---\n{}",
+            serde_saphyr::to_string(document).map_err(io::Error::other)?.trim_end_matches('\n')
+        ))
+    })
 }
 
 pub(crate) fn note(message: impl Display) {

@@ -20,6 +20,8 @@ pub const API_HOST: &str = "api.lab.internal";
 pub struct User {
     pub name: String,
     pub groups: Vec<String>,
+    /// The IAM caller, which aws-iam-authenticator adds to a login.
+    pub arn: Option<String>,
 }
 
 /// Gives the user for a bearer token that it knows. It may block.
@@ -173,7 +175,8 @@ fn token_webhook(lab: &Lab, authenticators: Arc<Mutex<Vec<Weak<Authenticator>>>>
             let find = move || asked.iter().find_map(|ask| ask(review["spec"]["token"].as_str()?));
             let status = match tokio::task::spawn_blocking(find).await.ok().flatten() {
                 Some(user) => {
-                    json!({ "authenticated": true, "user": { "username": user.name, "groups": user.groups } })
+                    let extra = user.arn.map(|arn| json!({ "arn": [arn] }));
+                    json!({ "authenticated": true, "user": { "username": user.name, "groups": user.groups, "extra": extra } })
                 }
                 None => json!({ "authenticated": false }),
             };

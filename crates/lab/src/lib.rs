@@ -11,6 +11,7 @@ pub mod harness;
 mod lab;
 mod laptop;
 mod network;
+pub mod operator;
 mod pki;
 mod process;
 pub mod pulumi;

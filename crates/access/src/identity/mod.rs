@@ -30,7 +30,7 @@ pub use import::Import;
 pub use mapping::Mapping;
 pub use migrate::{Fate, Migration, Step};
 pub use plan::{Action, Backend, Change, Plan, Reason, Refusal};
-pub use planner::Request;
+pub use planner::{Request, owner_name};
 pub use principal::Principal;
 pub use reconciler::IdentityReconciler;
 pub use site::{Applied, Observed, Site};

@@ -117,6 +117,16 @@ impl Refusal {
     }
 }
 
+impl Backend {
+    /// As it is written on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AwsAuth => "aws-auth",
+            Self::AccessEntries => "access-entries",
+        }
+    }
+}
+
 impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -130,11 +140,8 @@ impl std::str::FromStr for Backend {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        match name {
-            "aws-auth" => Ok(Self::AwsAuth),
-            "access-entries" => Ok(Self::AccessEntries),
-            _ => Err("choose aws-auth or access-entries"),
-        }
+        let backend = [Self::AwsAuth, Self::AccessEntries].into_iter().find(|backend| backend.name() == name);
+        backend.ok_or("choose aws-auth or access-entries")
     }
 }
 

@@ -34,6 +34,13 @@ impl Request {
     }
 }
 
+/// Checks that an owner's name can be the value of an AWS tag.
+pub fn owner_name(name: &str) -> Result<String, &'static str> {
+    let is_valid = (1..=63).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
+    is_valid.then(|| name.to_owned()).ok_or("use 1 to 63 letters, digits and `-_./`")
+}
+
 /// What the backend holds for one principal.
 #[derive(Debug, Clone, Default)]
 struct Held {

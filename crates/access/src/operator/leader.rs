@@ -9,6 +9,7 @@ use kreach_net::Failure;
 use kube::Api;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::manifests::SYSTEM;
 use super::{Context, Election};
 use crate::api_failure::{api_failure, lost_race};
 
@@ -28,7 +29,7 @@ type Sighting = Option<(Option<String>, Instant)>;
 impl Candidate {
     pub(super) fn new(context: &Context, election: Election) -> Self {
         context.not_ready(PART, "starting");
-        let leases = Api::namespaced(context.client(), &election.namespace);
+        let leases = Api::namespaced(context.client(), SYSTEM);
         Self { leases, context: context.clone(), duration: election.lease_duration }
     }
 

@@ -9,7 +9,7 @@ use super::leader::LEASE;
 
 const PORT: u16 = 8080;
 /// Where aws-auth is, and where coveo's operator runs.
-const SYSTEM: &str = "kube-system";
+pub(super) const SYSTEM: &str = "kube-system";
 
 #[derive(Default)]
 pub struct Needs {

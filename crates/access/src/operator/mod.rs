@@ -44,7 +44,6 @@ pub struct Settings {
 }
 
 pub struct Election {
-    pub namespace: String,
     /// How long the others wait for a silent leader.
     pub lease_duration: Duration,
 }

@@ -62,7 +62,7 @@ impl Arm {
         };
         let entra = self.entra.clone();
         let authenticator: Arc<Authenticator> = Arc::new(move |token| {
-            Some(User { name: entra.principal(token, AKS_AUDIENCE)?, groups: vec!["system:masters".into()] })
+            Some(User { name: entra.principal(token, AKS_AUDIENCE)?, groups: vec!["system:masters".into()], arn: None })
         });
         cluster.authenticate_with(&authenticator);
         let id = resource_id("data", "Microsoft.ContainerService/managedClusters", name);

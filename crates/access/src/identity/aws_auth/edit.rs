@@ -1,7 +1,6 @@
 //! Changes entries by splicing text, so that all else stays byte for byte. The result is read back before it is used.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
 
 use super::read::{arn_field, ends_document, is_filler, is_placeholder, root};
 use super::yaml::{Node, Scalar, Value, resolve};
@@ -221,7 +220,7 @@ fn quoted(text: &str) -> String {
         match c {
             '"' | '\\' => out.extend(['\\', c]),
             _ if c.is_control() || "\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}".contains(c) => {
-                drop(write!(out, "\\u{:04x}", u32::from(c)))
+                out += &format!("\\u{:04x}", u32::from(c));
             }
             _ => out.push(c),
         }

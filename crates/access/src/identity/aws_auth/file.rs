@@ -16,11 +16,10 @@ impl AwsAuth {
         let documents =
             yaml::documents(text.as_str(), usize::MAX).map_err(|fault| error(fault.line, &fault.message))?;
         let listed = documents.iter().filter_map(|document| document.get("items")?.items()).flatten();
-        let config_map =
-            documents.iter().chain(listed).filter(|object| is_aws_auth(object)).last().ok_or_else(|| {
-                InputError::new(format!("{} holds no ConfigMap named {NAME}", text.name()))
-                    .with_hint("save one with `kubectl --namespace kube-system get configmap aws-auth --output yaml`")
-            })?;
+        let config_map = documents.iter().chain(listed).rfind(|object| is_aws_auth(object)).ok_or_else(|| {
+            InputError::new(format!("{} holds no ConfigMap named {NAME}", text.name()))
+                .with_hint("save one with `kubectl --namespace kube-system get configmap aws-auth --output yaml`")
+        })?;
 
         let no_fields = BTreeMap::new();
         let fields = match config_map.get("data").filter(|data| !data.is_null()) {

@@ -1,12 +1,16 @@
 //! A stand-in for EKS in front of a real API server, which then accepts EKS tokens.
 
+mod access;
+mod login;
 mod token;
 mod updates;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+pub use access::AccessEntries;
 use futures_util::future::BoxFuture;
+pub use login::yaml_as_go_reads_it;
 use serde_json::{Value, json};
 pub use updates::Updates;
 
@@ -77,7 +81,7 @@ impl Eks {
 
 /// Every signer is an administrator named by their ARN.
 pub fn everyone_is_admin(keys: &Keys) -> Option<User> {
-    Some(User { name: keys.arn.clone(), groups: vec!["system:masters".to_owned()] })
+    Some(User { name: keys.arn.clone(), groups: vec!["system:masters".to_owned()], arn: Some(keys.arn.clone()) })
 }
 
 pub fn cluster_arn(name: &str) -> String {

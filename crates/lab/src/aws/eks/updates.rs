@@ -33,9 +33,9 @@ struct Update {
     status: &'static str,
 }
 
-type Refusal = (u16, &'static str, String);
+pub(super) type Refusal = (u16, &'static str, String);
 
-fn invalid(message: impl Into<String>) -> Refusal {
+pub(super) fn invalid(message: impl Into<String>) -> Refusal {
     (400, "InvalidParameterException", message.into())
 }
 
@@ -153,7 +153,7 @@ fn check(cluster: &Value, input: &Value) -> Result<(), Refusal> {
     }
 }
 
-fn retag(cluster: &mut Value, call: &Call) -> Result<Value, Refusal> {
+pub(super) fn retag(cluster: &mut Value, call: &Call) -> Result<Value, Refusal> {
     let mut tags = cluster["tags"].as_object().cloned().unwrap_or_default();
     tags.extend(call.json()["tags"].as_object().cloned().unwrap_or_default());
     for (_, key) in crate::aws::sigv4::query_pairs(&call.request).iter().filter(|(name, _)| name == "tagKeys") {

@@ -1,0 +1,128 @@
+//! `kreach operator`: runs the reconcilers in a cluster, or prints what installs them.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kreach_access::identity::{Backend, EksCluster, IdentityReconciler, owner_name};
+use kreach_access::operator::{self, Election, Installation, Reconciler, Settings};
+use kreach_cloud::aws::{Aws, AwsSettings};
+use kreach_net::causes;
+use kreach_net::proxy::EnvironmentProxy;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::error::{Error, Result};
+use crate::output;
+
+const OWNER: &str = "operator";
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    duties: Duties,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
+    listen: SocketAddr,
+    /// The same as --listen, in the form that coveo's operator takes
+    #[arg(long, value_name = "URL", value_parser = liveness_url, conflicts_with = "listen")]
+    liveness: Option<(SocketAddr, String)>,
+    /// Work without electing a leader
+    #[arg(long)]
+    standalone: bool,
+    /// How long other replicas wait for a silent leader
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u64).range(2..=3600))]
+    lease_duration: u64,
+    /// Usernames whose entries in aws-auth are not reported as orphans
+    #[arg(long, value_name = "NAME,…", env = "IGNORED_CM_IDENTITIES", value_delimiter = ',')]
+    ignored_usernames: Vec<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print the CRDs, RBAC and Deployment, for `kubectl apply`
+    Manifests {
+        #[command(flatten)]
+        duties: Duties,
+        /// The container image
+        #[arg(long, default_value = concat!("kreach:", env!("CARGO_PKG_VERSION")))]
+        image: String,
+        /// Use the names of coveo's aws-auth operator, so that applying replaces it in place
+        #[arg(long)]
+        replace_coveo: bool,
+    },
+}
+
+/// What the operator looks after. `manifests` passes these on to the Deployment.
+#[derive(clap::Args)]
+struct Duties {
+    /// The cluster's name in EKS. With it the operator sees access entries, and needs AWS credentials
+    #[arg(long, value_name = "NAME")]
+    eks: Option<String>,
+    /// Where mappings go: aws-auth or access-entries [default: aws-auth, unless the cluster's mode is API]
+    #[arg(long, requires = "eks")]
+    backend: Option<Backend>,
+    /// The name under which entries are owned
+    #[arg(long, value_name = "NAME", default_value = OWNER, value_parser = owner_name)]
+    owner: String,
+}
+
+impl Duties {
+    fn reconcilers(&self, eks: Option<EksCluster>, ignored_usernames: Vec<String>) -> Vec<Box<dyn Reconciler>> {
+        vec![Box::new(IdentityReconciler { owner: self.owner.clone(), eks, backend: self.backend, ignored_usernames })]
+    }
+
+    fn arguments(&self) -> Vec<String> {
+        let arguments = [
+            self.eks.as_ref().map(|name| format!("--eks={name}")),
+            self.backend.map(|backend| format!("--backend={}", backend.name())),
+            (self.owner != OWNER).then(|| format!("--owner={}", self.owner)),
+        ];
+        arguments.into_iter().flatten().collect()
+    }
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result {
+        if let Some(Command::Manifests { duties, image, replace_coveo }) = self.command {
+            let installation = Installation { image, arguments: duties.arguments(), replace_coveo };
+            output::yaml(&operator::manifests(&installation, &duties.reconcilers(None, Vec::new())))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        output::start_service_logging();
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let client = kube::Client::try_default().await.map_err(|error| {
+            Error::usage(format!("cannot find a cluster: {}", causes(&error)))
+                .with_hint("run in a pod, or set KUBECONFIG")
+        })?;
+        let eks = match self.duties.eks.clone() {
+            Some(name) => Some(EksCluster {
+                aws: Aws::load(&AwsSettings::default(), Arc::new(EnvironmentProxy::from_env())).await?,
+                name,
+            }),
+            None => None,
+        };
+        let ignored_usernames = self.ignored_usernames.iter().map(|name| name.trim().to_owned()).collect();
+        let (listen, liveness_path) = self.liveness.unwrap_or((self.listen, "/healthz".to_owned()));
+        let election =
+            (!self.standalone).then(|| Election { lease_duration: Duration::from_secs(self.lease_duration) });
+        let stop = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        let reconcilers = self.duties.reconcilers(eks, ignored_usernames);
+        operator::run(client, Settings { listen, liveness_path, election }, &reconcilers, stop).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn liveness_url(url: &str) -> std::result::Result<(SocketAddr, String), &'static str> {
+    let parts = url.strip_prefix("http://").map(|rest| rest.split_at(rest.find('/').unwrap_or(rest.len())));
+    let parsed = parts.and_then(|(address, path)| Some((address.parse().ok()?, path.to_owned())));
+    parsed.ok_or("write it as http://0.0.0.0:8080/healthz")
+}
