@@ -62,6 +62,8 @@ fn options() -> Options {
     let mut options = Options::default();
     options.with_snippet = false;
     options.strict_booleans = true;
+    options.leading_zero_numbers_as_strings = true;
+    options.underscored_numbers_as_strings = true;
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
     if let Some(budget) = &mut options.budget {
         budget.max_documents = MAX_DOCUMENTS;

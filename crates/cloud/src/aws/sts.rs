@@ -24,3 +24,11 @@ pub async fn caller_identity(aws: &Aws) -> Result<CallerIdentity, AwsError> {
     let reply: Reply = aws.query(&Operation::read(STS, "GetCallerIdentity", "*"), VERSION, &[]).await?;
     Ok(reply.result)
 }
+
+/// The account and region, for a message about something that was not found there.
+pub async fn whereabouts(aws: &Aws) -> String {
+    match caller_identity(aws).await {
+        Ok(caller) => format!("account {}, region {}", caller.account, aws.region()),
+        Err(_) => format!("region {}", aws.region()),
+    }
+}

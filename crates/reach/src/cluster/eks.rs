@@ -1,0 +1,80 @@
+//! `eks` clusters: the endpoint and CA from DescribeCluster, and a token signed in process.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kreach_cloud::aws::{Aws, eks, sts};
+use kreach_net::Failure;
+use kreach_net::tls::Trust;
+use serde::Deserialize;
+
+use super::source::decode_pem;
+use super::{ApiServer, Credential, Source, SourceSpec};
+use crate::config::Value;
+use crate::context::{AwsChoice, Context};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct EksSpec {
+    name: Value,
+    region: Option<Value>,
+    profile: Option<Value>,
+    role_arn: Option<Value>,
+}
+
+impl EksSpec {
+    /// With the region and credentials of the environment.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), region: None, profile: None, role_arn: None }
+    }
+
+    pub(super) async fn locate(&self, context: &Context) -> Result<(Aws, String), Failure> {
+        tokio::try_join!(async { context.aws(&AwsChoice::default()).await }, context.resolver.text(&self.name))
+    }
+}
+
+impl SourceSpec for EksSpec {
+    fn aws(&self) -> AwsChoice {
+        AwsChoice { region: self.region.clone(), profile: self.profile.clone(), role_arn: self.role_arn.clone() }
+    }
+
+    fn build(&self, context: &Arc<Context>) -> Box<dyn Source> {
+        Box::new(Eks { spec: self.clone(), context: context.clone() })
+    }
+}
+
+struct Eks {
+    spec: EksSpec,
+    context: Arc<Context>,
+}
+
+#[async_trait]
+impl Source for Eks {
+    async fn server(&self) -> Result<ApiServer, Failure> {
+        let (aws, name) = self.spec.locate(&self.context).await?;
+        let cluster = match eks::describe_cluster(&aws, &name).await {
+            Err(error) if error.code() == Some("ResourceNotFoundException") => {
+                return Err(Failure::missing(format!(
+                    "there is no EKS cluster {name} in {}",
+                    sts::whereabouts(&aws).await
+                ))
+                .with_hint("check its name, region and profile"));
+            }
+            described => described?,
+        };
+        match cluster.endpoint.zip(cluster.certificate_authority.and_then(|authority| authority.data)) {
+            Some((url, authority)) => ApiServer::new(&url, Trust::Bundle(decode_pem("the cluster's CA", &authority)?)),
+            None => Err(Failure::missing(format!(
+                "the EKS cluster {name} in {} has no endpoint: its status is {}",
+                sts::whereabouts(&aws).await,
+                cluster.status
+            ))),
+        }
+    }
+
+    async fn credential(&self) -> Result<Option<Credential>, Failure> {
+        let (aws, name) = self.spec.locate(&self.context).await?;
+        let token = eks::token(&aws, &name).await?;
+        Ok(Credential::new(Some(token.value), None, Some(token.expires)))
+    }
+}

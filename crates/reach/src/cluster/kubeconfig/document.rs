@@ -1,0 +1,178 @@
+//! The kubeconfig format, and kubectl's rule for a list of files: the first to define a name wins.
+
+use std::path::{Path, PathBuf};
+
+use kreach_input::{Text, nearest};
+use kreach_net::Failure;
+use kreach_net::proxy::ProxyUrl;
+use kreach_net::tls::Trust;
+use serde::{Deserialize, Deserializer};
+
+use super::user::User;
+use crate::cluster::source::decode_pem;
+use crate::cluster::{ApiServer, Impersonation};
+use crate::config::nullable;
+use crate::reference::input_failure;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub(super) struct Document {
+    #[serde(deserialize_with = "given")]
+    current_context: Option<String>,
+    #[serde(deserialize_with = "nullable")]
+    clusters: Vec<Named<ClusterEntry>>,
+    #[serde(deserialize_with = "nullable")]
+    contexts: Vec<Named<ContextEntry>>,
+    #[serde(deserialize_with = "nullable")]
+    users: Vec<Named<User>>,
+    /// Where its relative paths start.
+    #[serde(skip)]
+    folder: PathBuf,
+    /// A second reading of `users`, because a flattened struct would lose the places of errors.
+    #[serde(skip)]
+    impersonations: Vec<Named<Impersonation>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "T: Deserialize<'de> + Default")]
+struct Named<T> {
+    name: String,
+    #[serde(default, alias = "cluster", alias = "context", alias = "user", deserialize_with = "nullable")]
+    entry: T,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct ClusterEntry {
+    server: String,
+    #[serde(deserialize_with = "given")]
+    tls_server_name: Option<String>,
+    insecure_skip_tls_verify: bool,
+    #[serde(deserialize_with = "given")]
+    certificate_authority: Option<String>,
+    #[serde(deserialize_with = "given")]
+    certificate_authority_data: Option<String>,
+    #[serde(deserialize_with = "given")]
+    proxy_url: Option<String>,
+    #[serde(deserialize_with = "nullable")]
+    extensions: Vec<Extension>,
+}
+
+#[derive(Deserialize)]
+struct Extension {
+    name: String,
+    #[serde(default)]
+    extension: serde_json::Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContextEntry {
+    cluster: String,
+    #[serde(deserialize_with = "given")]
+    user: Option<String>,
+    #[serde(deserialize_with = "given")]
+    namespace: Option<String>,
+}
+
+/// Go writes an unset string as an empty one.
+pub(super) fn given<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(from)?.filter(|text| !text.is_empty()))
+}
+
+/// One context, with the cluster and user that it names.
+pub(super) struct Selection {
+    pub context: String,
+    pub server: ApiServer,
+    /// What the cluster's entry has to say to exec plugins.
+    pub exec_config: Option<serde_json::Value>,
+    pub user: User,
+    pub user_folder: PathBuf,
+}
+
+impl Document {
+    pub(super) fn parse(text: &Text, folder: PathBuf) -> Result<Self, Failure> {
+        #[derive(Default, Deserialize)]
+        struct Users {
+            #[serde(default, deserialize_with = "nullable")]
+            users: Vec<Named<Impersonation>>,
+        }
+        let document: Self = text.yaml().map_err(input_failure)?.unwrap_or_default();
+        let Users { users } = text.yaml().map_err(input_failure)?.unwrap_or_default();
+        Ok(Self { folder, impersonations: users, ..document })
+    }
+}
+
+pub(super) fn select(documents: &[Document], context: Option<String>) -> Result<Selection, Failure> {
+    let context = context.or_else(|| documents.iter().find_map(|document| document.current_context.clone()));
+    let context = context.ok_or_else(|| {
+        Failure::invalid("the kubeconfig has no current context")
+            .with_hint("give `kubeconfig: {context: NAME}` in kreach.yaml, or run `kubectl config use-context`")
+    })?;
+    let (chosen, _) = find(documents, "context", &context, |document| &document.contexts)?;
+    let (cluster, cluster_folder) = find(documents, "cluster", &chosen.cluster, |document| &document.clusters)?;
+    let mut server = cluster.server(cluster_folder)?;
+    server.namespace = chosen.namespace.clone();
+    let (mut user, mut user_folder) = Default::default();
+    if let Some(name) = &chosen.user {
+        let (entry, folder) = find(documents, "user", name, |document| &document.users)?;
+        (user, user_folder) = (entry.clone(), folder.to_owned());
+        server.impersonation = find(documents, "user", name, |document| &document.impersonations)?.0.clone();
+    }
+    let for_plugins = cluster.extensions.iter().find(|extension| extension.name == "client.authentication.k8s.io/exec");
+    Ok(Selection { context, server, exec_config: for_plugins.map(|found| found.extension.clone()), user, user_folder })
+}
+
+fn find<'a, T>(
+    documents: &'a [Document],
+    kind: &str,
+    name: &str,
+    list: fn(&Document) -> &Vec<Named<T>>,
+) -> Result<(&'a T, &'a Path), Failure> {
+    let all = || documents.iter().flat_map(|document| list(document).iter().map(|named| (named, &*document.folder)));
+    all().find(|(named, _)| named.name == name).map(|(named, folder)| (&named.entry, folder)).ok_or_else(|| {
+        let names: Vec<_> = all().map(|(named, _)| named.name.as_str()).collect();
+        Failure::missing(format!("the kubeconfig has no {kind} `{name}`")).with_hint(
+            match nearest(name, names.clone()) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None => format!("it has: [{}]", names.join(", ")),
+            },
+        )
+    })
+}
+
+impl ClusterEntry {
+    fn server(&self, folder: &Path) -> Result<ApiServer, Failure> {
+        let trust = match (&self.certificate_authority_data, &self.certificate_authority) {
+            (Some(data), _) => Trust::Bundle(decode_pem("certificate-authority-data", data)?),
+            (None, Some(path)) => Trust::from_file(&folder.join(path))?,
+            (None, None) if self.insecure_skip_tls_verify => Trust::Anyone,
+            (None, None) => Trust::System,
+        };
+        let proxy = self.proxy_url.as_deref().map(ProxyUrl::parse).transpose()?;
+        Ok(ApiServer { tls_name: self.tls_server_name.clone(), proxy, ..ApiServer::new(&self.server, trust)? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn document(yaml: &str) -> Document {
+        Document::parse(&Text::from_bytes("config", yaml.as_bytes()).unwrap(), "/".into()).unwrap()
+    }
+
+    #[test]
+    fn the_first_file_to_define_a_name_wins() {
+        let documents = [
+            document("current-context: ''\nusers: null\nclusters: [{name: c, cluster: {server: 'https://first'}}]"),
+            document(
+                "current-context: x\ncontexts: [{name: x, context: {cluster: c, user: u, namespace: n}}]\n\
+                 clusters: [{name: c, cluster: {server: 'https://second'}}]\nusers: [{name: u, user: {as: viewer}}]",
+            ),
+        ];
+        let server = select(&documents, None).unwrap().server;
+        assert_eq!((&*server.url, server.namespace.as_deref()), ("https://first", Some("n")));
+        assert_eq!(server.impersonation.headers(), [("Impersonate-User".to_owned(), "viewer")]);
+    }
+}

@@ -1,0 +1,117 @@
+//! `kubeconfig` clusters: one context of the user's kubeconfig, which is only ever read.
+
+mod document;
+mod exec;
+mod user;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use document::{Document, Selection};
+use kreach_input::Text;
+use kreach_net::Failure;
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use tokio::sync::OnceCell;
+
+use super::{ApiServer, Credential, Source, SourceSpec};
+use crate::config::{Problem, Value};
+use crate::context::Context;
+use crate::paths;
+use crate::reference::{input_failure, read_file};
+
+/// Holds the user's own KUBECONFIG while a child has kreach's, so that kreach inside kreach still finds theirs.
+pub(crate) const OUTER_KUBECONFIG: &str = "KREACH_OUTER_KUBECONFIG";
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct KubeconfigSpec {
+    /// Without it or `from`: KUBECONFIG, else ~/.kube/config.
+    path: Option<Value>,
+    /// The kubeconfig's text.
+    from: Option<Value>,
+    /// Without it: the current context.
+    context: Option<Value>,
+}
+
+impl KubeconfigSpec {
+    pub(crate) const CURRENT: Self = Self { path: None, from: None, context: None };
+}
+
+impl SourceSpec for KubeconfigSpec {
+    fn check(&self) -> Result<(), Problem> {
+        if self.path.is_some() && self.from.is_some() {
+            return Err(Problem::new("`kubeconfig` has two sources", "give `path` or `from`, not both"));
+        }
+        Ok(())
+    }
+
+    fn build(&self, context: &Arc<Context>) -> Box<dyn Source> {
+        Box::new(Kubeconfig { spec: self.clone(), context: context.clone(), first: OnceCell::new() })
+    }
+}
+
+struct Kubeconfig {
+    spec: KubeconfigSpec,
+    context: Arc<Context>,
+    /// Kept for good: `kubectl config use-context` in another terminal must not move a run to another cluster.
+    first: OnceCell<Selection>,
+}
+
+impl Kubeconfig {
+    async fn selection(&self) -> Result<&Selection, Failure> {
+        self.first
+            .get_or_try_init(async || {
+                self.read(self.context.resolver.optional(self.spec.context.as_ref()).await?).await
+            })
+            .await
+    }
+
+    async fn read(&self, context: Option<String>) -> Result<Selection, Failure> {
+        let resolver = &self.context.resolver;
+        let parse = |name: &str, text: &str, folder| {
+            Document::parse(&Text::from_bytes(name, text.as_bytes()).map_err(input_failure)?.secret(), folder)
+        };
+        let from_file = |path: &PathBuf| {
+            let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned()));
+            parse(&path.display().to_string(), read_file(path)?.expose_secret(), folder.unwrap_or_default())
+        };
+        let documents = match (&self.spec.from, resolver.optional(self.spec.path.as_ref()).await?) {
+            (Some(from), _) => {
+                vec![parse("the kubeconfig", resolver.secret(from).await?.expose_secret(), resolver.root().to_owned())?]
+            }
+            (None, Some(path)) => vec![from_file(&paths::resolve(resolver.root(), &path))?],
+            (None, None) => users_files()?.iter().map(from_file).collect::<Result<_, _>>()?,
+        };
+        document::select(&documents, context)
+    }
+}
+
+/// As for kubectl, entries of KUBECONFIG that do not exist are skipped.
+fn users_files() -> Result<Vec<PathBuf>, Failure> {
+    let own = std::env::var_os("KUBECONFIG").filter(|list| !crate::tunnel::is_generated_path(list.as_ref()));
+    let list = own.or_else(|| std::env::var_os(OUTER_KUBECONFIG)).filter(|list| !list.is_empty());
+    let list = list.unwrap_or_else(|| paths::home().join(".kube/config").into());
+    let files: Vec<_> = std::env::split_paths(&list).filter(|path| path.is_file()).collect();
+    if files.is_empty() {
+        return Err(Failure::missing(format!("there is no kubeconfig at {}", list.display()))
+            .with_hint("set KUBECONFIG, or give `kubeconfig: {path: FILE}` in kreach.yaml"));
+    }
+    Ok(files)
+}
+
+#[async_trait]
+impl Source for Kubeconfig {
+    async fn server(&self) -> Result<ApiServer, Failure> {
+        Ok(self.selection().await?.server.clone())
+    }
+
+    async fn credential(&self) -> Result<Option<Credential>, Failure> {
+        let first = self.selection().await?;
+        // A new login may have been written since, but only one for the same server will do.
+        let latest = self.read(Some(first.context.clone())).await.ok().filter(|now| now.server.url == first.server.url);
+        let selection = latest.as_ref().unwrap_or(first);
+        selection.user.credential(selection, &*self.context.ui).await
+    }
+}

@@ -1,0 +1,171 @@
+//! A cluster: where its API server is, how to log in to it, and the route that leads there.
+
+mod credential;
+mod destination;
+mod eks;
+mod kubeconfig;
+mod proof;
+mod source;
+mod waiting;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+pub use credential::Credential;
+pub(crate) use destination::Destination;
+pub use eks::EksSpec;
+use futures_util::future::try_join_all;
+use kreach_cloud::aws::Aws;
+use kreach_net::http::Connector;
+use kreach_net::proxy::Proxy;
+use kreach_net::{Dial, Direct, Failure, Stream, Target};
+pub use kubeconfig::KubeconfigSpec;
+pub(crate) use kubeconfig::OUTER_KUBECONFIG;
+pub use proof::{Identity, Proof, Step};
+use secrecy::{ExposeSecret, SecretString};
+pub use source::{ApiServer, Impersonation};
+pub(crate) use source::{Source, SourceSpec};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::config::{DEFAULT_ROUTE_TIMEOUT, Entry};
+use crate::context::Context;
+use crate::reference::Resolver;
+use crate::route::Route;
+use crate::{Ui, lock};
+
+/// The least time between two look-ups of the same cluster.
+const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Dialling it makes one attempt over its route. Call [`Cluster::close`] when done, so that cloud sessions end.
+pub struct Cluster {
+    entry: Entry,
+    context: Arc<Context>,
+    source: Box<dyn Source>,
+    route: Route,
+    server: std::sync::Mutex<Option<Arc<ApiServer>>>,
+    looked_up: Mutex<Option<Instant>>,
+    credential: Mutex<Option<Credential>>,
+    queues: waiting::Queues,
+}
+
+impl Cluster {
+    /// Reads nothing and connects nothing yet.
+    pub fn new(entry: Entry, ui: Arc<dyn Ui>) -> Arc<Self> {
+        let source = entry.spec.source();
+        let context = Context::new(Resolver::new(&entry.root), ui, source.aws());
+        let (source, route) =
+            (source.build(&context), Route::new(entry.spec.via.iter().map(|hop| &hop.value), &context));
+        let (server, looked_up, credential, queues) = Default::default();
+        Arc::new(Self { entry, context, source, route, server, looked_up, credential, queues })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.entry.name
+    }
+
+    /// The folder of kreach.yaml.
+    pub fn root(&self) -> &Path {
+        &self.entry.root
+    }
+
+    /// Whether it is allowed not to exist yet.
+    pub fn is_lazy(&self) -> bool {
+        self.entry.spec.lazy
+    }
+
+    pub fn route_timeout(&self) -> Duration {
+        self.entry.spec.route_timeout.map_or(DEFAULT_ROUTE_TIMEOUT, |timeout| timeout.0)
+    }
+
+    pub(crate) fn route(&self) -> &Route {
+        &self.route
+    }
+
+    /// Looks the API server up the first time.
+    pub async fn server(&self) -> Result<Arc<ApiServer>, Failure> {
+        match self.known_server() {
+            Some(server) => Ok(server),
+            None => self.look_up().await,
+        }
+    }
+
+    pub(crate) fn known_server(&self) -> Option<Arc<ApiServer>> {
+        lock(&self.server).clone()
+    }
+
+    /// Asks the source again, since a cluster can be replaced while kreach runs.
+    pub(crate) async fn look_up(&self) -> Result<Arc<ApiServer>, Failure> {
+        let mut looked_up = self.looked_up.lock().await;
+        if let Some(server) =
+            self.known_server().filter(|_| looked_up.is_some_and(|at| at.elapsed() < LOOK_UP_INTERVAL))
+        {
+            return Ok(server);
+        }
+        let server = Arc::new(self.source.server().await?);
+        *looked_up = Some(Instant::now());
+        *lock(&self.server) = Some(server.clone());
+        Ok(server)
+    }
+
+    /// Renewed before it expires. `None` for a user who has no credential.
+    pub async fn credential(&self) -> Result<Option<Credential>, Failure> {
+        let mut held = self.credential.lock().await;
+        if held.as_ref().is_none_or(Credential::is_stale) {
+            *held = self.source.credential().await?;
+        }
+        Ok(held.clone())
+    }
+
+    /// The caller and the cluster's name in EKS, for an `eks` cluster.
+    pub async fn eks(&self) -> Result<Option<(Aws, String)>, Failure> {
+        match &self.entry.spec.eks {
+            Some(spec) => spec.locate(&self.context).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Connects to the API server over the route, with the user's client certificate if they have one.
+    pub async fn connector(self: &Arc<Self>) -> Result<Connector, Failure> {
+        let (server, credential) = tokio::try_join!(self.server(), self.credential())?;
+        Ok(Connector::new(self.clone(), server.tls(credential.as_ref())?).with_server_name(server.tls_name.clone()))
+    }
+
+    /// The cluster's `env`, with references resolved.
+    pub async fn env(&self) -> Result<Vec<(String, SecretString)>, Failure> {
+        try_join_all(self.entry.spec.env.iter().map(async |(name, value)| {
+            let value = SecretString::from(self.context.resolver.text(value).await?);
+            if value.expose_secret().contains('\0') {
+                return Err(Failure::invalid(format!("the value of {name} holds a NUL byte")));
+            }
+            Ok((name.clone(), value))
+        }))
+        .await
+    }
+
+    pub(crate) async fn has_destination(&self, target: &Target) -> Result<bool, Failure> {
+        for destination in &self.entry.spec.destinations {
+            if self.context.resolver.text(&destination.value).await?.parse::<Destination>()?.admits(target) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub async fn close(&self) {
+        self.route.close().await;
+    }
+}
+
+#[async_trait]
+impl Dial for Cluster {
+    async fn dial(&self, target: &Target) -> Result<Stream, Failure> {
+        // With no route of its own, a kubeconfig's proxy-url still applies.
+        match self.known_server().and_then(|server| server.proxy.clone()).filter(|_| self.route.hops().is_empty()) {
+            Some(url) => Proxy::new(url, Arc::new(Direct)).dial(target).await,
+            None => self.route.dial(target).await,
+        }
+    }
+}

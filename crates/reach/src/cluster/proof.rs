@@ -1,0 +1,132 @@
+//! Proves that a cluster can be used: look-up, each hop, TLS, and login, with the time that each took.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::{Request, StatusCode};
+use http_body_util::Full;
+use hyper_util::rt::TokioIo;
+use kreach_net::http::read_whole;
+use kreach_net::{Dial, Failure, Stream, causes, tls};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout};
+
+use super::{ApiServer, Cluster, Credential};
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+const WHO_AM_I: &str = r#"{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}"#;
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub name: String,
+    pub took: Duration,
+}
+
+/// Who the cluster says the caller is.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub username: String,
+    #[serde(default)]
+    pub groups: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Proof {
+    /// The steps that succeeded, in order.
+    pub steps: Vec<Step>,
+    /// Unknown without a credential, and on clusters before 1.28.
+    pub identity: Option<Identity>,
+    pub failure: Option<Failure>,
+    /// The route works, and only the login failed.
+    pub reached: bool,
+}
+
+impl Proof {
+    fn passed(&mut self, name: impl Into<String>, since: &mut Instant, at: Instant) {
+        self.steps.push(Step { name: name.into(), took: at.saturating_duration_since(std::mem::replace(since, at)) });
+    }
+}
+
+impl Cluster {
+    /// Makes one attempt, and leaves the route up.
+    pub async fn prove(&self) -> Proof {
+        let mut proof = Proof::default();
+        proof.failure = self.take_steps(&mut proof).await.err();
+        proof
+    }
+
+    async fn take_steps(&self, proof: &mut Proof) -> Result<(), Failure> {
+        let mut since = Instant::now();
+        let (server, credential) = tokio::try_join!(self.server(), self.credential())?;
+        proof.passed(format!("look up {}", server.url), &mut since, Instant::now());
+
+        let dialled = self.dial(&server.target).await;
+        for hop in self.route.hops() {
+            hop.first_opened().into_iter().for_each(|at| proof.passed(hop.step(), &mut since, at));
+        }
+        if self.route.hops().is_empty() && dialled.is_ok() {
+            proof.passed("direct connection", &mut since, Instant::now());
+        }
+
+        let config = server.tls(credential.as_ref())?.into();
+        let secured =
+            tls::connect(config, server.certificate_name(), dialled?).await.map_err(|failure| self.blame(failure))?;
+        proof.passed(format!("TLS with {}", server.certificate_name()), &mut since, Instant::now());
+        proof.reached = true;
+
+        if let Some(credential) = credential {
+            let _progress = self.context.ui.progress("logging in");
+            let asked = timeout(LOGIN_TIMEOUT, who_am_i(Box::new(secured), &server, &credential)).await;
+            let silent = |_| Err(Failure::unreachable("the API server does not answer"));
+            proof.identity = asked.unwrap_or_else(silent).map_err(|failure| failure.in_step("login"))?;
+            proof.passed("login", &mut since, Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Whether the API server answers at all. Its certificate is for the client to judge.
+    pub(super) async fn probe(&self, server: &ApiServer) -> Result<(), Failure> {
+        let stream = self.dial(&server.target).await?;
+        let config = tls::Trust::Anyone.client_config()?.into();
+        tls::connect(config, server.certificate_name(), stream).await.map(drop).map_err(|failure| self.blame(failure))
+    }
+
+    /// Some hops cannot confirm a stream, so a failure to reach the target shows only as a broken one.
+    pub(crate) fn blame(&self, failure: Failure) -> Failure {
+        match self.route.hops().last() {
+            Some(last) if failure.kind != kreach_net::FailureKind::Denied => failure.in_step(last.step()),
+            _ => failure,
+        }
+    }
+}
+
+async fn who_am_i(stream: Stream, server: &ApiServer, credential: &Credential) -> Result<Option<Identity>, Failure> {
+    let invalid = |_| Failure::invalid("the token or the server's URL holds a character that HTTP does not allow");
+    let url: http::Uri = server.url.parse().map_err(|error| invalid(http::Error::from(error)))?;
+    let path = format!("{}/apis/authentication.k8s.io/v1/selfsubjectreviews", url.path().trim_end_matches('/'));
+    let mut request =
+        Request::post(path).header(HOST, server.target.to_string()).header(CONTENT_TYPE, "application/json");
+    if let Some(token) = &credential.token {
+        request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
+    }
+    for (name, value) in server.impersonation.headers() {
+        request = request.header(name, value);
+    }
+    let request = request.body(Full::new(Bytes::from_static(WHO_AM_I.as_bytes()))).map_err(invalid)?;
+
+    let broken = |error: hyper::Error| Failure::unreachable(format!("the API server hung up: {}", causes(&error)));
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
+    let _connection = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(connection));
+    let reply = read_whole(sender.send_request(request).await.map_err(broken)?, server.target.host()).await?;
+    match reply.status() {
+        StatusCode::UNAUTHORIZED => Err(Failure::denied("the API server does not accept the credential (401)")
+            .with_hint("renew it; on EKS, the caller needs an access entry or a line in aws-auth")),
+        status if status.is_server_error() => Err(Failure::unreachable(format!("the API server answered {status}"))),
+        _ => {
+            let mut review: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+            Ok(review.pointer_mut("/status/userInfo").and_then(|user| serde_json::from_value(user.take()).ok()))
+        }
+    }
+}

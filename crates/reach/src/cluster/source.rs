@@ -1,0 +1,113 @@
+//! What every kind of cluster must be able to tell: its API server, and a credential for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base64::prelude::*;
+use kreach_net::proxy::ProxyUrl;
+use kreach_net::tls::Trust;
+use kreach_net::{Failure, Target};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+
+use super::Credential;
+use crate::config::{Problem, nullable};
+use crate::context::{AwsChoice, Context};
+
+/// A source as it is written in kreach.yaml.
+pub(crate) trait SourceSpec {
+    fn check(&self) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// The defaults for hops that call AWS.
+    fn aws(&self) -> AwsChoice {
+        AwsChoice::default()
+    }
+
+    fn build(&self, context: &Arc<Context>) -> Box<dyn Source>;
+}
+
+#[async_trait]
+pub(crate) trait Source: Send + Sync {
+    /// Fails with `Missing` if the cluster does not exist yet.
+    async fn server(&self) -> Result<ApiServer, Failure>;
+
+    /// Needs no route.
+    async fn credential(&self) -> Result<Option<Credential>, Failure>;
+}
+
+#[derive(Debug, Clone)]
+pub struct ApiServer {
+    /// Without a final slash.
+    pub url: String,
+    pub target: Target,
+    pub trust: Trust,
+    /// The name on its certificate, where that is not its host.
+    pub tls_name: Option<String>,
+    pub namespace: Option<String>,
+    pub impersonation: Impersonation,
+    pub(crate) proxy: Option<ProxyUrl>,
+}
+
+impl ApiServer {
+    pub(crate) fn new(url: &str, trust: Trust) -> Result<Self, Failure> {
+        let url = url.trim().trim_end_matches('/');
+        let url = if url.contains("://") { url.to_owned() } else { format!("https://{url}") };
+        if !url.starts_with("https://") {
+            return Err(
+                Failure::invalid("the API server's URL is not https").with_hint("kreach carries only TLS to it")
+            );
+        }
+        let target = Target::of_url(&url).map_err(|failure| failure.in_step("the API server's URL"))?;
+        Ok(Self { url, target, trust, tls_name: None, namespace: None, impersonation: Default::default(), proxy: None })
+    }
+
+    pub(crate) fn certificate_name(&self) -> &str {
+        self.tls_name.as_deref().unwrap_or(self.target.host())
+    }
+
+    pub(crate) fn tls(&self, credential: Option<&Credential>) -> Result<rustls::ClientConfig, Failure> {
+        match credential.and_then(|credential| credential.certificate.as_ref()) {
+            Some((chain, key)) => self.trust.client_config_as(chain.as_bytes(), key.expose_secret().as_bytes()),
+            None => self.trust.client_config(),
+        }
+    }
+}
+
+/// A kubeconfig user's `as` keys. Dropping them would quietly give the user more rights than they chose.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Impersonation {
+    #[serde(rename = "as", skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(rename = "as-uid", skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    #[serde(rename = "as-groups", skip_serializing_if = "Vec::is_empty", deserialize_with = "nullable")]
+    pub groups: Vec<String>,
+    #[serde(rename = "as-user-extra", skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "nullable")]
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+impl Impersonation {
+    /// The request headers that say the same.
+    pub fn headers(&self) -> Vec<(String, &str)> {
+        let named = |name: &str, value| (format!("Impersonate-{name}"), String::as_str(value));
+        let escape = |key| percent_encoding::utf8_percent_encode(key, percent_encoding::NON_ALPHANUMERIC);
+        let mut headers: Vec<_> = self.user.iter().map(|user| named("User", user)).collect();
+        headers.extend(self.uid.iter().map(|uid| named("Uid", uid)));
+        headers.extend(self.groups.iter().map(|group| named("Group", group)));
+        for (key, values) in &self.extra {
+            headers.extend(values.iter().map(|value| named(&format!("Extra-{}", escape(key)), value)));
+        }
+        headers
+    }
+}
+
+/// PEM as kubeconfigs and cloud APIs carry it: in base64, perhaps wrapped over lines.
+pub(crate) fn decode_pem(what: &str, encoded: &str) -> Result<Vec<u8>, Failure> {
+    BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>()).map_err(|_| {
+        Failure::invalid(format!("{what} is not base64")).with_hint("it holds the whole PEM file, encoded once more")
+    })
+}

@@ -1,0 +1,110 @@
+//! One entry under `clusters`.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use kreach_input::InputError;
+use serde::Deserialize;
+use serde_saphyr::{Location, Spanned};
+
+use super::{Problem, Value, nullable};
+use crate::cluster::{Destination, EksSpec, KubeconfigSpec, SourceSpec};
+use crate::hops::{HopSpec, Place};
+use crate::tunnel::EXPORTED_VARIABLES;
+
+/// Below the 32 s after which client-go gives up on discovery.
+pub const DEFAULT_ROUTE_TIMEOUT: Duration = Duration::from_secs(25);
+/// Terraform's providers give up on a connection at about 60 s, and then forget releases.
+const LONGEST_ROUTE_TIMEOUT: Duration = Duration::from_secs(45);
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
+pub struct ClusterSpec {
+    pub eks: Option<EksSpec>,
+    pub kubeconfig: Option<KubeconfigSpec>,
+    #[serde(deserialize_with = "nullable")]
+    pub via: Vec<Spanned<HopSpec>>,
+    #[serde(deserialize_with = "nullable")]
+    pub destinations: Vec<Spanned<Value>>,
+    #[serde(deserialize_with = "nullable")]
+    pub env: BTreeMap<String, Value>,
+    pub lazy: bool,
+    pub route_timeout: Option<RouteTimeout>,
+}
+
+impl ClusterSpec {
+    /// Replaces the route with hops from the command line.
+    pub fn set_route(&mut self, hops: Vec<HopSpec>) -> Result<(), InputError> {
+        self.via = hops.into_iter().map(|hop| Spanned::new(hop, Location::UNKNOWN, Location::UNKNOWN)).collect();
+        self.check().map_err(|problem| InputError::new(format!("--via: {}", problem.message)).with_hint(problem.hint))
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &dyn SourceSpec> {
+        let eks = self.eks.as_ref().map(|spec| spec as &dyn SourceSpec);
+        [eks, self.kubeconfig.as_ref().map(|spec| spec as _)].into_iter().flatten()
+    }
+
+    /// With none named, the current context of the user's kubeconfig.
+    pub(crate) fn source(&self) -> &dyn SourceSpec {
+        self.sources().next().unwrap_or(&KubeconfigSpec::CURRENT)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Problem> {
+        if self.sources().count() > 1 {
+            return Err(Problem::new("it has more than one source", "keep one of `eks` and `kubeconfig`"));
+        }
+        self.source().check()?;
+        for (index, hop) in self.via.iter().enumerate() {
+            let neighbour = |index: Option<usize>| Some(self.via.get(index?)?.value.hop());
+            let place = Place { before: neighbour(index.checked_sub(1)), after: neighbour(Some(index + 1)) };
+            hop.value.hop().check(&place).map_err(|problem| {
+                Problem { message: format!("hop {}: {}", index + 1, problem.message), ..problem }.at(hop.referenced)
+            })?;
+        }
+        for destination in &self.destinations {
+            destination.value.check(Destination::from_str).map_err(|problem| problem.at(destination.referenced))?;
+        }
+        self.env.keys().try_for_each(|name| check_variable(name))
+    }
+}
+
+fn check_variable(name: &str) -> Result<(), Problem> {
+    if EXPORTED_VARIABLES.contains(&name) {
+        return Err(Problem::new(format!("kreach sets {name} itself"), "remove it from `env`"));
+    }
+    if name.is_empty() || name.contains(['=', '\0']) {
+        return Err(Problem::new(format!("{name:?} is not a variable's name"), "write `NAME: value` under `env`"));
+    }
+    Ok(())
+}
+
+/// How long a connection waits for a route that is down.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RouteTimeout(pub Duration);
+
+impl FromStr for RouteTimeout {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let seconds = text.parse().ok().map(Duration::from_secs);
+        let duration = seconds.or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
+        duration.filter(|time| (Duration::from_secs(1)..=LONGEST_ROUTE_TIMEOUT).contains(time)).map(Self).ok_or_else(
+            || {
+                format!(
+                    "the route timeout must be between 1s and {LONGEST_ROUTE_TIMEOUT:?}; \
+                 past that, Terraform gives up before kreach can stop it"
+                )
+            },
+        )
+    }
+}
+
+impl TryFrom<String> for RouteTimeout {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}

@@ -1,0 +1,111 @@
+//! A string in kreach.yaml, which may be written out or be a reference; and how a spec reports what is wrong with it.
+
+use std::fmt;
+
+use kreach_net::Failure;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+use serde_saphyr::Location;
+
+use crate::reference::Reference;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Value {
+    Text(String),
+    Reference(Box<Reference>),
+}
+
+impl Value {
+    /// The text, if it is written out.
+    pub fn literal(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Reference(_) => None,
+        }
+    }
+
+    /// Applies `parse` now to text that is written out. A reference meets it when it is resolved.
+    pub(crate) fn check<T>(&self, parse: impl FnOnce(&str) -> Result<T, Failure>) -> Result<(), Problem> {
+        self.literal().map(parse).transpose().map(drop).map_err(Into::into)
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, or a reference such as {file: PATH}")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(Value::Text(value.to_string()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(Value::Text(value.to_string()))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(Value::Text(value.to_string()))
+    }
+
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<Value, E> {
+        Err(E::custom("put this value in quotes: YAML reads it as a number, which would turn 1.10 into 1.1"))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Value, A::Error> {
+        Deserialize::deserialize(MapAccessDeserializer::new(map)).map(Value::Reference)
+    }
+}
+
+/// Reads a key with nothing after it as if it were absent.
+pub(crate) fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+pub(crate) fn parse_port(text: &str) -> Result<u16, Failure> {
+    let port = text.trim().parse().ok().filter(|port| *port != 0);
+    port.ok_or_else(|| Failure::invalid("the `port` is not a port number").with_hint("give one from 1 to 65535"))
+}
+
+/// Something wrong with an entry that its shape alone does not show.
+#[derive(Debug)]
+pub(crate) struct Problem {
+    pub message: String,
+    pub hint: String,
+    pub place: Option<Location>,
+}
+
+impl Problem {
+    pub(crate) fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { message: message.into(), hint: hint.into(), place: None }
+    }
+
+    pub(crate) fn at(self, place: Location) -> Self {
+        Self { place: Some(place), ..self }
+    }
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.message, failure.hint.unwrap_or_else(|| "correct the value".to_owned()))
+    }
+}

@@ -1,0 +1,102 @@
+//! The kinds of hop. Each module holds its part of kreach.yaml, its `--via` form, and the code that connects.
+
+mod command;
+mod proxy;
+mod ssh;
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use kreach_net::{Dial, Direct};
+use serde::Deserialize;
+
+use crate::config::Problem;
+use crate::context::Context;
+use crate::route::{Connect, Healing};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HopSpec {
+    Ssh(ssh::SshSpec),
+    Proxy(proxy::ProxySpec),
+    Command(command::CommandSpec),
+}
+
+impl HopSpec {
+    pub(crate) fn hop(&self) -> &dyn Hop {
+        match self {
+            Self::Ssh(spec) => spec,
+            Self::Proxy(spec) => spec,
+            Self::Command(spec) => spec,
+        }
+    }
+}
+
+/// The `--via` form. Errors do not repeat the text, which may hold a password.
+impl FromStr for HopSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const FORMS: &str = "ssh://[USER@]HOST[:PORT], http://HOST:PORT or socks5://HOST:PORT";
+        match text.split_once("://") {
+            Some(("ssh", rest)) => ssh::SshSpec::from_authority(rest).map(Self::Ssh),
+            Some(("http" | "https" | "socks5" | "socks5h", _)) => Ok(Self::Proxy(proxy::ProxySpec(text.into()))),
+            _ => Err(format!("write a hop as {FORMS}")),
+        }
+    }
+}
+
+/// A hop as it is written in kreach.yaml.
+pub(crate) trait Hop {
+    /// What messages call it, such as `ssh bastion.example.com`.
+    fn label(&self) -> String;
+
+    /// Checks its own keys, and that it makes sense between its neighbours.
+    fn check(&self, place: &Place<'_>) -> Result<(), Problem>;
+
+    /// Whether it ends on a machine that the next hop can reach as `localhost`.
+    fn ends_on_a_machine(&self) -> bool {
+        false
+    }
+
+    /// Connects nothing and resolves nothing yet.
+    fn build(&self, context: HopContext) -> Box<dyn Connect>;
+}
+
+pub(crate) struct Place<'a> {
+    pub before: Option<&'a dyn Hop>,
+    #[expect(dead_code, reason = "no hop limits what follows it")]
+    pub after: Option<&'a dyn Hop>,
+}
+
+#[derive(Clone)]
+pub(crate) struct HopContext {
+    pub context: Arc<Context>,
+    pub before: Option<Healing>,
+}
+
+impl HopContext {
+    /// The way to this hop's own server.
+    fn dial(&self) -> Arc<dyn Dial> {
+        self.before.clone().map_or_else(|| Arc::new(Direct) as _, |before| Arc::new(before) as _)
+    }
+}
+
+/// Keeps a helper program alive through the Ctrl-C that is meant for the user's command.
+pub(crate) fn shield_from_interrupts(command: &mut tokio::process::Command) {
+    use nix::sys::signal::{SigHandler, Signal, signal};
+    if std::fs::File::open("/dev/tty").is_err() {
+        command.process_group(0);
+        return;
+    }
+    // It may need the terminal for a PIN, so it has to stay in the foreground group.
+    #[expect(unsafe_code, reason = "std cannot set a child's signal dispositions")]
+    // SAFETY: `signal` is async-signal-safe, and installs no handler.
+    unsafe {
+        command.pre_exec(|| {
+            signal(Signal::SIGINT, SigHandler::SigIgn)?;
+            signal(Signal::SIGQUIT, SigHandler::SigIgn)?;
+            Ok(())
+        });
+    }
+}

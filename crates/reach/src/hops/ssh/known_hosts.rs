@@ -1,0 +1,67 @@
+//! Reads and appends to known_hosts files, as sshd(8) describes them.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use aws_lc_rs::hmac;
+use kreach_net::Failure;
+use russh::keys::PublicKey;
+use russh::keys::ssh_key::known_hosts::{Entry, HostPatterns, Marker};
+
+use super::config::matches_any;
+use crate::paths;
+
+/// What the files say about one host.
+#[derive(Debug, Default, Clone)]
+pub(super) struct Known {
+    /// Each with the file and line that it is on.
+    pub keys: Vec<(PublicKey, String)>,
+    pub revoked: Vec<PublicKey>,
+    pub authorities: Vec<PublicKey>,
+}
+
+impl Known {
+    /// `name` is `host`, or `[host]:port` off port 22. Like OpenSSH, this skips lines that it cannot read.
+    pub(super) fn look_up(files: &[PathBuf], name: &str) -> Result<Self, Failure> {
+        let mut known = Self::default();
+        for file in files {
+            match fs_err::read(file) {
+                Ok(bytes) => known.add(&String::from_utf8_lossy(&bytes), file, name),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                // It might have revoked the key.
+                Err(error) => return Err(Failure::invalid(error.to_string())),
+            }
+        }
+        Ok(known)
+    }
+
+    fn add(&mut self, text: &str, file: &Path, name: &str) {
+        for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+            let line = line.split_whitespace().collect::<Vec<_>>().join(" ");
+            let Some(entry) = line.parse::<Entry>().ok().filter(|_| !line.starts_with('#')) else { continue };
+            let key = entry.public_key().clone();
+            match entry.marker() {
+                _ if !names(entry.host_patterns(), name) => {}
+                Some(Marker::Revoked) => self.revoked.push(key),
+                Some(Marker::CertAuthority) => self.authorities.push(key),
+                None => self.keys.push((key, format!("{}:{}", file.display(), index + 1))),
+            }
+        }
+    }
+}
+
+fn names(patterns: &HostPatterns, name: &str) -> bool {
+    match patterns {
+        HostPatterns::Patterns(patterns) => matches_any(patterns.iter().map(String::as_str), name),
+        HostPatterns::HashedName { salt, hash } => {
+            hmac::verify(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt), name.as_bytes(), hash).is_ok()
+        }
+    }
+}
+
+pub(super) fn append(file: &Path, name: &str, key: &str) -> io::Result<()> {
+    file.parent().map(paths::create_private_folder).transpose()?;
+    let unfinished = std::fs::read(file).is_ok_and(|bytes| bytes.last().is_some_and(|last| *last != b'\n'));
+    let line = format!("{}{name} {key}\n", if unfinished { "\n" } else { "" });
+    fs_err::OpenOptions::new().create(true).append(true).open(file)?.write_all(line.as_bytes())
+}

@@ -1,0 +1,150 @@
+//! A logged-in SSH session as a [`Link`]: one `direct-tcpip` channel for each stream.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kreach_net::{Failure, Stream, Target};
+use russh::client::Msg;
+use russh::{Channel, ChannelMsg, ChannelOpenFailure, Disconnect};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use super::login::Session;
+use crate::route::Link;
+use crate::route::backlog::{self, Backlog, Feed, Pressure};
+
+/// sshd itself waits minutes for a target that drops packets.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
+const GOODBYE_TIMEOUT: Duration = Duration::from_millis(100);
+
+pub(super) struct SshLink {
+    session: Arc<Session>,
+    pressure: Arc<Pressure>,
+}
+
+impl SshLink {
+    pub(super) fn new(session: Session) -> Self {
+        Self { session: session.into(), pressure: Arc::default() }
+    }
+}
+
+#[async_trait]
+impl Link for SshLink {
+    async fn open(&self, target: &Target) -> Result<Stream, Failure> {
+        let (session, pressure, wanted) = (self.session.clone(), self.pressure.clone(), target.clone());
+        let (opened, opening) = oneshot::channel();
+        // A task, so that a channel confirmed after its caller has left is still closed.
+        tokio::spawn(session.transport.ended().clone().run_until_cancelled_owned(async move {
+            match session.handle.channel_open_direct_tcpip(wanted.host(), wanted.port().into(), "127.0.0.1", 0).await {
+                Ok(channel) => {
+                    let (feed, backlog) = backlog::channel(&pressure);
+                    let _ = opened.send(Ok(ChannelStream { backlog, writer: Box::pin(channel.make_writer()) }));
+                    drain(channel, feed).await;
+                }
+                Err(error) => drop(opened.send(Err(error))),
+            }
+        }));
+        let cannot = |why: &str| Failure::rejected(format!("the server cannot connect to {target}: {why}"));
+        match timeout(OPEN_TIMEOUT, opening).await {
+            Ok(Ok(Ok(stream))) => Ok(Box::new(stream)),
+            Ok(Ok(Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited)))) => {
+                Err(cannot("it is not allowed to")
+                    .with_hint("check AllowTcpForwarding and PermitOpen in its sshd_config"))
+            }
+            Ok(Ok(Err(russh::Error::ChannelOpenFailure(_)))) => {
+                Err(cannot("the name is unknown there, or the port is closed")
+                    .with_hint("check both from that machine, and its limit on open files"))
+            }
+            Err(_) => Err(cannot("no answer").with_hint("check that the target's firewall admits that machine")),
+            _ => Err(lost()),
+        }
+    }
+
+    fn accepts(&self, _: &Target) -> bool {
+        !self.pressure.is_congested()
+    }
+
+    async fn ping(&self) {
+        let paused = async {
+            while !self.pressure.is_paused() {
+                sleep(Duration::from_millis(200)).await;
+            }
+        };
+        // Any bytes will do, since the reply may be queued behind a download.
+        tokio::select! {
+            biased;
+            () = self.session.transport.heard() => {}
+            () = paused => {}
+            _ = self.session.handle.send_ping() => {}
+        }
+    }
+
+    async fn ended(&self) -> Failure {
+        self.session.transport.ended().cancelled().await;
+        self.session.transport.failure().unwrap_or_else(lost)
+    }
+
+    async fn close(&self) {
+        let goodbye = async {
+            let _ = self.session.handle.disconnect(Disconnect::ByApplication, "", "").await;
+            self.ended().await
+        };
+        let _ = timeout(GOODBYE_TIMEOUT, goodbye).await;
+        self.session.transport.hang_up();
+    }
+}
+
+fn lost() -> Failure {
+    Failure::unreachable("the SSH connection was lost")
+}
+
+/// Reads a channel without pause: russh stops the whole session while any one channel's queue is full.
+async fn drain(channel: Channel<Msg>, feed: Feed) {
+    let (mut incoming, outgoing) = channel.split();
+    let mut abandoned = pin!(feed.abandoned());
+    loop {
+        tokio::select! {
+            message = incoming.wait() => match message {
+                Some(ChannelMsg::Data { data }) => feed.push(data).await,
+                Some(ChannelMsg::Eof) => feed.finish(Ok(())),
+                Some(ChannelMsg::Close) | None => return,
+                Some(_) => {}
+            },
+            () = &mut abandoned => break,
+        }
+    }
+    drop(incoming);
+    let _ = outgoing.close().await;
+}
+
+struct ChannelStream {
+    backlog: Backlog,
+    writer: Pin<Box<dyn AsyncWrite + Send>>,
+}
+
+impl AsyncRead for ChannelStream {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.backlog).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for ChannelStream {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.backlog.check_writable(cx)?;
+        self.writer.as_mut().poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.writer.as_mut().poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.backlog.check_writable(cx)?;
+        self.writer.as_mut().poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,77 @@
+//! The `ssh` hop, in process: keys stay in memory, and the host key is always verified.
+
+mod config;
+mod host_key;
+mod identity;
+mod known_hosts;
+mod link;
+mod login;
+mod server;
+mod transport;
+
+use kreach_net::Target;
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+
+use super::{Hop, HopContext, Place};
+use crate::config::{Problem, Value, parse_port};
+use crate::route::Connect;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct SshSpec {
+    /// A name, an address, or an alias from ~/.ssh/config. Without it: the machine that the hop before ends on.
+    host: Option<Value>,
+    port: Option<Value>,
+    user: Option<Value>,
+    /// The private key. Without it: ssh-agent and the usual files.
+    key: Option<Value>,
+    /// The server's public key, or several, one on each line.
+    host_key: Option<Value>,
+}
+
+impl SshSpec {
+    /// Reads `[USER@]HOST[:PORT]`, as `--via` and ProxyJump write it. The host may be empty.
+    pub(super) fn from_authority(text: &str) -> Result<Self, String> {
+        let text = text.trim_end_matches('/');
+        let (user, server) = text.rsplit_once('@').map_or((None, text), |(user, server)| (Some(user), server));
+        if user.is_some_and(|user| user.contains(':')) {
+            return Err("SSH passwords are not supported; use a key or ssh-agent".to_owned());
+        }
+        let (host, port) = match server.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => (host, Some(port)),
+            _ => (server, None),
+        };
+        Ok(Self {
+            host: (!host.is_empty()).then(|| host.trim_matches(['[', ']']).into()),
+            port: port.map(Into::into),
+            user: user.map(|user| Value::Text(percent_decode_str(user).decode_utf8_lossy().into_owned())),
+            ..Self::default()
+        })
+    }
+}
+
+impl Hop for SshSpec {
+    fn label(&self) -> String {
+        self.host.as_ref().and_then(Value::literal).map_or_else(|| "ssh".to_owned(), |host| format!("ssh {host}"))
+    }
+
+    fn check(&self, place: &Place<'_>) -> Result<(), Problem> {
+        if self.host.is_none() && !place.before.is_some_and(Hop::ends_on_a_machine) {
+            return Err(Problem::new(
+                "`ssh` has no `host`",
+                "it can be left out only after a hop that ends on a machine",
+            ));
+        }
+        if self.key.as_ref().and_then(Value::literal).is_some_and(|text| text.len() < 100) {
+            return Err(Problem::new("`key` is the key itself, not its path", "write it as `key: {file: PATH}`"));
+        }
+        self.host.iter().try_for_each(|host| host.check(|host| Target::new(host, 22)))?;
+        self.port.iter().try_for_each(|port| port.check(parse_port))?;
+        self.host_key.iter().try_for_each(|pins| pins.check(host_key::parse_pins))
+    }
+
+    fn build(&self, hop: HopContext) -> Box<dyn Connect> {
+        Box::new(server::Ssh::new(self.clone(), hop))
+    }
+}

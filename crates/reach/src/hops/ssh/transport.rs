@@ -1,0 +1,108 @@
+//! The stream under an SSH session. russh owns it, so this is how the link hears traffic and how it hangs up on a
+//! server that no longer answers.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use futures_util::task::AtomicWaker;
+use kreach_net::{Failure, Stream};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+#[derive(Default)]
+struct Shared {
+    heard: Notify,
+    ended: CancellationToken,
+    failure: OnceLock<Failure>,
+    task: AtomicWaker,
+}
+
+/// Dropping it hangs up.
+pub(super) struct Transport(Arc<Shared>);
+
+impl Transport {
+    pub(super) fn over(stream: Stream) -> (Self, TransportIo) {
+        let shared = Arc::<Shared>::default();
+        (Self(shared.clone()), TransportIo { stream, shared })
+    }
+
+    /// Returns when the next bytes arrive.
+    pub(super) async fn heard(&self) {
+        self.0.heard.notified().await;
+    }
+
+    pub(super) fn ended(&self) -> &CancellationToken {
+        &self.0.ended
+    }
+
+    /// Why the stream broke, if the hop before said.
+    pub(super) fn failure(&self) -> Option<Failure> {
+        self.0.failure.get().cloned()
+    }
+
+    pub(super) fn hang_up(&self) {
+        self.0.ended.cancel();
+        self.0.task.wake();
+    }
+}
+
+impl Drop for Transport {
+    fn drop(&mut self) {
+        self.hang_up();
+    }
+}
+
+pub(super) struct TransportIo {
+    stream: Stream,
+    shared: Arc<Shared>,
+}
+
+impl TransportIo {
+    fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        operation: impl FnOnce(Pin<&mut Stream>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        self.shared.task.register(cx.waker());
+        if self.shared.ended.is_cancelled() {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
+        operation(Pin::new(&mut self.stream), cx).map_err(|error| {
+            if let Some(failure) = Failure::within(&error) {
+                self.shared.failure.get_or_init(|| failure.clone().on_the_way());
+            }
+            self.shared.ended.cancel();
+            error
+        })
+    }
+}
+
+impl Drop for TransportIo {
+    fn drop(&mut self) {
+        self.shared.ended.cancel();
+    }
+}
+
+impl AsyncRead for TransportIo {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.poll(cx, |stream, cx| stream.poll_read(cx, buf)).map_ok(|()| self.shared.heard.notify_waiters())
+    }
+}
+
+impl AsyncWrite for TransportIo {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll(cx, |stream, cx| stream.poll_write(cx, buf))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll(cx, AsyncWrite::poll_flush)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // Nothing more is wanted from the server, and russh would otherwise wait for its goodbye.
+        self.poll(cx, AsyncWrite::poll_shutdown).map_ok(|()| self.shared.ended.cancel())
+    }
+}

@@ -1,0 +1,50 @@
+//! Where the user's files are, and where kreach keeps its own.
+
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+pub(crate) fn home() -> PathBuf {
+    std::env::home_dir().unwrap_or_else(|| "/".into())
+}
+
+/// A path as the user wrote it: `~` is their home, and a relative one starts at `base`.
+pub(crate) fn resolve(base: &Path, written: &str) -> PathBuf {
+    match Path::new(written).strip_prefix("~") {
+        Ok(rest) => home().join(rest),
+        Err(_) => base.join(written),
+    }
+}
+
+/// A program as the user wrote it: a bare name is looked up on PATH, anything else is a path.
+pub(crate) fn program(base: &Path, written: &str) -> PathBuf {
+    if written.contains('/') { resolve(base, written) } else { written.into() }
+}
+
+/// The folder for what kreach remembers between runs.
+pub(crate) fn state_folder() -> PathBuf {
+    absolute_variable("XDG_STATE_HOME").unwrap_or_else(|| home().join(".local/state")).join("kreach")
+}
+
+pub(crate) fn absolute_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+pub(crate) fn create_private_folder(folder: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| naming(folder, &error))
+}
+
+/// Replaces a file in one step with one that only its owner can read.
+pub(crate) fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+    let write = || {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(content)?;
+        file.persist(path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(|error| naming(path, &error))
+}
+
+fn naming(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
+}

@@ -1,0 +1,50 @@
+//! Who may use the proxy: the holder of this run's password, or a program of the same user.
+
+use std::io;
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::net::TcpStream;
+
+use super::owner;
+
+/// What a client's proxy user name says about it. It grants nothing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Client {
+    /// It came through `KUBE_CONFIG_PATH`, so it would take any failure to mean that a release is gone.
+    pub terraform: bool,
+    /// The position of the cluster that it means, for when two have the same private address.
+    pub cluster: Option<usize>,
+}
+
+impl Client {
+    pub(crate) fn user_name(self) -> String {
+        let role = if self.terraform { "terraform" } else { "kreach" };
+        self.cluster.map_or_else(|| role.to_owned(), |index| format!("{role}-{index}"))
+    }
+
+    fn named(user: &[u8]) -> Self {
+        let user = String::from_utf8_lossy(user);
+        let (role, index) = user.split_once('-').unwrap_or((&user, ""));
+        Self { terraform: role == "terraform", cluster: index.parse().ok() }
+    }
+}
+
+pub(crate) struct Password(SecretString);
+
+impl Password {
+    pub(crate) fn random() -> io::Result<Self> {
+        let mut bytes = [0; 16];
+        aws_lc_rs::rand::fill(&mut bytes).map_err(io::Error::other)?;
+        Ok(Self(hex::encode(bytes).into()))
+    }
+
+    pub(crate) fn url(&self, client: Client, port: u16) -> SecretString {
+        format!("http://{}:{}@127.0.0.1:{port}", client.user_name(), self.0.expose_secret()).into()
+    }
+
+    pub(super) fn admit(&self, user: &[u8], password: &[u8], socket: &TcpStream) -> Option<Client> {
+        let knows = verify_slices_are_equal(self.0.expose_secret().as_bytes(), password).is_ok();
+        (knows || owner::is_same_user(socket)).then(|| Client::named(user))
+    }
+}

@@ -1,0 +1,152 @@
+//! Carries one connection's bytes, and makes sure that a broken one ends as an error and a stalled one is noticed.
+
+use std::future::{pending, poll_fn};
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use kreach_net::{Failure, Stream};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep};
+
+use super::{Alarm, Client, TroubleKind};
+use crate::{Cluster, lock};
+
+const CHUNK_BYTES: usize = 64 << 10;
+/// client-go fails for good when a TLS handshake takes 10 s, but retries after a reset.
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(7);
+/// A request sent this long before a link was last heard may still have been waiting for its reply.
+const IN_FLIGHT: Duration = Duration::from_secs(1);
+
+pub(super) struct Pump<'a> {
+    pub cluster: &'a Cluster,
+    pub to_api_server: bool,
+    pub client: Client,
+    pub alarm: &'a Alarm,
+}
+
+#[derive(Default, Clone, Copy)]
+struct Activity {
+    /// When the client first and last sent something since the target last did.
+    unanswered: Option<(Instant, Instant)>,
+    answered_once: bool,
+    client_finished: bool,
+}
+
+enum End {
+    ClientLeft,
+    Broken(Failure),
+    Stalled(Failure),
+}
+
+impl Pump<'_> {
+    pub(super) async fn run(self, mut socket: TcpStream, upstream: Stream, early: Vec<u8>) {
+        let activity = Mutex::new(Activity::default());
+        let (mut from_target, mut to_target) = tokio::io::split(upstream);
+        let (mut from_client, mut to_client) = socket.split();
+        let up = async {
+            let mut chunk = if early.is_empty() { read_chunk(&mut from_client).await } else { Ok(early) };
+            while let bytes = chunk.map_err(|_| End::ClientLeft)?
+                && !bytes.is_empty()
+            {
+                lock(&activity).unanswered.get_or_insert((Instant::now(), Instant::now())).1 = Instant::now();
+                // If the target has gone, reading from it tells how.
+                if to_target.write_all(&bytes).await.is_err() || to_target.flush().await.is_err() {
+                    return Ok(());
+                }
+                drop(bytes);
+                chunk = read_chunk(&mut from_client).await;
+            }
+            lock(&activity).client_finished = true;
+            let _ = to_target.shutdown().await;
+            Ok(())
+        };
+        let down = async {
+            while let bytes = read_chunk(&mut from_target).await.map_err(|error| End::Broken(self.explain(&error)))?
+                && !bytes.is_empty()
+            {
+                {
+                    let mut activity = lock(&activity);
+                    (activity.unanswered, activity.answered_once) = (None, true);
+                }
+                to_client.write_all(&bytes).await.map_err(|_| End::ClientLeft)?;
+            }
+            let seen = *lock(&activity);
+            if self.to_api_server && !seen.answered_once && !seen.client_finished {
+                return Err(End::Broken(self.explain(&io::ErrorKind::UnexpectedEof.into())));
+            }
+            let _ = SockRef::from(to_client.as_ref()).set_linger(None);
+            to_client.shutdown().await.map_err(|_| End::ClientLeft)
+        };
+        let end = tokio::select! {
+            carried = async { tokio::try_join!(up, down) } => carried.err(),
+            end = self.stall(&activity) => Some(end),
+        };
+        match end {
+            None | Some(End::ClientLeft) => {}
+            Some(End::Stalled(failure)) => {
+                self.alarm.raise(TroubleKind::RouteLost, failure, self.client, Some(&socket)).await
+            }
+            Some(End::Broken(_)) if lock(&activity).client_finished => {}
+            Some(End::Broken(failure)) => {
+                tracing::debug!("a connection broke: {failure}");
+                if self.to_api_server {
+                    self.cluster.doubt(&failure);
+                }
+                // Terraform retries or reports a cut by itself; `kubectl get --watch` takes it for the end.
+                if !self.client.terraform {
+                    self.alarm.note_cut(failure);
+                }
+            }
+        }
+    }
+
+    fn explain(&self, error: &io::Error) -> Failure {
+        let failure = Failure::within(error).cloned();
+        self.cluster.blame(failure.unwrap_or_else(|| Failure::unreachable(format!("the connection broke: {error}"))))
+    }
+
+    async fn stall(&self, activity: &Mutex<Activity>) -> End {
+        let no_first_byte = async {
+            if self.client.terraform && self.to_api_server {
+                sleep(FIRST_BYTE_TIMEOUT).await;
+                if !lock(activity).answered_once {
+                    return End::Broken(self.explain(&io::ErrorKind::TimedOut.into()));
+                }
+            }
+            pending().await
+        };
+        // A connection that has sent nothing since the route went quiet does not need the route.
+        let no_route = async {
+            loop {
+                let outage = self.cluster.route().next_outage().await;
+                let seen = *lock(activity);
+                if let Some((first, last)) = seen.unanswered.filter(|_| !seen.client_finished)
+                    && last + IN_FLIGHT >= outage.last_heard
+                    && first.max(outage.last_heard).elapsed() > self.cluster.route_timeout()
+                {
+                    return End::Stalled(self.cluster.overdue(outage.failure));
+                }
+                sleep(Duration::from_millis(250)).await;
+            }
+        };
+        tokio::select! {
+            end = no_first_byte => end,
+            end = no_route => end,
+        }
+    }
+}
+
+/// Holds no buffer while it waits, so an idle connection costs almost nothing. An empty chunk is the end.
+async fn read_chunk(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
+    poll_fn(|cx| {
+        let mut space = [MaybeUninit::uninit(); CHUNK_BYTES];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        Pin::new(&mut *reader).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().to_vec())
+    })
+    .await
+}

@@ -1,0 +1,256 @@
+//! The wrapper that all hops share. It connects when first needed, lets one attempt serve every caller, moves new
+//! streams off a link that has gone quiet, and does not repeat a refused login.
+//!
+//! A dial fails when the attempt that it waited for fails. Waiting longer is [`Route`](super::Route)'s business.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
+use kreach_net::{Dial, Failure, FailureKind, Stream, Target};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::member::{Health, Member};
+use super::{Connect, watcher};
+use crate::context::Context;
+use crate::lock;
+
+/// An open that takes longer than this makes the link prove that it is alive.
+const DOUBT_AFTER: Duration = Duration::from_millis(200);
+/// Rests after each refusal in a row: fewer than fail2ban's five tries in ten minutes.
+const LOCKOUT_RESTS: [u64; 4] = [15, 60, 240, 600];
+const HARMLESS_REST: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A hop whose open streams are stalled, with no link to take their place.
+#[derive(Debug, Clone)]
+pub(crate) struct Outage {
+    pub last_heard: Instant,
+    pub failure: Failure,
+}
+
+type Attempt = Shared<BoxFuture<'static, Result<(), Failure>>>;
+
+#[derive(Clone)]
+pub(crate) struct Healing(Arc<Hop>);
+
+pub(super) struct Hop {
+    pub step: String,
+    pub connect: Box<dyn Connect>,
+    pub context: Arc<Context>,
+    pub closing: CancellationToken,
+    state: Mutex<State>,
+    changed: watch::Sender<()>,
+    first_opened: OnceLock<Instant>,
+    tasks: TaskTracker,
+}
+
+#[derive(Default)]
+struct State {
+    members: Vec<Arc<Member>>,
+    attempt: Option<Attempt>,
+    last_failure: Option<Failure>,
+    refusals: usize,
+    rest_until: Option<Instant>,
+}
+
+impl Healing {
+    /// `changed` is signalled whenever [`Healing::outage`] may have changed.
+    pub(crate) fn new(
+        step: String,
+        connect: Box<dyn Connect>,
+        context: Arc<Context>,
+        changed: watch::Sender<()>,
+    ) -> Self {
+        let (state, first_opened, closing, tasks) = Default::default();
+        Self(Arc::new(Hop { step, connect, context, closing, state, changed, first_opened, tasks }))
+    }
+
+    pub(crate) fn step(&self) -> &str {
+        &self.0.step
+    }
+
+    pub(crate) fn first_opened(&self) -> Option<Instant> {
+        self.0.first_opened.get().copied()
+    }
+
+    pub(crate) async fn machine(&self) -> Result<Option<String>, Failure> {
+        self.0.connect.machine().await.map_err(|failure| failure.in_step(self.step()))
+    }
+
+    pub(crate) fn outage(&self) -> Option<Outage> {
+        let state = lock(&self.0.state);
+        let last_heard = state.members.iter().find_map(|member| match *member.health.borrow() {
+            Health::Quiet { last_heard } if !state.members.iter().any(|other| other.serves(&member.target)) => {
+                Some(last_heard)
+            }
+            _ => None,
+        })?;
+        Some(Outage { last_heard, failure: state.last_failure.clone().unwrap_or_else(|| self.0.silence()) })
+    }
+
+    /// Why a dial would have to wait, if a link is being made.
+    pub(crate) fn delay(&self) -> Option<Failure> {
+        let state = lock(&self.0.state);
+        state.attempt.as_ref().map(|_| state.last_failure.clone().unwrap_or_else(|| self.0.silence()))
+    }
+
+    pub(crate) async fn close(&self) {
+        let hop = &self.0;
+        hop.closing.cancel();
+        hop.tasks.close();
+        let members = std::mem::take(&mut lock(&hop.state).members);
+        let release = async {
+            tokio::join!(join_all(members.iter().map(|member| member.link.close())), hop.tasks.wait());
+            hop.connect.close().await;
+        };
+        if timeout(CLOSE_TIMEOUT, release).await.is_err() {
+            hop.context.ui.warn(&format!("{}: could not close cleanly; its far end will time out", hop.step));
+        }
+    }
+}
+
+#[async_trait]
+impl Dial for Healing {
+    async fn dial(&self, target: &Target) -> Result<Stream, Failure> {
+        let hop = &self.0;
+        // Links that die as fast as they are made must not turn this into a loop of logins.
+        for _ in 0..3 {
+            let member = hop.member_for(target).await?;
+            let (reservation, mut health) = (member.reserve(), member.health.subscribe());
+            let in_doubt = async {
+                sleep(DOUBT_AFTER).await;
+                member.doubt.notify_one();
+                std::future::pending().await
+            };
+            let opened = tokio::select! {
+                biased;
+                _ = health.wait_for(|health| *health != Health::Answering) => continue,
+                opened = member.link.open(target) => opened,
+                never = in_doubt => never,
+            };
+            match opened {
+                Ok(stream) => {
+                    hop.first_opened.get_or_init(Instant::now);
+                    hop.succeeded();
+                    return Ok(reservation.hold(stream));
+                }
+                Err(_) if member.link.ended().now_or_never().is_some() => hop.set_health(&member, Health::Dead),
+                Err(failure) => {
+                    if failure.kind == FailureKind::Denied {
+                        // The link was made from settings that may since have been corrected.
+                        hop.set_health(&member, Health::Dead);
+                    }
+                    return Err(hop.failed(failure));
+                }
+            }
+        }
+        Err(hop.silence())
+    }
+}
+
+impl Hop {
+    async fn member_for(self: &Arc<Self>, target: &Target) -> Result<Arc<Member>, Failure> {
+        let mut changes = self.changed.subscribe();
+        loop {
+            if let Some(member) = self.best_for(target) {
+                return Ok(member);
+            }
+            // A quiet link that answers again ends the wait as well as a new one does.
+            tokio::select! {
+                attempted = self.attempt(target) => attempted?,
+                _ = changes.changed() => {}
+            }
+        }
+    }
+
+    /// The least loaded link that is answering; of equals, the oldest, so that spares can retire.
+    pub(super) fn best_for(&self, target: &Target) -> Option<Arc<Member>> {
+        let spreads = self.connect.spread() > 1;
+        let state = lock(&self.state);
+        let serving = state.members.iter().filter(|member| member.serves(target));
+        serving.min_by_key(|member| spreads.then(|| (member.is_busy(), member.streams()))).cloned()
+    }
+
+    pub(super) fn count_serving(&self, target: &Target) -> usize {
+        lock(&self.state).members.iter().filter(|member| member.serves(target)).count()
+    }
+
+    /// Joins the attempt under way, or starts one. It runs on even if its callers leave.
+    pub(super) fn attempt(self: &Arc<Self>, target: &Target) -> Attempt {
+        let mut state = lock(&self.state);
+        let resting = state.rest_until.is_some_and(|until| Instant::now() < until);
+        let refusal = state.last_failure.clone().filter(|_| resting);
+        if let Some(failure) = refusal.or_else(|| self.closing.is_cancelled().then(|| self.silence())) {
+            return std::future::ready(Err(failure)).boxed().shared();
+        }
+        let start = || {
+            let task = self.tasks.spawn(self.clone().add_member(target.clone()));
+            task.map(|joined| joined.unwrap_or_else(|error| Err(Failure::unreachable(error.to_string()))))
+                .boxed()
+                .shared()
+        };
+        state.attempt.get_or_insert_with(start).clone()
+    }
+
+    async fn add_member(self: Arc<Self>, target: Target) -> Result<(), Failure> {
+        let started = Instant::now();
+        let connected = {
+            let _progress = self.context.ui.progress(&format!("connecting {}", self.step));
+            self.closing.run_until_cancelled(self.connect.connect(&target)).await.unwrap_or_else(|| Err(self.silence()))
+        };
+        lock(&self.state).attempt = None;
+        let member = Member::new(connected.map_err(|failure| self.failed(failure))?, target);
+        tracing::debug!(step = self.step, took = ?started.elapsed(), "connected");
+        lock(&self.state).members.push(member.clone());
+        self.tasks.spawn(watcher::watch(self.clone(), member));
+        self.changed.send_replace(());
+        Ok(())
+    }
+
+    pub(super) fn set_health(&self, member: &Arc<Member>, health: Health) {
+        if *member.health.borrow() == Health::Dead {
+            return;
+        }
+        member.health.send_replace(health);
+        if health == Health::Dead {
+            lock(&self.state).members.retain(|other| !Arc::ptr_eq(other, member));
+        }
+        self.changed.send_replace(());
+    }
+
+    fn succeeded(&self) {
+        let mut state = lock(&self.state);
+        (state.last_failure, state.refusals, state.rest_until) = (None, 0, None);
+    }
+
+    fn failed(&self, failure: Failure) -> Failure {
+        let own_refusal = failure.kind == FailureKind::Denied && failure.step.is_none();
+        let failure = failure.in_step(&self.step);
+        tracing::debug!("{failure}");
+        if failure.kind == FailureKind::Rejected {
+            return failure;
+        }
+        self.context.resolver.forget();
+        let mut state = lock(&self.state);
+        let resting = state.rest_until.is_some_and(|until| Instant::now() < until);
+        if !resting {
+            state.last_failure = Some(failure.clone());
+        }
+        if own_refusal && !resting {
+            let rest = Duration::from_secs(LOCKOUT_RESTS[state.refusals.min(LOCKOUT_RESTS.len() - 1)]);
+            state.rest_until =
+                Some(Instant::now() + if self.connect.refusals_can_lock_out() { rest } else { HARMLESS_REST });
+            state.refusals += 1;
+        }
+        failure
+    }
+
+    fn silence(&self) -> Failure {
+        Failure::unreachable("it does not answer").with_hint("check this machine's network").in_step(&self.step)
+    }
+}

@@ -1,0 +1,65 @@
+//! What a hop must provide. Lazy connection, single flight, keep-alive and reconnection are added by
+//! [`Healing`](super::Healing), so no hop has its own.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kreach_net::{Dial, Failure, Stream, Target};
+
+/// Makes a hop's links.
+#[async_trait]
+pub(crate) trait Connect: Send + Sync {
+    /// Makes one attempt at a link that accepts `target`. Every handshake in it has a deadline.
+    async fn connect(&self, target: &Target) -> Result<Arc<dyn Link>, Failure>;
+
+    /// Whether repeating a refused login could lock an account.
+    fn refusals_can_lock_out(&self) -> bool {
+        true
+    }
+
+    /// Over how many links to spread connections, where one link is slow.
+    fn spread(&self) -> usize {
+        1
+    }
+
+    /// The cloud's id for the machine that this hop ends on, when the cloud vouches for it.
+    async fn machine(&self) -> Result<Option<String>, Failure> {
+        Ok(None)
+    }
+
+    /// Releases whatever the hop holds besides its links, which are already closed.
+    async fn close(&self) {}
+}
+
+/// One live connection or session, which carries many streams.
+#[async_trait]
+pub(crate) trait Link: Send + Sync {
+    /// Fails with `Rejected` if only this target is at fault. May be cancelled.
+    async fn open(&self, target: &Target) -> Result<Stream, Failure>;
+
+    /// Whether a new stream to `target` belongs on this link.
+    fn accepts(&self, _target: &Target) -> bool {
+        true
+    }
+
+    /// Returns once the far end has been heard from, and never if it is not.
+    async fn ping(&self) {}
+
+    /// Returns once the link has ended for good, with the reason.
+    async fn ended(&self) -> Failure {
+        std::future::pending().await
+    }
+
+    /// Ends the link soon, even if the far end is silent. Streams that are still open must then fail.
+    async fn close(&self) {}
+}
+
+/// The link of a hop that keeps nothing between streams.
+pub(crate) struct Stateless<D>(pub D);
+
+#[async_trait]
+impl<D: Dial> Link for Stateless<D> {
+    async fn open(&self, target: &Target) -> Result<Stream, Failure> {
+        self.0.dial(target).await
+    }
+}

@@ -1,0 +1,126 @@
+//! One link in a hop's pool, with what has been observed of it.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use kreach_net::{Stream, Target};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use super::Link;
+use crate::lock;
+
+/// A link that has carried this much without a pause is busy with a bulk transfer.
+const BULK_BYTES: usize = 96 << 10;
+const BULK_PAUSE: Duration = Duration::from_millis(300);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Health {
+    Answering,
+    /// A ping is overdue. The link gets no new streams, but those it has may yet recover.
+    Quiet {
+        last_heard: Instant,
+    },
+    Dead,
+}
+
+pub(super) struct Member {
+    pub link: Arc<dyn Link>,
+    /// The target that it was made for, and that a replacement is made for.
+    pub target: Target,
+    pub health: watch::Sender<Health>,
+    /// Asks for a ping now.
+    pub doubt: Notify,
+    streams: AtomicUsize,
+    burst: Mutex<(Instant, usize)>,
+}
+
+impl Member {
+    pub(super) fn new(link: Arc<dyn Link>, target: Target) -> Arc<Self> {
+        let (health, burst) = (watch::Sender::new(Health::Answering), Mutex::new((Instant::now(), 0)));
+        Arc::new(Self { link, target, health, doubt: Notify::new(), streams: AtomicUsize::new(0), burst })
+    }
+
+    pub(super) fn is_answering(&self) -> bool {
+        *self.health.borrow() == Health::Answering
+    }
+
+    pub(super) fn serves(&self, target: &Target) -> bool {
+        self.is_answering() && self.link.accepts(target)
+    }
+
+    pub(super) fn streams(&self) -> usize {
+        self.streams.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        let (last, bytes) = *lock(&self.burst);
+        bytes >= BULK_BYTES && last.elapsed() < BULK_PAUSE
+    }
+
+    /// Counts a stream from before it opens, so that the link is not retired under it.
+    pub(super) fn reserve(self: &Arc<Self>) -> Reservation {
+        self.streams.fetch_add(1, Ordering::Relaxed);
+        Reservation(self.clone())
+    }
+
+    fn carried(&self, bytes: usize) {
+        let mut burst = lock(&self.burst);
+        let before = if burst.0.elapsed() < BULK_PAUSE { burst.1 } else { 0 };
+        *burst = (Instant::now(), before.saturating_add(bytes));
+        if before < BULK_BYTES && burst.1 >= BULK_BYTES {
+            // Wakes the watcher, which may bring up a spare link.
+            self.doubt.notify_one();
+        }
+    }
+}
+
+pub(super) struct Reservation(Arc<Member>);
+
+impl Reservation {
+    pub(super) fn hold(self, stream: Stream) -> Stream {
+        Box::new(Counted { stream, reservation: self })
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.0.streams.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+struct Counted {
+    stream: Stream,
+    reservation: Reservation,
+}
+
+impl AsyncRead for Counted {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let before = buf.filled().len();
+        Pin::new(&mut self.stream)
+            .poll_read(cx, buf)
+            .map_ok(|()| self.reservation.0.carried(buf.filled().len() - before))
+    }
+}
+
+impl AsyncWrite for Counted {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf).map_ok(|written| {
+            self.reservation.0.carried(written);
+            written
+        })
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,136 @@
+//! The private socket over which kreach, run as an exec plugin, asks the running kreach for a credential.
+//! One JSON request, then one JSON reply.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kreach_net::{Failure, Target};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::Cluster;
+use crate::proxy::{Client, Proxy, TroubleKind, placeholder_host};
+
+const MAX_MESSAGE_BYTES: u64 = 1 << 20;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// An upgrade may replace the plugin while a tunnel runs, so changes here must be additions with defaults.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Request {
+    CredentialV1(CredentialRequest),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CredentialRequest {
+    pub cluster: String,
+    /// Where the client is about to send the credential, if it said.
+    pub server: Option<String>,
+    pub api_version: String,
+    pub terraform: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Reply {
+    Credential(String),
+    Refused(String),
+}
+
+/// The ExecCredential, as JSON. Fails with `Unreachable` only if that kreach has gone.
+pub async fn ask(socket: &Path, request: CredentialRequest) -> Result<SecretString, Failure> {
+    let exchange = async {
+        let mut stream = UnixStream::connect(socket).await?;
+        check_peer(&stream)?;
+        send(&mut stream, &Request::CredentialV1(request)).await?;
+        receive(&mut stream).await
+    };
+    match exchange.await {
+        Ok(Reply::Credential(json)) => Ok(json.into()),
+        Ok(Reply::Refused(why)) => Err(Failure::denied(why)),
+        Err(error) => Err(Failure::unreachable(format!("the kreach that wrote this kubeconfig has ended: {error}"))
+            .with_hint("run the command under `kreach run`, or start `kreach proxy` again")),
+    }
+}
+
+pub(super) async fn serve(listener: UnixListener, proxy: Arc<Proxy>) {
+    let mut requests = JoinSet::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((stream, _)) => drop(requests.spawn(answer(stream, proxy.clone()))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            },
+            Some(_) = requests.join_next() => {}
+        }
+    }
+}
+
+async fn answer(mut stream: UnixStream, proxy: Arc<Proxy>) -> std::io::Result<()> {
+    check_peer(&stream)?;
+    let Request::CredentialV1(request) = timeout(REQUEST_TIMEOUT, receive(&mut stream)).await??;
+    let reply = match credential(&proxy, &request).await {
+        Ok(json) => Reply::Credential(json.expose_secret().to_owned()),
+        Err(failure) => {
+            let why = failure.one_line();
+            proxy
+                .alarm
+                .raise(TroubleKind::Refused, failure, Client { terraform: request.terraform, cluster: None }, None)
+                .await;
+            Reply::Refused(why)
+        }
+    };
+    send(&mut stream, &reply).await
+}
+
+async fn credential(proxy: &Proxy, request: &CredentialRequest) -> Result<SecretString, Failure> {
+    let name = &request.cluster;
+    let cluster = proxy.directory.0.iter().find(|cluster| cluster.name() == name);
+    let cluster = cluster.ok_or_else(|| Failure::invalid(format!("this kreach does not serve `{name}`")))?;
+    let fetch = async {
+        if let Some(target) = request.server.as_deref().map(server_target).transpose()?
+            && !is_server_of(cluster, &target).await?
+        {
+            return Err(Failure::denied(format!("the credential for `{name}` will not be sent to {target}"))
+                .with_hint(format!(
+                    "add that cluster to kreach.yaml, run with `{name},OTHER`, and choose it with config_context"
+                )));
+        }
+        cluster.credential().await?.ok_or_else(|| Failure::invalid(format!("the user of `{name}` has no credential")))
+    };
+    // Terraform's requests time out while they wait here; anyone else may be in the middle of logging in.
+    let patience = if request.terraform { cluster.route_timeout() } else { Duration::MAX };
+    let late = |_| Err(cluster.overdue(Failure::unreachable(format!("there is no credential for `{name}` yet"))));
+    Ok(timeout(patience, fetch).await.unwrap_or_else(late)?.to_exec_json(&request.api_version))
+}
+
+fn server_target(server: &str) -> Result<Target, Failure> {
+    if server.contains("://") { Target::of_url(server) } else { Target::of_url(&format!("https://{server}")) }
+}
+
+async fn is_server_of(cluster: &Cluster, target: &Target) -> Result<bool, Failure> {
+    Ok(target.host() == placeholder_host(cluster.name())
+        || cluster.server().await?.target == *target
+        || cluster.look_up().await?.target == *target)
+}
+
+fn check_peer(stream: &UnixStream) -> std::io::Result<()> {
+    let same_user = [0, nix::unistd::geteuid().as_raw()].contains(&stream.peer_cred()?.uid());
+    if same_user { Ok(()) } else { Err(std::io::ErrorKind::PermissionDenied.into()) }
+}
+
+async fn send(stream: &mut UnixStream, message: &impl Serialize) -> std::io::Result<()> {
+    stream.write_all(&serde_json::to_vec(message)?).await?;
+    stream.shutdown().await
+}
+
+async fn receive<T: serde::de::DeserializeOwned>(stream: &mut UnixStream) -> std::io::Result<T> {
+    let mut message = Vec::new();
+    stream.take(MAX_MESSAGE_BYTES).read_to_end(&mut message).await?;
+    serde_json::from_slice(&message).map_err(|_| std::io::ErrorKind::UnexpectedEof.into())
+}

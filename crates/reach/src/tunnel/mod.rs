@@ -1,0 +1,174 @@
+//! A tunnel owns the listening port, the routes, the kubeconfigs that point at them, and the clean-up of all three.
+
+pub mod control;
+mod folder;
+mod kubeconfig;
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use folder::RunFolder;
+pub(crate) use folder::is_generated_path;
+use futures_util::future::{join_all, try_join_all};
+use kreach_net::{Failure, FailureKind, Target};
+pub use kubeconfig::is_generated;
+use secrecy::ExposeSecret;
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::cluster::OUTER_KUBECONFIG;
+use crate::proxy::{self, Alarm, Client, Directory, Entrance, Password, Proxy};
+pub use crate::proxy::{CAN_CHECK_OWNER, Trouble, TroubleKind};
+use crate::{Cluster, Ui, paths};
+
+/// What [`Tunnel::env`] sets, in order, and so what a cluster's `env` may not.
+pub(crate) const EXPORTED_VARIABLES: [&str; 5] =
+    ["KUBECONFIG", "KUBE_CONFIG_PATH", "KREACH_PROXY", "KREACH_CLUSTER", "KREACH_ROOT"];
+
+pub struct Tunnel {
+    proxy: Arc<Proxy>,
+    port: u16,
+    listener: OwnedFd,
+    folder: RunFolder,
+    program: PathBuf,
+    troubles: mpsc::Receiver<Trouble>,
+    tasks: JoinSet<()>,
+}
+
+impl Tunnel {
+    /// Listens on `port`, or on any if it is 0, but connects nothing. `program` is the kreach that clients will run
+    /// for credentials. Call [`Tunnel::close`] on every way out.
+    pub fn open(clusters: Vec<Arc<Cluster>>, port: u16, program: &Path) -> Result<Self, Failure> {
+        let listener = listen(port)?;
+        let open = || {
+            let (folder, (alarm, troubles)) = (RunFolder::create()?, Alarm::new());
+            let proxy = Arc::new(Proxy { directory: Directory(clusters), password: Password::random()?, alarm });
+            let (port, copy) = (listener.local_addr()?.port(), listener.as_fd().try_clone_to_owned()?);
+            let mut tasks = JoinSet::new();
+            tasks.spawn(control::serve(UnixListener::bind(folder.socket())?, proxy.clone()));
+            tasks.spawn(proxy.clone().serve(listener, Entrance::Proxy));
+            std::io::Result::Ok(Self {
+                proxy,
+                port,
+                listener: copy,
+                folder,
+                program: program.to_owned(),
+                troubles,
+                tasks,
+            })
+        };
+        open().map_err(local_failure)
+    }
+
+    /// Adds a plain port that leads to `target`, or with none to the API server. Returns the port.
+    pub fn forward(&mut self, port: u16, target: Option<Target>) -> Result<u16, Failure> {
+        let listener = listen(port)?;
+        let port = listener.local_addr().map_err(local_failure)?.port();
+        self.tasks.spawn(self.proxy.clone().serve(listener, Entrance::Forward(target)));
+        Ok(port)
+    }
+
+    /// Proves every route, and writes the kubeconfigs. A lazy cluster may still be missing, or not admit the caller yet.
+    pub async fn prove(&self, ui: &dyn Ui) -> Result<(), Failure> {
+        try_join_all(self.clusters().iter().map(async |cluster| {
+            let proof = cluster.prove().await;
+            let Some(failure) = proof.failure else { return Ok(()) };
+            let missing = failure.kind == FailureKind::Missing;
+            if cluster.is_lazy() && (missing || (proof.reached && failure.kind == FailureKind::Denied)) {
+                ui.note(&format!(
+                    "{}: {failure}; starting anyway, and trying again at the first connection",
+                    cluster.name()
+                ));
+                return Ok(());
+            }
+            let step = failure
+                .step
+                .as_ref()
+                .map_or_else(|| cluster.name().to_owned(), |step| format!("{}: {step}", cluster.name()));
+            let lazily = missing.then_some("if this command creates it, add --lazy");
+            let hints: Vec<_> = [failure.hint.as_deref(), lazily].into_iter().flatten().collect();
+            let hint = (!hints.is_empty()).then(|| hints.join("; "));
+            Err(Failure { step: Some(step), hint, ..failure })
+        }))
+        .await?;
+        for terraform in [false, true] {
+            self.write_kubeconfig(&self.folder.kubeconfig(terraform), terraform).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes a kubeconfig that works for as long as this tunnel is open. It holds no credential for any cluster.
+    pub async fn write_kubeconfig(&self, path: &Path, terraform: bool) -> Result<(), Failure> {
+        let document = kubeconfig::generate(self, terraform).await;
+        paths::write_private(path, format!("{document:#}\n").as_bytes()).map_err(local_failure)
+    }
+
+    /// What points a child at this tunnel.
+    pub fn env(&self) -> Vec<(&'static str, OsString)> {
+        let names: Vec<_> = self.clusters().iter().map(|cluster| cluster.name()).collect();
+        let values = [
+            self.folder.kubeconfig(false).into(),
+            self.folder.kubeconfig(true).into(),
+            self.proxy.password.url(Client::default(), self.port).expose_secret().into(),
+            names.join(",").into(),
+            self.clusters().first().map(|cluster| cluster.root().into()).unwrap_or_default(),
+        ];
+        let outer = std::env::var_os("KUBECONFIG").filter(|list| !is_generated_path(list.as_ref()));
+        EXPORTED_VARIABLES.into_iter().zip(values).chain(outer.map(|list| (OUTER_KUBECONFIG, list))).collect()
+    }
+
+    pub fn clusters(&self) -> &[Arc<Cluster>] {
+        &self.proxy.directory.0
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The listening socket. While anyone holds a copy, clients wait instead of being refused.
+    pub fn listener(&self) -> &OwnedFd {
+        &self.listener
+    }
+
+    /// The private folder that holds this tunnel's files.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Removes the folders of tunnels that were killed, from the place where this one's is or was.
+    pub fn sweep_beside(folder: &Path) {
+        folder.parent().into_iter().for_each(folder::sweep);
+    }
+
+    /// The next failure that a client is about to see. Clients that fail wait until this is called.
+    pub async fn trouble(&mut self) -> Trouble {
+        match self.troubles.recv().await {
+            Some(trouble) => trouble,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Why a client's connection was cut within `window`, if none has connected since.
+    pub fn cut_within(&self, window: Duration) -> Option<Failure> {
+        self.proxy.alarm.cut_within(window)
+    }
+
+    pub async fn close(mut self) {
+        self.tasks.shutdown().await;
+        join_all(self.clusters().iter().map(|cluster| cluster.close())).await;
+    }
+}
+
+fn listen(port: u16) -> Result<TcpListener, Failure> {
+    proxy::bind(port).map_err(|error| {
+        Failure::rejected(format!("cannot listen on 127.0.0.1:{port}: {error}")).with_hint("choose another port")
+    })
+}
+
+fn local_failure(error: std::io::Error) -> Failure {
+    Failure::rejected(error.to_string())
+}
