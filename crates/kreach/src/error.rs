@@ -34,6 +34,10 @@ impl Error {
         Self { hint: Some(hint.to_string()), ..self }
     }
 
+    pub(crate) fn with_status(self, status: u8) -> Self {
+        Self { status, ..self }
+    }
+
     pub(crate) fn report(self) -> ExitCode {
         crate::output::error(&self.message, self.excerpt.as_deref(), self.hint.as_deref());
         self.status.into()

@@ -1,8 +1,13 @@
 //! The command line: parses, runs one command, and turns its result into an exit status.
 
+mod child;
 mod commands;
 mod error;
 mod output;
+mod select;
+mod session;
+mod signals;
+mod terminal;
 
 use std::process::ExitCode;
 
@@ -14,6 +19,9 @@ use clap::Parser;
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
+    /// The kreach.yaml to use [default: the nearest one, from this folder upward]
+    #[arg(long, global = true, env = "KREACH_CONFIG", value_name = "FILE", help_heading = "Global options")]
+    config: Option<std::path::PathBuf>,
     /// Log what kreach does to stderr; twice for more. Secrets are never logged.
     #[arg(long, short, global = true, action = clap::ArgAction::Count, help_heading = "Global options")]
     verbose: u8,
@@ -22,6 +30,7 @@ struct Cli {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     output::start_logging(cli.verbose);
+    child::raise_file_limit();
     // Libraries that build their own TLS settings look here.
     let _ = std::sync::Arc::unwrap_or_clone(kreach_net::tls::provider()).install_default();
     // One thread carries as much as several do, for less CPU.

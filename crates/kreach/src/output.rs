@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use clap::builder::styling::{AnsiColor, Style};
 use tracing::level_filters::LevelFilter;
@@ -11,6 +12,7 @@ use tracing_subscriber::prelude::*;
 const ERROR: Style = AnsiColor::Red.on_default().bold();
 const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 const HINT: Style = AnsiColor::Cyan.on_default().bold();
+const REPEAT_AFTER: Duration = Duration::from_secs(30);
 
 /// Only kreach's own crates log: its dependencies would print headers and keys.
 pub(crate) fn start_logging(verbosity: u8) {
@@ -60,6 +62,19 @@ pub(crate) fn note(message: impl Display) {
 
 pub(crate) fn warning(message: impl Display) {
     say(format_args!("kreach: {WARNING}warning:{WARNING:#} {}", printable(message)));
+}
+
+/// Warns of failures that come in bursts, such as one for each of a client's connections.
+#[derive(Default)]
+pub(crate) struct Warnings(Option<(String, Instant)>);
+
+impl Warnings {
+    pub(crate) fn warn(&mut self, message: String) {
+        if self.0.as_ref().is_none_or(|(last, at)| *last != message || at.elapsed() > REPEAT_AFTER) {
+            warning(&message);
+            self.0 = Some((message, Instant::now()));
+        }
+    }
 }
 
 pub(crate) fn error(message: &str, excerpt: Option<&str>, hint: Option<&str>) {

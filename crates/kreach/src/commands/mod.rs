@@ -1,11 +1,33 @@
 //! One module per command, each with its arguments beside its code.
 
+mod check;
 mod operator;
+mod proxy;
+mod run;
+mod shell;
+mod token;
 
+use crate::child::guard;
 use crate::error::Result;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Run one command with the route up
+    ///
+    /// Exits with the command's status, or 125 if kreach itself failed or the route was lost.
+    Run(run::Args),
+    /// Start your shell with the route up
+    Shell(shell::Args),
+    /// Keep a local proxy to a cluster in the foreground
+    Proxy(proxy::Args),
+    /// Test each hop, then TLS, then the login, with timings
+    Check(check::Args),
+    /// Print a credential for a cluster, as an ExecCredential
+    Token(token::Args),
+    #[command(name = "__credential", hide = true)]
+    Credential(token::PluginArgs),
+    #[command(name = "__guard", hide = true)]
+    Guard(guard::Args),
     /// Keep a cluster in line with its kreach objects, or print the manifests that install this
     Operator(operator::Args),
 }
@@ -13,6 +35,13 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self) -> Result {
         match self {
+            Self::Run(args) => args.run().await,
+            Self::Shell(args) => args.run().await,
+            Self::Proxy(args) => args.run().await,
+            Self::Check(args) => args.run().await,
+            Self::Token(args) => args.run().await,
+            Self::Credential(args) => args.run().await,
+            Self::Guard(args) => args.run().await,
             Self::Operator(args) => args.run().await,
         }
     }

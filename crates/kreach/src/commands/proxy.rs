@@ -1,0 +1,116 @@
+//! `kreach proxy`: a tunnel in the foreground, for programs that kreach does not start.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::str::FromStr;
+
+use kreach_input::Text;
+use kreach_net::{Failure, Target};
+use kreach_reach::Tunnel;
+use kreach_reach::tunnel::{CAN_CHECK_OWNER, is_generated};
+
+use crate::error::{Error, Result};
+use crate::output::{self, Warnings};
+use crate::select::{Patience, Selection};
+use crate::signals::Signals;
+use crate::terminal::Terminal;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A cluster from kreach.yaml; optional when the file has only one
+    cluster: Option<String>,
+    /// The loopback port for HTTP CONNECT and SOCKS5 [default: any free one]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+    /// Write a kubeconfig that uses this proxy; it is removed when the proxy ends
+    #[arg(long, value_name = "FILE")]
+    write_kubeconfig: Option<PathBuf>,
+    /// Add a plain port to the API server, for clients that know no proxy; PORT:HOST:PORT leads to a destination
+    #[arg(long, value_name = "PORT")]
+    forward: Vec<Forward>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+#[derive(Clone)]
+struct Forward {
+    port: u16,
+    target: Option<Target>,
+}
+
+impl FromStr for Forward {
+    type Err = Failure;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Failure> {
+        let (port, target) = text.split_once(':').map_or((text, None), |(port, target)| (port, Some(target)));
+        let port = port.parse().map_err(|_| Failure::invalid("expected PORT or PORT:HOST:PORT"))?;
+        Ok(Self { port, target: target.map(str::parse).transpose()? })
+    }
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result {
+        let terminal = Terminal::new();
+        let clusters = self.selection.clusters(self.cluster.as_deref(), &self.patience, &(terminal.clone() as _))?;
+        if let Some(path) =
+            self.write_kubeconfig.as_deref().filter(|path| path.symlink_metadata().is_ok() && !is_ours(path))
+        {
+            return Err(Error::usage(format!("{} exists, and kreach did not write it", path.display()))
+                .with_hint("name a new file; kreach never overwrites your own"));
+        }
+        let mut signals = Signals::catch()?;
+        let mut tunnel = Tunnel::open(clusters, self.port.unwrap_or(0), &std::env::current_exe()?)?;
+        let started = signals.interrupt(self.start(&mut tunnel, &terminal)).await;
+        if started.is_ok() {
+            let mut warnings = Warnings::default();
+            loop {
+                tokio::select! {
+                    trouble = tunnel.trouble() => warnings.warn(trouble.failure.one_line()),
+                    _ = signals.next() => break,
+                }
+            }
+            if let Some(path) = self.write_kubeconfig.filter(|path| is_ours(path)) {
+                let _ = std::fs::remove_file(path);
+            }
+        }
+        tunnel.close().await;
+        started.map(|()| ExitCode::SUCCESS)
+    }
+
+    async fn start(&self, tunnel: &mut Tunnel, terminal: &Terminal) -> Result<()> {
+        let mut forwards = Vec::new();
+        for Forward { port, target } in &self.forward {
+            let port = tunnel.forward(*port, target.clone())?;
+            forwards.push((port, target.as_ref().map_or_else(|| "the API server".to_owned(), ToString::to_string)));
+        }
+        tunnel.prove(terminal).await?;
+        if let Some(path) = &self.write_kubeconfig {
+            tunnel.write_kubeconfig(path, false).await?;
+        }
+        // Not KUBE_CONFIG_PATH: kreach cannot stop a Terraform that it did not start.
+        for (name, value) in tunnel.env().into_iter().filter(|(name, _)| ["KUBECONFIG", "KREACH_PROXY"].contains(name))
+        {
+            output::data(format!(
+                "export {name}={}",
+                shlex::try_quote(&value.to_string_lossy()).map_err(Error::failed)?
+            ))?;
+        }
+        for (port, target) in forwards {
+            output::note(format!("127.0.0.1:{port} leads to {target}"));
+            if !CAN_CHECK_OWNER {
+                output::warning(format!(
+                    "every user of this machine can use port {port}: only Linux can tell them apart"
+                ));
+            }
+        }
+        output::note(format!("listening on 127.0.0.1:{}; press Ctrl-C to stop", tunnel.port()));
+        Ok(())
+    }
+}
+
+fn is_ours(path: &Path) -> bool {
+    path.is_file()
+        && Text::read(path).is_ok_and(|text| text.as_str().is_empty() || is_generated(text.as_str().as_bytes()))
+}

@@ -1,0 +1,24 @@
+//! `kreach run`.
+
+use std::ffi::OsString;
+
+use crate::error::{Error, Result};
+use crate::session::{Kind, Session};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    session: Session,
+    /// The program to run, and its arguments
+    #[arg(last = true, required = true, value_name = "COMMAND", help_heading = None)]
+    command: Vec<OsString>,
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result {
+        let (program, arguments) = self.command.split_first().ok_or_else(|| Error::usage("no command was given"))?;
+        let mut command = tokio::process::Command::new(program);
+        command.args(arguments);
+        self.session.run(command, Kind::Command).await
+    }
+}

@@ -1,0 +1,17 @@
+//! `kreach shell`.
+
+use crate::error::Result;
+use crate::session::{Kind, Session};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    session: Session,
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result {
+        let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
+        self.session.run(tokio::process::Command::new(shell), Kind::Shell).await
+    }
+}

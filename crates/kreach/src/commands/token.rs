@@ -1,0 +1,85 @@
+//! `kreach token`, and the hidden plugin that asks a running kreach for the same.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use kreach_net::FailureKind;
+use kreach_reach::tunnel::control::{self, CredentialRequest};
+use secrecy::ExposeSecret;
+
+use crate::error::{Error, Result};
+use crate::output;
+use crate::select::Selection;
+use crate::terminal::Terminal;
+
+const API_VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1beta1", "client.authentication.k8s.io/v1"];
+/// When kreach has been killed, its guard needs this long to stop Terraform, which must not see a failure first.
+const GUARD_TIME: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A cluster from kreach.yaml; optional when the file has only one
+    cluster: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result {
+        let cluster = self.selection.cluster(self.cluster.as_deref(), Terminal::new())?;
+        let credential = cluster.credential().await?.ok_or_else(|| {
+            Error::usage(format!("the user of `{}` has no credential", cluster.name()))
+                .with_hint("check its kubeconfig")
+        })?;
+        output::data(credential.to_exec_json(ExecInfo::from_env().api_version).expose_secret())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct PluginArgs {
+    cluster: String,
+    #[arg(long)]
+    socket: PathBuf,
+    #[arg(long)]
+    terraform: bool,
+}
+
+impl PluginArgs {
+    pub(crate) async fn run(self) -> Result {
+        let ExecInfo { api_version, server } = ExecInfo::from_env();
+        let request = CredentialRequest {
+            cluster: self.cluster,
+            server,
+            api_version: api_version.into(),
+            terraform: self.terraform,
+        };
+        let answer = control::ask(&self.socket, request).await;
+        if self.terraform && answer.as_ref().is_err_and(|failure| failure.kind == FailureKind::Unreachable) {
+            tokio::time::sleep(GUARD_TIME).await;
+        }
+        output::data(answer?.expose_secret())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// What a client tells its exec plugin.
+pub(crate) struct ExecInfo {
+    pub api_version: &'static str,
+    pub server: Option<String>,
+}
+
+impl ExecInfo {
+    pub(crate) fn from_env() -> Self {
+        let text = std::env::var("KUBERNETES_EXEC_INFO").unwrap_or_default();
+        let info: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+        Self {
+            api_version: API_VERSIONS
+                .into_iter()
+                .find(|version| info["apiVersion"] == *version)
+                .unwrap_or(API_VERSIONS[0]),
+            server: info["spec"]["cluster"]["server"].as_str().map(str::to_owned),
+        }
+    }
+}

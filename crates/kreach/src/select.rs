@@ -1,0 +1,104 @@
+//! The arguments that choose a cluster, shared by every command that needs one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kreach_reach::cluster::EksSpec;
+use kreach_reach::config::{self, ClusterSpec, Config, Entry, RouteTimeout};
+use kreach_reach::{Cluster, Ui};
+
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Route options")]
+pub(crate) struct Selection {
+    #[arg(from_global)]
+    config: Option<PathBuf>,
+    /// A hop as a URL, such as ssh://ops@bastion; repeat it for a chain. It replaces CLUSTER's route, or without
+    /// CLUSTER leads to your kubeconfig's current context
+    #[arg(long, value_name = "HOP")]
+    via: Vec<String>,
+    /// Use this EKS cluster, with the region and credentials of your environment and no kreach.yaml
+    #[arg(long, value_name = "NAME")]
+    eks: Option<String>,
+}
+
+/// For the commands that keep a route up.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Route options")]
+pub(crate) struct Patience {
+    /// Start even if the cluster or its route does not exist yet, and look again at the first connection
+    #[arg(long)]
+    lazy: bool,
+    /// How long a connection waits for a route that is down, from 1s to 45s [default: 25s]
+    #[arg(long, value_name = "TIME", env = "KREACH_ROUTE_TIMEOUT")]
+    route_timeout: Option<RouteTimeout>,
+}
+
+impl Selection {
+    /// Nothing is connected yet. Close the cluster when done.
+    pub(crate) fn cluster(&self, name: Option<&str>, ui: Arc<dyn Ui>) -> Result<Arc<Cluster>> {
+        match <[Entry; 1]>::try_from(self.entries(name)?) {
+            Ok([entry]) => Ok(Cluster::new(entry, ui)),
+            Err(_) => Err(Error::usage("this command takes one cluster").with_hint("run it once for each")),
+        }
+    }
+
+    /// `names` is a comma-separated list.
+    pub(crate) fn clusters(
+        &self,
+        names: Option<&str>,
+        patience: &Patience,
+        ui: &Arc<dyn Ui>,
+    ) -> Result<Vec<Arc<Cluster>>> {
+        let clusters = self.entries(names)?.into_iter().map(|mut entry| {
+            entry.spec.lazy |= patience.lazy;
+            entry.spec.route_timeout = patience.route_timeout.or(entry.spec.route_timeout);
+            Cluster::new(entry, ui.clone())
+        });
+        Ok(clusters.collect())
+    }
+
+    fn entries(&self, names: Option<&str>) -> Result<Vec<Entry>> {
+        let here = std::env::current_dir()?;
+        let mut entries = match (&self.eks, names) {
+            (Some(_), Some(_)) => {
+                return Err(Error::usage("--eks stands in place of CLUSTER").with_hint("give only one"));
+            }
+            (Some(name), None) => {
+                let spec = ClusterSpec { eks: Some(EksSpec::named(name)), ..ClusterSpec::default() };
+                vec![Entry { name: name.clone(), root: here, spec }]
+            }
+            (None, None) if !self.via.is_empty() && self.config.is_none() => {
+                vec![Entry { name: "default".to_owned(), root: here, spec: ClusterSpec::default() }]
+            }
+            (None, names) => {
+                let path = self.config.clone().map_or_else(|| config::locate(&here), |path| Ok(Some(path)))?;
+                from_file(&Config::load(&path.ok_or_else(no_file)?)?, names)?
+            }
+        };
+        if !self.via.is_empty() {
+            // Parsed here because clap's error would repeat the text, and with it any password.
+            let hops = self.via.iter().map(|hop| hop.parse()).collect::<std::result::Result<Vec<_>, String>>();
+            let hops = hops.map_err(|why| Error::usage(format!("--via: {why}")))?;
+            entries.iter_mut().try_for_each(|entry| entry.spec.set_route(hops.clone()))?;
+        }
+        Ok(entries)
+    }
+}
+
+fn from_file(config: &Config, names: Option<&str>) -> Result<Vec<Entry>> {
+    let Some(names) = names else { return Ok(vec![config.entry(None)?]) };
+    let mut entries: Vec<Entry> = Vec::new();
+    for name in names.split(',').map(str::trim) {
+        if entries.iter().all(|entry| entry.name != name) {
+            entries.push(config.entry(Some(name))?);
+        }
+    }
+    Ok(entries)
+}
+
+fn no_file() -> Error {
+    Error::usage(format!("there is no {} in this folder or any above it", config::FILE_NAME))
+        .with_hint("write one, name one with --config, or give the route with --via ssh://USER@HOST")
+}

@@ -1,0 +1,105 @@
+//! The user at a terminal, if there is one: spinners for slow steps, and questions.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish};
+use kreach_reach::Ui;
+use secrecy::SecretString;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::output;
+
+const SHOW_PROGRESS_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(crate) struct Terminal {
+    spinners: MultiProgress,
+    handed_over: AtomicBool,
+    asking: tokio::sync::Mutex<()>,
+}
+
+impl Terminal {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::default()
+    }
+
+    /// From now on the terminal is a child's, so nothing is drawn on it or read from it.
+    pub(crate) fn hand_over(&self) {
+        self.handed_over.store(true, Ordering::Relaxed);
+        self.hide_spinners();
+    }
+
+    fn hide_spinners(&self) {
+        let _ = self.spinners.clear();
+        self.spinners.set_draw_target(ProgressDrawTarget::hidden());
+    }
+
+    async fn ask<T: Send + 'static>(&self, ask: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
+        let _one_at_a_time = self.asking.lock().await;
+        if !self.can_ask() {
+            return None;
+        }
+        self.hide_spinners();
+        let answer = tokio::task::spawn_blocking(ask).await.ok()?;
+        self.spinners.set_draw_target(ProgressDrawTarget::stderr());
+        answer
+    }
+}
+
+/// The controlling terminal, which exists even when input and output are redirected.
+pub(crate) fn controlling() -> Option<File> {
+    File::options().read(true).write(true).open("/dev/tty").ok()
+}
+
+#[async_trait]
+impl Ui for Terminal {
+    fn note(&self, message: &str) {
+        self.spinners.suspend(|| output::note(message));
+    }
+
+    fn warn(&self, message: &str) {
+        self.spinners.suspend(|| output::warning(message));
+    }
+
+    fn progress(&self, message: &str) -> Box<dyn Send> {
+        if self.spinners.is_hidden() {
+            return Box::new(());
+        }
+        let (spinners, message) = (self.spinners.clone(), output::printable(message));
+        Box::new(AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep(SHOW_PROGRESS_AFTER).await;
+            let spinner =
+                spinners.add(ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear));
+            loop {
+                spinner.tick();
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        })))
+    }
+
+    fn can_ask(&self) -> bool {
+        let in_foreground = |terminal| nix::unistd::tcgetpgrp(terminal) == Ok(nix::unistd::getpgrp());
+        !self.handed_over.load(Ordering::Relaxed) && controlling().is_some_and(in_foreground)
+    }
+
+    async fn confirm(&self, question: &str) -> bool {
+        let question = output::printable(question);
+        let answer = self.ask(move || {
+            let (mut terminal, mut answer) = (controlling()?, String::new());
+            write!(terminal, "{question} [y/N] ").ok()?;
+            BufReader::new(terminal).read_line(&mut answer).ok()?;
+            Some(answer)
+        });
+        answer.await.is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+    }
+
+    async fn passphrase(&self, prompt: &str) -> Option<SecretString> {
+        let prompt = output::printable(prompt);
+        self.ask(move || rpassword::prompt_password(prompt).ok().map(Into::into)).await
+    }
+}
