@@ -113,7 +113,11 @@ impl Cluster {
     }
 
     pub fn url(&self) -> String {
-        format!("https://{API_HOST}:{}", self.port)
+        format!("https://{}", self.host_and_port())
+    }
+
+    pub fn host_and_port(&self) -> String {
+        format!("{API_HOST}:{}", self.port)
     }
 
     /// The CA bundle as kubeconfigs and EKS give it.

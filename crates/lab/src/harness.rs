@@ -47,6 +47,16 @@ macro_rules! tests {
     };
 }
 
+/// The same for functions of `&Lab` and a kind of route: `over!(kind; one, two)`.
+#[macro_export]
+macro_rules! over {
+    ($kind:expr; $($name:ident $(.$mark:ident())*),* $(,)?) => {{
+        let kind: $crate::routes::Kind = $kind;
+        let named = |name| format!("{}::{}::{name}", module_path!(), kind.name);
+        [$($crate::harness::Test::new(named(stringify!($name)), move |lab| $name(lab, kind))$(.$mark())*),*]
+    }};
+}
+
 pub fn run(kreach: &Path, tests: Vec<Test>) -> Result<ExitCode> {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(DEFAULT_THREADS);

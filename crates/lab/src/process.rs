@@ -213,8 +213,7 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> 
 }
 
 pub fn is_running(pid: Pid) -> bool {
-    let stat = fs_err::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'))
+    state_and_parent(pid).is_some_and(|(state, _)| state != 'Z')
 }
 
 /// A port below the ephemeral range, so that no outgoing connection takes it before the server does.
@@ -227,4 +226,24 @@ pub fn free_port() -> u16 {
             return port;
         }
     }
+}
+
+/// A process's children, and theirs.
+pub fn descendants(pid: Pid) -> Vec<Pid> {
+    let all = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let all = all.filter_map(|entry| Some(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)));
+    let parents: Vec<_> = all.filter_map(|child| Some((child, state_and_parent(child)?.1))).collect();
+    let mut family = vec![pid];
+    while let Some((child, _)) =
+        parents.iter().find(|(child, parent)| family.contains(parent) && !family.contains(child))
+    {
+        family.push(*child);
+    }
+    family.split_off(1)
+}
+
+fn state_and_parent(pid: Pid) -> Option<(char, Pid)> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    Some((fields.next()?.parse().ok()?, Pid::from_raw(fields.next()?.parse().ok()?)))
 }

@@ -1,0 +1,48 @@
+//! Every kind of route, as a parameter for the end-to-end suite, the fault suite and the demo.
+//! A new hop adds a module here and a line to [`ALL`].
+
+mod ssh;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::Value;
+pub use ssh::{SSH, token_source};
+
+use crate::{Cluster, Lab, Laptop};
+
+pub const ALL: &[Kind] = &[SSH];
+
+/// Starts a route's servers, and gives the laptop the files and variables that its user would have.
+type Start = fn(&Lab, &Laptop, &Arc<Cluster>) -> Result<Box<dyn Route>>;
+
+#[derive(Clone, Copy)]
+pub struct Kind {
+    pub name: &'static str,
+    pub start: Start,
+    /// It carries bytes with TLS end to end, and so exec, port-forward and long-lived connections.
+    pub carries_streams: bool,
+    /// How many connections it must carry at once.
+    pub connections: usize,
+    /// A download that it can finish in a few seconds.
+    pub bulk_bytes: usize,
+}
+
+/// The far side of a route.
+pub trait Route: Send + Sync {
+    /// The cluster's entry in kreach.yaml: its source and `via`. The user is an administrator.
+    fn entry(&self) -> Value;
+
+    /// Ends every session as a crash would, and refuses new ones.
+    fn take_down(&self) -> Result<()>;
+
+    fn bring_back(&self, lab: &Lab) -> Result<()>;
+
+    /// How many logins or sessions there have been.
+    fn logins(&self) -> usize;
+
+    /// Sessions or tokens that are still open in the cloud.
+    fn left_open(&self) -> usize {
+        0
+    }
+}

@@ -1,0 +1,71 @@
+//! A user with a project, a cluster called `prod`, a namespace in it, and a route between.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::routes::{Kind, Route};
+use crate::{Cluster, Lab, Laptop, Program};
+
+const PROJECT: [(&str, &str); 3] = [
+    ("chart/Chart.yaml", include_str!("../fixtures/chart/Chart.yaml")),
+    ("chart/templates/objects.yaml", include_str!("../fixtures/chart/templates/objects.yaml")),
+    ("main.tf", include_str!("../fixtures/main.tf")),
+];
+
+pub struct Scene {
+    pub laptop: Laptop,
+    pub cluster: Arc<Cluster>,
+    pub route: Box<dyn Route>,
+    pub namespace: String,
+}
+
+impl Scene {
+    /// The project holds kreach.yaml, a chart, and a Terraform root that installs it through empty provider blocks.
+    pub fn new(lab: &Lab, kind: Kind) -> Result<Self> {
+        let (laptop, cluster) = (Laptop::new(lab)?, lab.cluster()?);
+        let scene = Self {
+            route: (kind.start)(lab, &laptop, &cluster)?,
+            namespace: cluster.new_namespace(lab)?,
+            laptop,
+            cluster,
+        };
+        scene.configure(&json!({}))?;
+        scene.laptop.set_env("TF_VAR_namespace", &scene.namespace);
+        scene.laptop.set_env("HELM_NAMESPACE", &scene.namespace);
+        for (name, content) in PROJECT {
+            scene.laptop.write(name, content)?;
+        }
+        Ok(scene)
+    }
+
+    /// Rewrites kreach.yaml with these keys laid over the route's own.
+    pub fn configure(&self, keys: &Value) -> Result<()> {
+        let mut entry = self.route.entry();
+        for (key, value) in keys.as_object().into_iter().flatten() {
+            entry[key] = value.clone();
+        }
+        self.laptop.write("kreach.yaml", format!("{:#}\n", json!({ "clusters": { "prod": entry } }))).map(drop)
+    }
+
+    /// `kreach run prod -- LINE`.
+    pub fn run(&self, line: &str) -> Program {
+        self.laptop.program(&format!("kreach run prod -- {line}"))
+    }
+
+    /// kubectl through kreach, in this scene's namespace.
+    pub fn kubectl(&self, arguments: &str) -> Program {
+        self.run(&format!("kubectl -n {} {arguments}", self.namespace))
+    }
+
+    /// kubectl behind kreach's back, in this scene's namespace.
+    pub fn admin(&self, arguments: &str) -> Program {
+        self.cluster.kubectl(&format!("-n {} {arguments}", self.namespace))
+    }
+
+    /// Whether Helm's record of the `hello` release says that it is deployed.
+    pub fn has_release(&self) -> Result<bool> {
+        Ok(!self.admin("get secrets -o name -l name=hello,status=deployed").ok()?.is_empty())
+    }
+}

@@ -1,0 +1,130 @@
+//! A hand-driven client of a running `kreach proxy`, for tests that must control each byte.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+
+use crate::{API_HOST, Cluster, Laptop, Process, Program};
+
+pub struct RunningProxy<'a> {
+    pub process: Process,
+    pub port: u16,
+    /// With the password.
+    pub url: String,
+    pub kubeconfig: String,
+    laptop: &'a Laptop,
+}
+
+impl<'a> RunningProxy<'a> {
+    /// `program` runs `kreach proxy`.
+    pub fn start(laptop: &'a Laptop, program: Program) -> Result<Self> {
+        let mut process = program.start()?;
+        process.wait_for_output("listening on")?;
+        let printed = process.outcome()?.stdout;
+        let exported = |name: &str| {
+            let value = printed.lines().find_map(|line| line.strip_prefix(&format!("export {name}=")));
+            value.map(|value| value.trim_matches('\'').to_owned()).with_context(|| format!("no {name} in {printed}"))
+        };
+        let (url, kubeconfig) = (exported("KREACH_PROXY")?, exported("KUBECONFIG")?);
+        Ok(Self { process, port: url::Url::parse(&url)?.port().context("no port")?, url, kubeconfig, laptop })
+    }
+
+    pub fn kubectl(&self, arguments: &str) -> Program {
+        self.laptop.program(&format!("kubectl {arguments}")).env("KUBECONFIG", &self.kubeconfig)
+    }
+
+    pub fn socket(&self) -> Result<TcpStream> {
+        let socket = self.laptop.enter(|| Ok(TcpStream::connect(("127.0.0.1", self.port))?))?;
+        socket.set_read_timeout(Some(Duration::from_secs(120)))?;
+        socket.set_nodelay(true)?;
+        Ok(socket)
+    }
+
+    /// Sends a CONNECT with no password, and does not wait for the reply.
+    pub fn ask(&self, target: &str) -> Result<TcpStream> {
+        let mut socket = self.socket()?;
+        socket.write_all(format!("CONNECT {target} HTTP/1.1\r\n\r\n").as_bytes())?;
+        Ok(socket)
+    }
+
+    pub fn connect(&self, target: &str) -> Result<TcpStream> {
+        established(self.ask(target)?)
+    }
+
+    pub fn api(&self, cluster: &Cluster) -> Result<ApiConnection> {
+        ApiConnection::over(self.connect(&cluster.host_and_port())?, cluster)
+    }
+
+    /// A figure from /proc/PID/status in KiB, such as `VmRSS` or `VmHWM`.
+    pub fn memory(&self, field: &str) -> Result<u64> {
+        let status = fs_err::read_to_string(format!("/proc/{}/status", self.process.pid()))?;
+        let line = status.lines().find(|line| line.starts_with(field)).context("no such field")?;
+        Ok(line.split_whitespace().nth(1).context("no figure")?.parse()?)
+    }
+
+    pub fn open_files(&self) -> Result<usize> {
+        Ok(fs_err::read_dir(format!("/proc/{}/fd", self.process.pid()))?.count())
+    }
+}
+
+/// Reads a reply's head, and nothing after it.
+pub fn read_head(socket: &mut impl Read) -> Result<String> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        let mut byte = [0];
+        socket.read_exact(&mut byte)?;
+        head.extend(byte);
+    }
+    Ok(String::from_utf8(head)?)
+}
+
+pub fn established(mut socket: TcpStream) -> Result<TcpStream> {
+    let head = read_head(&mut socket)?;
+    ensure!(head.starts_with("HTTP/1.1 200 "), "{head}");
+    Ok(socket)
+}
+
+/// One TLS connection to the API server, kept open between requests.
+pub struct ApiConnection(pub BufReader<StreamOwned<ClientConnection, TcpStream>>);
+
+impl ApiConnection {
+    pub fn over(socket: TcpStream, cluster: &Cluster) -> Result<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(cluster.authority.pem().as_bytes())?)?;
+        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+        let config = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+        Ok(Self(BufReader::new(StreamOwned::new(ClientConnection::new(config.into(), API_HOST.try_into()?)?, socket))))
+    }
+
+    pub fn send_ping(&mut self) -> Result<()> {
+        Ok(self
+            .0
+            .get_mut()
+            .write_all(format!("GET /livez/ping HTTP/1.1\r\nHost: {API_HOST}\r\nAccept: */*\r\n\r\n").as_bytes())?)
+    }
+
+    pub fn read_reply(&mut self) -> Result<()> {
+        let head = read_head(&mut self.0)?.to_lowercase();
+        let length =
+            head.lines().find_map(|line| line.strip_prefix("content-length: ")).with_context(|| head.clone())?;
+        self.0.read_exact(&mut vec![0; length.parse()?])?;
+        Ok(())
+    }
+
+    /// One request and its reply, whatever the status.
+    pub fn ping(&mut self) -> Result<()> {
+        self.send_ping()?;
+        self.read_reply()
+    }
+
+    /// Waits for the connection to end, and tells how.
+    pub fn ending(&mut self) -> std::io::ErrorKind {
+        self.0.fill_buf().err().map_or(std::io::ErrorKind::Other, |error| error.kind())
+    }
+}
