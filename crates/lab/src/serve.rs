@@ -52,6 +52,14 @@ impl Server {
         Ok(Self { address, _task: AbortOnDropHandle::new(task) })
     }
 
+    /// A private server that sends back what it gets.
+    pub fn echo(lab: &Lab) -> Result<Self> {
+        Self::tcp(lab, Ipv4Addr::LOCALHOST, |mut stream| async move {
+            let (mut reader, mut writer) = stream.split();
+            Ok(tokio::io::copy(&mut reader, &mut writer).await.map(drop)?)
+        })
+    }
+
     /// Serves HTTP/1.1, over TLS if given.
     pub fn http<H, F>(lab: &Lab, ip: Ipv4Addr, tls: Option<Arc<ServerConfig>>, handler: H) -> Result<Self>
     where

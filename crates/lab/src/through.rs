@@ -102,6 +102,12 @@ impl ApiConnection {
         Ok(Self(BufReader::new(StreamOwned::new(ClientConnection::new(config.into(), API_HOST.try_into()?)?, socket))))
     }
 
+    /// Starts the TLS handshake without waiting for an answer.
+    pub fn say_hello(&mut self) -> Result<()> {
+        let StreamOwned { conn, sock } = self.0.get_mut();
+        Ok(conn.write_tls(sock).map(drop)?)
+    }
+
     pub fn send_ping(&mut self) -> Result<()> {
         Ok(self
             .0

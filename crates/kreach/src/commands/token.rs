@@ -7,6 +7,7 @@ use std::time::Duration;
 use kreach_net::FailureKind;
 use kreach_reach::tunnel::control::{self, CredentialRequest};
 use secrecy::ExposeSecret;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::error::{Error, Result};
 use crate::output;
@@ -48,6 +49,8 @@ pub(crate) struct PluginArgs {
 
 impl PluginArgs {
     pub(crate) async fn run(self) -> Result {
+        // Dying of the interrupt that is meant for Terraform would show its providers a failure.
+        let _shield = self.terraform.then(|| signal(SignalKind::interrupt())).transpose()?;
         let ExecInfo { api_version, server } = ExecInfo::from_env();
         let request = CredentialRequest {
             cluster: self.cluster,

@@ -2,13 +2,28 @@
 
 mod azure;
 mod clients;
+mod faults;
 mod identity;
+mod local_proxy;
+mod session;
+mod ssh;
 mod stand_ins;
+mod terraform;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 fn main() -> anyhow::Result<ExitCode> {
-    let suites = [azure::tests(), clients::tests(), identity::tests(), stand_ins::tests()];
+    let suites = [
+        azure::tests(),
+        clients::tests(),
+        faults::tests(),
+        identity::tests(),
+        local_proxy::tests(),
+        session::tests(),
+        ssh::tests(),
+        stand_ins::tests(),
+        terraform::tests(),
+    ];
     kreach_lab::harness::run(Path::new(env!("CARGO_BIN_EXE_kreach")), suites.into_iter().flatten().collect())
 }

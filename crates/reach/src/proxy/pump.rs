@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use kreach_net::{Failure, Stream};
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
@@ -54,8 +54,10 @@ impl Pump<'_> {
                 && !bytes.is_empty()
             {
                 lock(&activity).unanswered.get_or_insert((Instant::now(), Instant::now())).1 = Instant::now();
-                // If the target has gone, reading from it tells how.
                 if to_target.write_all(&bytes).await.is_err() || to_target.flush().await.is_err() {
+                    // The target has gone, and reading from it tells how. Closing on a client's unread keep-alive
+                    // would reset it, and lose the end of the reply; a client that sends more than those is reset.
+                    let _ = tokio::io::copy(&mut from_client.take(CHUNK_BYTES as u64), &mut tokio::io::sink()).await;
                     return Ok(());
                 }
                 drop(bytes);

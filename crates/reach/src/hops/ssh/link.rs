@@ -3,6 +3,7 @@
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -21,15 +22,22 @@ use crate::route::backlog::{self, Backlog, Feed, Pressure};
 /// sshd itself waits minutes for a target that drops packets.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 const GOODBYE_TIMEOUT: Duration = Duration::from_millis(100);
+const CLOSE_GRACE: Duration = Duration::from_secs(3);
+/// A target that sends more than this to a client that has left is not about to close.
+const DISCARDED_MESSAGES: usize = 16;
+/// At a few KiB each, this many are worth a new session.
+const MOST_LEAKED: usize = 500;
 
 pub(super) struct SshLink {
     session: Arc<Session>,
     pressure: Arc<Pressure>,
+    /// Channels that russh will remember for as long as the session lasts.
+    leaked: Arc<AtomicUsize>,
 }
 
 impl SshLink {
     pub(super) fn new(session: Session) -> Self {
-        Self { session: session.into(), pressure: Arc::default() }
+        Self { session: session.into(), pressure: Arc::default(), leaked: Arc::default() }
     }
 }
 
@@ -37,14 +45,14 @@ impl SshLink {
 impl Link for SshLink {
     async fn open(&self, target: &Target) -> Result<Stream, Failure> {
         let (session, pressure, wanted) = (self.session.clone(), self.pressure.clone(), target.clone());
-        let (opened, opening) = oneshot::channel();
+        let (leaked, (opened, opening)) = (self.leaked.clone(), oneshot::channel());
         // A task, so that a channel confirmed after its caller has left is still closed.
         tokio::spawn(session.transport.ended().clone().run_until_cancelled_owned(async move {
             match session.handle.channel_open_direct_tcpip(wanted.host(), wanted.port().into(), "127.0.0.1", 0).await {
                 Ok(channel) => {
                     let (feed, backlog) = backlog::channel(&pressure);
                     let _ = opened.send(Ok(ChannelStream { backlog, writer: Box::pin(channel.make_writer()) }));
-                    drain(channel, feed).await;
+                    drain(channel, feed, &leaked).await;
                 }
                 Err(error) => drop(opened.send(Err(error))),
             }
@@ -66,7 +74,7 @@ impl Link for SshLink {
     }
 
     fn accepts(&self, _: &Target) -> bool {
-        !self.pressure.is_congested()
+        !self.pressure.is_congested() && self.leaked.load(Ordering::Relaxed) < MOST_LEAKED
     }
 
     async fn ping(&self) {
@@ -104,7 +112,7 @@ fn lost() -> Failure {
 }
 
 /// Reads a channel without pause: russh stops the whole session while any one channel's queue is full.
-async fn drain(channel: Channel<Msg>, feed: Feed) {
+async fn drain(channel: Channel<Msg>, feed: Feed, leaked: &AtomicUsize) {
     let (mut incoming, outgoing) = channel.split();
     let mut abandoned = pin!(feed.abandoned());
     loop {
@@ -118,8 +126,20 @@ async fn drain(channel: Channel<Msg>, feed: Feed) {
             () = &mut abandoned => break,
         }
     }
-    drop(incoming);
-    let _ = outgoing.close().await;
+    // russh forgets a channel only if the server closes it first, as it does once the target has seen our end.
+    let closed_by_server = async {
+        let mut allowance = DISCARDED_MESSAGES;
+        while allowance > 0 && !matches!(incoming.wait().await, Some(ChannelMsg::Close) | None) {
+            allowance -= 1;
+        }
+        allowance > 0
+    };
+    let closed = timeout(CLOSE_GRACE, async { tokio::join!(outgoing.eof(), closed_by_server).1 }).await;
+    if closed != Ok(true) {
+        drop(incoming);
+        leaked.fetch_add(1, Ordering::Relaxed);
+        let _ = outgoing.close().await;
+    }
 }
 
 struct ChannelStream {

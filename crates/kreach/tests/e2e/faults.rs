@@ -1,0 +1,233 @@
+//! What survives what, over every route, with each fault really injected.
+
+use std::io::{ErrorKind, Read, Write};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use kreach_lab::harness::Test;
+use kreach_lab::routes::{self, Kind};
+use kreach_lab::through::{ApiConnection, RunningProxy, established};
+use kreach_lab::{Kubelet, Lab, Scene, over, wait_for};
+use serde_json::json;
+
+pub(crate) fn tests() -> Vec<Test> {
+    let mut tests = Vec::new();
+    for &kind in routes::ALL.iter().filter(|kind| kind.carries_streams) {
+        tests.extend(over!(kind;
+            clients_wait_through_a_restart_and_share_its_reconnect,
+            open_connections_survive_a_black_hole_and_new_ones_a_dropped_flow.needs_namespaces(),
+            a_watch_that_was_cut_is_not_a_success,
+            a_client_that_stops_reading_delays_nobody_and_loses_nothing,
+            many_connections_at_once_fit_the_usual_file_limit,
+        ));
+    }
+    tests.extend(over!(routes::SSH;
+        helm_waits_through_a_restart,
+        a_refused_login_is_not_repeated_and_a_rotated_key_is_read_again,
+        a_route_that_nobody_needs_may_stay_down,
+        a_stalled_connection_stops_the_command.needs_namespaces(),
+        ten_thousand_connections_leave_nothing_behind,
+    ));
+    tests
+}
+
+fn proxy(scene: &Scene) -> Result<RunningProxy<'_>> {
+    RunningProxy::start(&scene.laptop, scene.laptop.program("kreach proxy --route-timeout 45s"))
+}
+
+fn clients_wait_through_a_restart_and_share_its_reconnect(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = Scene::new(lab, kind)?;
+    let proxy = proxy(&scene)?;
+    let mut open = proxy.api(&scene.cluster)?;
+    open.ping()?;
+
+    scene.route.take_down()?;
+    ensure!(open.ending() == ErrorKind::ConnectionReset, "a broken stream must not look like a clean end");
+    let logins = scene.route.logins();
+    let waiting = (0..50).map(|_| proxy.ask(&scene.cluster.host_and_port())).collect::<Result<Vec<_>>>()?;
+    std::thread::sleep(Duration::from_secs(2));
+
+    scene.route.bring_back(lab)?;
+    for socket in waiting {
+        ApiConnection::over(established(socket)?, &scene.cluster)?.ping()?;
+    }
+    // A route may spread its connections over a few links, but never makes one for each client.
+    let new_logins = scene.route.logins() - logins;
+    ensure!((1..=8).contains(&new_logins), "{new_logins} logins");
+    Ok(())
+}
+
+fn open_connections_survive_a_black_hole_and_new_ones_a_dropped_flow(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = Scene::new(lab, kind)?;
+    let (proxy, wire) = (proxy(&scene)?, scene.laptop.wire()?);
+    let mut open = proxy.api(&scene.cluster)?;
+    open.ping()?;
+
+    wire.set_black_hole(true);
+    open.send_ping()?;
+    let during = proxy.ask(&scene.cluster.host_and_port())?;
+    std::thread::sleep(Duration::from_secs(5));
+    wire.set_black_hole(false);
+    open.read_reply().context("the black hole cut an open connection")?;
+    ApiConnection::over(established(during)?, &scene.cluster)?.ping()?;
+
+    wire.forget_flows();
+    proxy.kubectl("get namespace default").ok()?;
+    // A hop that can resume keeps the old connection; any other must break it rather than leave it hanging.
+    if let Err(error) = open.ping() {
+        ensure!(error.downcast::<std::io::Error>()?.kind() == ErrorKind::ConnectionReset);
+    }
+    Ok(())
+}
+
+fn a_watch_that_was_cut_is_not_a_success(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = Scene::new(lab, kind)?;
+    scene.admin("create configmap seen").ok()?;
+    let mut watch = scene.kubectl("get configmaps --watch").start()?;
+    watch.wait_for_output("seen")?;
+    // The watch is a second request, which an event proves to be under way.
+    scene.admin("create configmap event").ok()?;
+    watch.wait_for_output("event")?;
+    scene.route.take_down()?;
+    watch.wait()?.exited(125)?.says("hop ")?;
+    Ok(())
+}
+
+fn a_client_that_stops_reading_delays_nobody_and_loses_nothing(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = Scene::new(lab, kind)?;
+    let kubelet = Kubelet::start(lab, &scene.cluster, &scene.namespace)?;
+    let proxy = proxy(&scene)?;
+    let mut other = proxy.api(&scene.cluster)?;
+    other.ping()?;
+
+    let mut content = vec![0; kind.bulk_bytes];
+    fastrand::Rng::with_seed(5).fill(&mut content);
+    std::fs::write(kubelet.folder().join("bulk"), &content)?;
+    let download = proxy.kubectl(&format!("-n {} exec app -- sh -c", scene.namespace)).arg("cat bulk; touch sent");
+    let mut stalled = download.with(|kubectl| kubectl.stdout(Stdio::piped())).spawn()?;
+    wait_for("the pod to send everything", || {
+        other.ping()?;
+        Ok(kubelet.folder().join("sent").exists().then_some(()))
+    })?;
+    proxy.api(&scene.cluster)?.ping()?;
+
+    let mut received = Vec::new();
+    stalled.stdout.take().context("no output")?.read_to_end(&mut received)?;
+    ensure!(stalled.wait()?.success() && received == content, "got {} of {} bytes", received.len(), content.len());
+    let held = proxy.memory("RssAnon")?.max(proxy.memory("VmHWM")?.saturating_sub(proxy.memory("RssFile")?));
+    ensure!(held < 64 << 10, "kreach held {held} KiB");
+    Ok(())
+}
+
+fn many_connections_at_once_fit_the_usual_file_limit(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = Scene::new(lab, kind)?;
+    let limit = scene.laptop.shell("ulimit -Sn 1024; exec kreach run -- sh -c 'ulimit -Sn'").ok()?;
+    ensure!(limit == "1024\n", "the child's limit is {limit}");
+
+    let proxy =
+        RunningProxy::start(&scene.laptop, scene.laptop.shell("ulimit -Sn 512; exec kreach proxy --route-timeout 45"))?;
+    let asked = (0..kind.connections).map(|_| proxy.ask(&scene.cluster.host_and_port())).collect::<Result<Vec<_>>>()?;
+    // The API server drops a client that is silent for long, so each starts TLS before any is waited for.
+    let mut open = Vec::new();
+    for socket in asked {
+        let mut connection = ApiConnection::over(established(socket)?, &scene.cluster)?;
+        connection.say_hello()?;
+        open.push(connection);
+    }
+    open.iter_mut().try_for_each(ApiConnection::send_ping)?;
+    open.iter_mut().try_for_each(ApiConnection::read_reply)
+}
+
+fn helm_waits_through_a_restart(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = Scene::new(lab, kind)?;
+    let mut helm = scene.run("helm install hello ./chart --set pod=true --wait --debug").start()?;
+    helm.wait_for_output("waiting for resource")?;
+    scene.route.take_down()?;
+    std::thread::sleep(Duration::from_secs(3));
+    scene.route.bring_back(lab)?;
+    let ready = json!({ "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] } });
+    scene.admin(&format!("patch pod hello --subresource status -p {ready}")).ok()?;
+    helm.wait()?.exited(0)?;
+    ensure!(scene.has_release()?);
+    Ok(())
+}
+
+fn a_refused_login_is_not_repeated_and_a_rotated_key_is_read_again(lab: &Lab, _: Kind) -> Result<()> {
+    let crate::ssh::Bastion { laptop, cluster, sshd } = crate::ssh::Bastion::new(lab)?;
+    let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
+    let restart = || -> Result<()> {
+        let mut open = proxy.api(&cluster)?;
+        open.ping()?;
+        sshd.restart(lab)?;
+        open.ending();
+        Ok(())
+    };
+
+    let rotated = kreach_lab::SshKey::generate(lab, "ed25519", "")?;
+    std::fs::copy(&rotated.path, &sshd.key.path)?;
+    sshd.authorize(&[&rotated.public])?;
+    restart()?;
+    proxy.api(&cluster)?.ping()?;
+    ensure!(sshd.refused_logins() == 0, "the old key was offered");
+
+    sshd.authorize(&[])?;
+    restart()?;
+    for _ in 0..30 {
+        let refusal = proxy.connect(&cluster.host_and_port()).err().context("connected without a key")?;
+        ensure!(refusal.to_string().contains("refused the login as ops"), "{refusal}");
+    }
+    ensure!(sshd.refused_logins() == 1, "{} refused logins", sshd.refused_logins());
+    Ok(())
+}
+
+fn a_route_that_nobody_needs_may_stay_down(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = Scene::new(lab, kind)?;
+    scene.configure(&json!({ "route-timeout": "1s" }))?;
+    let mut run = scene.run("sh -c").arg("echo ready; read _; sleep 3; echo finished").start()?;
+    run.wait_for_output("ready")?;
+    scene.route.take_down()?;
+    writeln!(run.stdin()?)?;
+    run.wait()?.exited(0)?.says("finished")?;
+    Ok(())
+}
+
+fn a_stalled_connection_stops_the_command(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = Scene::new(lab, kind)?;
+    let _kubelet = Kubelet::start(lab, &scene.cluster, &scene.namespace)?;
+    scene.configure(&json!({ "route-timeout": "5s" }))?;
+    let script = format!("trap 'exit 0' INT; kubectl -n {} exec -i app -- cat; exit 0", scene.namespace);
+    let mut run = scene.run("sh -c").arg(script).start()?;
+    let mut keyboard = run.stdin()?;
+    writeln!(keyboard, "echoed")?;
+    run.wait_for_output("echoed")?;
+    scene.laptop.wire()?.set_black_hole(true);
+    writeln!(keyboard, "lost")?;
+    run.wait()?.exited(125)?.says("hop 1 (ssh")?.says("waited 5s")?;
+    Ok(())
+}
+
+fn ten_thousand_connections_leave_nothing_behind(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = Scene::new(lab, kind)?;
+    let echo = kreach_lab::serve::Server::echo(lab)?;
+    let target = format!("db.lab.internal:{}", echo.address.port());
+    scene.configure(&json!({ "destinations": [target] }))?;
+    let proxy = proxy(&scene)?;
+    let files = proxy.open_files()?;
+    let churn = |rounds| -> Result<u64> {
+        for _ in 0..rounds {
+            let asked = (0..100).map(|_| proxy.ask(&target)).collect::<Result<Vec<_>>>()?;
+            for (index, socket) in asked.into_iter().enumerate() {
+                // Every way of leaving: before the reply, at once, and with data unread.
+                if index % 3 > 0 {
+                    established(socket)?.write_all(&b"x"[..index % 3 - 1])?;
+                }
+            }
+        }
+        wait_for("files to close", || Ok((proxy.open_files()? <= files).then_some(())))?;
+        proxy.memory("RssAnon")
+    };
+    let (warm, after) = (churn(10)?, churn(100)?);
+    ensure!(after < warm + 2048, "memory grew from {warm} to {after} KiB");
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Terraform's state must keep every release whatever happens to the route, and credentials must stay with their cluster.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use kreach_lab::harness::Test;
+use kreach_lab::routes::{self, Kind, SSH};
+use kreach_lab::{Cluster, Lab, Process, Scene, Terminal, descendants, is_running, over, tests, wait_for};
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+pub(crate) fn tests() -> Vec<Test> {
+    let mut tests = tests![
+        a_black_hole_during_refresh_loses_no_release.needs_namespaces(),
+        killing_kreach_loses_no_release,
+        a_shell_stops_only_its_terraform,
+        a_command_hop_that_fails_loses_no_release,
+        two_clusters_share_one_proxy_and_never_a_credential,
+    ];
+    for &kind in routes::ALL {
+        tests.extend(over!(kind; a_lost_route_loses_no_release));
+    }
+    tests
+}
+
+const PROMPT: &str = "Enter a value";
+
+fn installed(lab: &Lab, kind: Kind) -> Result<Scene> {
+    let scene = Scene::new(lab, kind)?;
+    scene.laptop.program("terraform init").ok()?;
+    scene.run("terraform apply -auto-approve").ok()?;
+    scene.configure(&json!({ "route-timeout": "8s" }))?;
+    Ok(scene)
+}
+
+fn still_has_release(scene: &Scene) -> Result<()> {
+    ensure!(scene.laptop.read("terraform.tfstate")?.contains("helm_release"), "the state lost the release");
+    ensure!(!scene.laptop.project().join(".terraform.tfstate.lock.info").exists(), "the state is still locked");
+    ensure!(scene.has_release()?, "the release is gone");
+    Ok(())
+}
+
+/// A destroy that has its plan, inside a script that would hide its failure.
+fn destroy_at_prompt(scene: &Scene) -> Result<Process> {
+    let mut destroy = scene.run("bash -c").arg("terraform destroy; exit 0").start()?;
+    destroy.wait_for_output(PROMPT)?;
+    Ok(destroy)
+}
+
+fn a_lost_route_loses_no_release(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = installed(lab, kind)?;
+    let mut apply = scene.run("sh -c").arg("echo ready; read _; terraform apply -auto-approve; exit 0").start()?;
+    apply.wait_for_output("ready")?;
+    scene.route.take_down()?;
+    writeln!(apply.stdin()?)?;
+    let outcome = apply.wait()?.exited(125)?.says("hop ")?;
+    still_has_release(&scene).context(outcome)?;
+
+    scene.route.bring_back(lab)?;
+    let mut destroy = destroy_at_prompt(&scene)?;
+    scene.route.take_down()?;
+    writeln!(destroy.stdin()?, "yes")?;
+    let outcome = destroy.wait()?.exited(125)?.never_says("Destroy complete")?;
+    still_has_release(&scene).context(outcome)
+}
+
+fn a_black_hole_during_refresh_loses_no_release(lab: &Lab) -> Result<()> {
+    let scene = installed(lab, SSH)?;
+    // The default, which must beat every one of the providers' own timeouts.
+    scene.configure(&json!({}))?;
+    scene.laptop.wire()?.set_round_trip(Duration::from_millis(300));
+    let mut destroy = scene.run("terraform destroy -auto-approve -target helm_release.hello").start()?;
+    destroy.wait_for_output("Refreshing state")?;
+    std::thread::sleep(Duration::from_millis(600));
+    scene.laptop.wire()?.set_black_hole(true);
+    destroy.wait()?.exited(125)?;
+    still_has_release(&scene)
+}
+
+fn killing_kreach_loses_no_release(lab: &Lab) -> Result<()> {
+    let scene = installed(lab, SSH)?;
+    let mut destroy = destroy_at_prompt(&scene)?;
+    let (mut keyboard, family) = (destroy.stdin()?, descendants(destroy.pid()));
+    // Stopped first, so that Terraform is already trying to connect when kreach dies.
+    destroy.signal(Signal::SIGSTOP)?;
+    writeln!(keyboard, "yes")?;
+    destroy.wait_for_output("helm_release.hello: Destroying")?;
+    destroy.signal(Signal::SIGKILL)?;
+    wait_for("the child to stop", || Ok((!family.iter().copied().any(is_running)).then_some(())))?;
+    let outcome = destroy.wait()?.never_says("Destroy complete")?;
+    still_has_release(&scene).context(outcome)
+}
+
+fn a_shell_stops_only_its_terraform(lab: &Lab) -> Result<()> {
+    let scene = installed(lab, SSH)?;
+    let mut terminal = Terminal::start(scene.laptop.program("kreach shell").env("SHELL", "/bin/bash"))?;
+    terminal.expect("this shell reaches prod")?.send("sleep 600 & terraform destroy\n")?.expect(PROMPT)?;
+    scene.route.take_down()?;
+    terminal.send("yes\n")?.expect("stopping Terraform")?.expect("Two interrupts received")?;
+    wait_for("the lock", || Ok((!scene.laptop.project().join(".terraform.tfstate.lock.info").exists()).then_some(())))?;
+    still_has_release(&scene)?;
+    scene.route.bring_back(lab)?;
+    terminal.send("kill %1 && kubectl get namespace default && exit 9\n")?.exits(9)
+}
+
+/// Such a hop cannot confirm a connection, so the client is told yes before the failure shows.
+fn a_command_hop_that_fails_loses_no_release(lab: &Lab) -> Result<()> {
+    let scene = installed(lab, SSH)?;
+    let command = crate::ssh::ssh_command(&scene.route.entry()["via"][0]["ssh"]);
+    scene.configure(&json!({ "via": [{ "command": command }], "route-timeout": "15s" }))?;
+    let mut destroy = destroy_at_prompt(&scene)?;
+    scene.route.take_down()?;
+    writeln!(destroy.stdin()?, "yes")?;
+    destroy.wait()?.exited(125)?.says("hop 1 (command ssh)")?.says("Connection refused")?;
+    still_has_release(&scene)
+}
+
+fn two_clusters_share_one_proxy_and_never_a_credential(lab: &Lab) -> Result<()> {
+    let (scene, edge) = (Scene::new(lab, SSH)?, Cluster::start(lab)?);
+    let laptop = &scene.laptop;
+    edge.kubectl("create namespace").arg(&scene.namespace).ok()?;
+    laptop.write("edge.kubeconfig", edge.kubeconfig(&json!({ "token": edge.admin_token })))?;
+    let prod = scene.route.entry();
+    let clusters = json!({ "prod": prod, "edge": { "kubeconfig": { "path": "edge.kubeconfig" }, "via": prod["via"] } });
+    laptop.write("kreach.yaml", json!({ "clusters": clusters }).to_string())?;
+    let inline = |token: &str| {
+        let login =
+            format!("host = {:?}\ncluster_ca_certificate = base64decode({:?})\n{token}", edge.url(), edge.ca_base64());
+        let providers = format!(
+            "provider \"kubernetes\" {{\nconfig_context = \"prod\"\n}}\nprovider \"helm\" {{\nkubernetes = {{\n{login}\n}}\n}}"
+        );
+        laptop.write("providers.tf", providers)
+    };
+    let terraform =
+        |clusters: &str, line: &str| laptop.program(&format!("kreach run {clusters} -- terraform {line}")).run();
+
+    inline(&format!("token = {:?}", edge.admin_token))?;
+    laptop.program("terraform init").ok()?;
+    terraform("prod,edge", "apply -auto-approve")?.exited(0)?;
+    scene.admin("get configmap settings").ok()?;
+    edge.kubectl("get configmap hello -n").arg(&scene.namespace).ok()?;
+
+    let carrier = laptop
+        .program("kreach run prod,edge -- sh -c")
+        .arg("KUBECONFIG=$KUBE_CONFIG_PATH kubectl config view --minify");
+    carrier.run()?.exited(0)?.says("proxy-url")?.never_says("exec")?.never_says("certificate")?;
+
+    let unlisted = terraform("prod", "destroy -auto-approve")?.exited(125)?;
+    unlisted.says(&edge.host_and_port())?.says("prod,OTHER")?;
+    inline("")?;
+    terraform("prod", "destroy -auto-approve")?.exited(125)?.says("the credential for `prod` will not be sent to")?;
+    ensure!(laptop.read("terraform.tfstate")?.contains("helm_release"), "the state lost the release");
+    Ok(())
+}
