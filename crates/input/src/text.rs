@@ -24,6 +24,11 @@ impl Text {
         Self::from_reader(&path.display().to_string(), file)
     }
 
+    /// As [`Text::read`], with `-` for standard input.
+    pub fn read_or_stdin(path: &Path) -> Result<Self, InputError> {
+        if path == Path::new("-") { Self::from_reader("standard input", std::io::stdin()) } else { Self::read(path) }
+    }
+
     /// Reads no further than the limit, so an endless source is refused quickly too.
     pub fn from_reader(name: &str, reader: impl Read) -> Result<Self, InputError> {
         Self::from_reader_up_to(MAX_FILE_BYTES, name, reader)

@@ -1,7 +1,9 @@
 //! The command line: parses, runs one command, and turns its result into an exit status.
 
+mod api_client;
 mod child;
 mod commands;
+mod confirm;
 mod error;
 mod output;
 mod select;

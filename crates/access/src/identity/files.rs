@@ -1,7 +1,9 @@
 //! Reads mappings from manifests. A mapping that is passed over would lose its entry, so anything that looks like one
 //! and is not is an error.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use kreach_input::{InputError, Text, nearest};
 use kube::Resource;
@@ -12,6 +14,7 @@ use serde_saphyr::Spanned;
 use super::Mapping;
 use super::mapping::{FORCE_ANNOTATION, IAMIdentityMapping, MappingSpec};
 
+const MAX_DEPTH: usize = 16;
 const SPEC_FIELDS: [&str; 6] = ["arn", "rolearn", "userarn", "username", "groups", "accessPolicies"];
 const POLICY_FIELDS: [&str; 2] = ["policy", "namespaces"];
 
@@ -26,8 +29,51 @@ struct Document {
     items: Option<Vec<Document>>,
 }
 
+/// The mappings in files, in folders at any depth, and on standard input for `-`.
+pub fn load_mappings(paths: &[PathBuf]) -> Result<Vec<Mapping>, InputError> {
+    let (mut mappings, mut seen) = (Vec::new(), BTreeSet::new());
+    for path in paths {
+        let (mut files, mut says_something) = (Vec::new(), false);
+        find_files(path, 0, &mut files).map_err(|error| InputError::new(error.to_string()))?;
+        for file in files {
+            let found = read_mappings(&Text::read_or_stdin(&file)?)?;
+            says_something |= found.is_some();
+            // One file can be reached twice, by a link or by two arguments.
+            if seen.insert(file.canonicalize().unwrap_or(file)) {
+                mappings.extend(found.into_iter().flatten());
+            }
+        }
+        // A generator that failed leaves nothing, which would otherwise mean "remove everyone".
+        if !says_something {
+            return Err(InputError::new(format!("{} holds no IAMIdentityMapping", path.display()))
+                .with_hint("to remove all of an owner's entries, give an empty list: `{kind: List, items: []}`"));
+        }
+    }
+    Ok(mappings)
+}
+
+fn find_files(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    let is_manifest = || {
+        path.extension()
+            .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)))
+    };
+    if !path.is_dir() {
+        files.extend((depth == 0 || is_manifest()).then(|| path.to_owned()));
+        return Ok(());
+    } else if depth > MAX_DEPTH {
+        return Err(io::Error::other(format!(
+            "{} is more than {MAX_DEPTH} folders deep; is a link a loop?",
+            path.display()
+        )));
+    }
+    let mut entries = fs_err::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
+    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.sort_by_key(fs_err::DirEntry::file_name);
+    entries.iter().try_for_each(|entry| find_files(&entry.path(), depth + 1, files))
+}
+
 /// The mappings in a file, passing over objects of other kinds. `None` if it has neither a mapping nor an empty List.
-pub fn read_mappings(text: &Text) -> Result<Option<Vec<Mapping>>, InputError> {
+fn read_mappings(text: &Text) -> Result<Option<Vec<Mapping>>, InputError> {
     let (mut mappings, mut has_empty_list) = (Vec::new(), false);
     for mut document in text.yaml_documents::<Document>()? {
         let items = document.items.take().filter(|_| document.kind.value.ends_with("List"));

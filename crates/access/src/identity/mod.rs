@@ -25,7 +25,7 @@ pub use access::Access;
 pub use aws_auth::history::Version;
 pub use aws_auth::{AwsAuth, Finding, Place, Severity};
 pub use entries::{EksCluster, Mode};
-pub use files::read_mappings;
+pub use files::load_mappings;
 pub use import::Import;
 pub use mapping::Mapping;
 pub use migrate::{Fate, Migration, Step};

@@ -53,7 +53,7 @@ impl Site {
             }
             observed.eks = Some(state);
         }
-        if observed.mode() != Some(Mode::Api) {
+        if !observed.ignores_aws_auth() {
             let was_interrupted = observed.entries().any(|(_, entry)| entry.awaits_admin_policy);
             observed.config_map = store::read(&self.client).await.map_err(|failure| match failure.kind {
                 FailureKind::Denied if was_interrupted => failure.with_hint(
@@ -125,7 +125,11 @@ impl From<AwsAuth> for Observed {
 }
 
 impl Observed {
-    pub fn mode(&self) -> Option<Mode> {
+    pub fn ignores_aws_auth(&self) -> bool {
+        self.mode() == Some(Mode::Api)
+    }
+
+    pub(super) fn mode(&self) -> Option<Mode> {
         self.eks.as_ref().map(|eks| eks.mode)
     }
 

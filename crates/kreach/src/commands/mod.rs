@@ -1,6 +1,7 @@
 //! One module per command, each with its arguments beside its code.
 
 mod check;
+mod identity;
 mod operator;
 mod proxy;
 mod run;
@@ -28,6 +29,9 @@ pub(crate) enum Command {
     Credential(token::PluginArgs),
     #[command(name = "__guard", hide = true)]
     Guard(guard::Args),
+    /// Check and change who may log in: IAM principals, in aws-auth or as EKS access entries
+    #[command(subcommand)]
+    Identity(identity::Command),
     /// Keep a cluster in line with its kreach objects, or print the manifests that install this
     Operator(operator::Args),
 }
@@ -42,6 +46,7 @@ impl Command {
             Self::Token(args) => args.run().await,
             Self::Credential(args) => args.run().await,
             Self::Guard(args) => args.run().await,
+            Self::Identity(command) => command.run().await,
             Self::Operator(args) => args.run().await,
         }
     }

@@ -22,7 +22,7 @@ const LABEL: &str = "kreach.dev/aws-auth-history";
 pub struct Version {
     /// The resourceVersion that aws-auth had.
     pub version: u64,
-    pub saved: Option<jiff::Timestamp>,
+    pub saved: jiff::Timestamp,
 }
 
 fn api(client: &Client) -> Api<ControllerRevision> {
@@ -70,7 +70,7 @@ pub(in crate::identity) async fn list(client: &Client) -> Result<Vec<Version>, F
     let listed = listed.map_err(|error| api_failure("list the copies of aws-auth", &error))?;
     let version = |metadata: ObjectMeta| {
         let version = metadata.name?.strip_prefix(&name(""))?.parse().ok()?;
-        Some(Version { version, saved: metadata.creation_timestamp.map(|time| time.0) })
+        Some(Version { version, saved: metadata.creation_timestamp?.0 })
     };
     let mut versions: Vec<_> = listed.into_iter().filter_map(|revision| version(revision.metadata)).collect();
     versions.sort_by_key(|version| std::cmp::Reverse(version.version));

@@ -1,4 +1,4 @@
-//! An EKS cluster named `prod`, created by the cloud's admin.
+//! An EKS cluster named `prod`, created by the cloud's admin, and a desk from which to manage it.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use kreach_lab::aws::eks::{AccessEntries, Eks};
 use kreach_lab::aws::{ACCOUNT, Cloud, Keys};
 use kreach_lab::operator::role_arn;
-use kreach_lab::{Cluster, Lab, Outcome, wait_for};
+use kreach_lab::{Cluster, Lab, Laptop, Outcome, Program, Sshd, wait_for};
 use serde_json::{Value, json};
 
 pub(super) const NODE_USER: &str = "system:node:{{EC2PrivateDNSName}}";
@@ -21,6 +21,8 @@ pub(super) struct Prod<'a> {
     pub lab: &'a Lab,
     pub cluster: Arc<Cluster>,
     pub cloud: Cloud,
+    pub eks: Arc<Eks>,
+    pub entries: Arc<AccessEntries>,
 }
 
 impl<'a> Prod<'a> {
@@ -30,7 +32,7 @@ impl<'a> Prod<'a> {
         eks.add_cluster("prod", &cluster);
         let entries = AccessEntries::start(&cloud, &eks, "prod");
         eks.accept_tokens(&cloud, "prod", &cluster, entries.authenticator(&cluster));
-        Ok(Self { lab, cluster, cloud })
+        Ok(Self { lab, cluster, cloud, eks, entries })
     }
 
     pub(super) fn apply(&self, manifest: impl ToString) -> Result<()> {
@@ -59,19 +61,64 @@ impl<'a> Prod<'a> {
         wait_for(what, || Ok(Some(self.roles()?).filter(|roles| is_reached(roles))))
     }
 
-    pub(super) fn session_of(&self, role: &str) -> Keys {
+    fn session_of(&self, role: &str) -> Keys {
         self.cloud.account.issue_keys(&format!("arn:aws:sts::{ACCOUNT}:assumed-role/{role}/mira"), None)
     }
 
-    /// Runs kubectl as a new session of `role`, with a token from the AWS CLI. The API server cannot have cached it.
+    /// Runs kubectl as a new session of `role`, of which the API server remembers nothing.
     pub(super) fn kubectl_as(&self, role: &str, arguments: &str) -> Result<Outcome> {
-        let env = self.cloud.env(&self.session_of(role)).into_iter().filter(|(name, _)| *name != "AWS_ENDPOINT_URL");
-        let get_token = self.lab.program("aws")?.args(["eks", "get-token", "--cluster-name", "prod"]);
-        let credential: Value = serde_json::from_str(&get_token.with(|aws| aws.envs(env)).ok()?)?;
-        self.cluster
-            .kubectl(arguments)
-            .arg("--token")
-            .arg(credential["status"]["token"].as_str().unwrap_or_default())
-            .run()
+        self.cluster.kubectl(arguments).arg("--token").arg(self.token(&self.session_of(role))?).run()
+    }
+
+    fn token(&self, keys: &Keys) -> Result<String> {
+        let get_token = self.lab.program(self.lab.kreach())?.args(["token", "--eks", "prod"]);
+        let credential: Value =
+            serde_json::from_str(&get_token.with(|kreach| kreach.envs(self.cloud.env(keys))).ok()?)?;
+        Ok(credential["status"]["token"].as_str().unwrap_or_default().to_owned())
+    }
+}
+
+/// A laptop, logged in as the creator, with a bastion between it and the cluster. Its kreach.yaml has the cluster
+/// twice: as `prod` in EKS, and as `by-kubeconfig`.
+pub(super) struct Desk {
+    pub laptop: Laptop,
+    /// The route, as `--via` takes it.
+    pub via: String,
+    _bastion: Sshd,
+}
+
+impl Desk {
+    pub(super) fn new(prod: &Prod) -> Result<Self> {
+        let (laptop, bastion) = (Laptop::new(prod.lab)?, Sshd::start(prod.lab, prod.lab.public_address())?);
+        prod.cloud.log_in(&laptop, &prod.cloud.admin);
+        let clusters = json!({
+            "prod": { "eks": { "name": "prod" }, "via": [bastion.hop()] },
+            "by-kubeconfig": { "kubeconfig": { "path": "kubeconfig" }, "via": [bastion.hop()] },
+        });
+        laptop.write("kreach.yaml", json!({ "clusters": clusters }).to_string())?;
+        let Sshd { address, port, .. } = bastion;
+        laptop.write(laptop.home().join(".ssh/id_ed25519"), bastion.key.private()?)?;
+        laptop.write(
+            laptop.home().join(".ssh/known_hosts"),
+            format!("[{address}]:{port} {}\n", bastion.host_key.public),
+        )?;
+        Ok(Self { laptop, via: format!("ssh://ops@{address}:{port}"), _bastion: bastion })
+    }
+
+    /// `kreach identity LINE`, on `prod`.
+    pub(super) fn kreach(&self, line: &str) -> Program {
+        let (command, options) = line.split_once(' ').unwrap_or((line, ""));
+        self.laptop.program(&format!("kreach identity {command} prod {options}"))
+    }
+
+    pub(super) fn who(&self, arn: &str) -> Result<Outcome> {
+        self.laptop.program("kreach identity who --json").args([arn, "prod"]).run()
+    }
+
+    /// Starts a new session of `role`, of which the API server remembers nothing.
+    pub(super) fn log_in_as(&self, prod: &Prod, role: &str) -> Result<()> {
+        let keys = prod.session_of(role);
+        prod.cloud.log_in(&self.laptop, &keys);
+        self.laptop.write("kubeconfig", prod.cluster.kubeconfig(&json!({ "token": prod.token(&keys)? }))).map(drop)
     }
 }

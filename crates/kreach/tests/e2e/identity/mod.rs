@@ -1,11 +1,13 @@
 //! Identity, against a real API server that takes EKS tokens by its real aws-auth. Each test changes that ConfigMap,
 //! so each has a cluster of its own, and makes several checks.
 
+mod aws_auth;
+mod entries;
 mod fixture;
 mod operator;
 
 use kreach_lab::harness::Test;
 
 pub(crate) fn tests() -> Vec<Test> {
-    [operator::tests()].into_iter().flatten().collect()
+    [aws_auth::tests(), entries::tests(), operator::tests()].into_iter().flatten().collect()
 }

@@ -1,6 +1,7 @@
 //! A stand-in for EKS in front of a real API server, which then accepts EKS tokens.
 
 mod access;
+mod create;
 mod login;
 mod token;
 mod updates;
@@ -23,6 +24,7 @@ pub struct Eks {
     /// Each cluster as DescribeCluster gives it.
     pub clusters: Mutex<HashMap<String, Value>>,
     pub updates: Mutex<Updates>,
+    uncreated: Mutex<HashMap<String, Value>>,
     authenticators: Mutex<Vec<Arc<Authenticator>>>,
 }
 
@@ -90,6 +92,6 @@ pub fn cluster_arn(name: &str) -> String {
 
 impl Service for Eks {
     fn answer<'a>(self: Arc<Self>, call: &'a mut Call) -> BoxFuture<'a, Option<Response>> {
-        Box::pin(async move { self.describe(call).or_else(|| self.change(call)) })
+        Box::pin(async move { self.describe(call).or_else(|| self.change(call)).or_else(|| self.create(call)) })
     }
 }

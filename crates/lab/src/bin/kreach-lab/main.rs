@@ -1,5 +1,6 @@
 //! `cargo lab`: the commands that set up a fresh machine and then do one job.
 
+mod bench;
 mod checks;
 
 use std::path::Path;
@@ -20,6 +21,8 @@ enum Cli {
     },
     /// Run the formatters, linters and type checker.
     Lint,
+    /// Measure speed and memory against their targets.
+    Bench(bench::Args),
 }
 
 fn main() -> Result<ExitCode> {
@@ -27,6 +30,7 @@ fn main() -> Result<ExitCode> {
     let tools = Tools::install()?;
     match cli {
         Cli::Test { filter } => run(cargo("test --workspace --locked --no-fail-fast").args(filter))?,
+        Cli::Bench(args) => args.run()?,
         Cli::Lint => checks::lint(&tools)?,
     }
     Ok(ExitCode::SUCCESS)

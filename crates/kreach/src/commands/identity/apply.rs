@@ -1,0 +1,144 @@
+//! `plan` and `apply`, and the writing that `rollback` shares with them.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use kreach_access::identity::{Applied, Backend, Plan, Reason, Request, Site, load_mappings, owner_name};
+use kreach_net::{Backoff, Failure};
+
+use super::{Target, show};
+use crate::confirm::Confirm;
+use crate::error::{Error, Result, found_if};
+use crate::output;
+
+const ATTEMPTS: usize = 30;
+
+#[derive(clap::Args)]
+struct Wanted {
+    /// A file or folder of IAMIdentityMapping manifests, or `-` for standard input; may be repeated
+    #[arg(long, short, required = true)]
+    file: Vec<PathBuf>,
+    /// Whose entries these are. What this owner applied before, and is not in the files, is removed
+    #[arg(long, value_name = "NAME", default_value = "cli", value_parser = owner_name)]
+    owner: String,
+    /// Where mappings go: aws-auth or access-entries [default: aws-auth, unless the cluster's mode is API]
+    #[arg(long)]
+    backend: Option<Backend>,
+    /// Go ahead even if that locks out you, the last administrator or nodes, or takes another owner's entry
+    #[arg(long)]
+    force: bool,
+    /// Print the plan as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Wanted {
+    async fn on<T>(&self, target: &Target, work: impl AsyncFnOnce(&Site, &Request) -> Result<T>) -> Result<T> {
+        let mut request = Request::new(&self.owner, load_mappings(&self.file)?);
+        (request.backend, request.force) = (self.backend, self.force);
+        target
+            .with_site(async |site| {
+                request.caller = if self.force { None } else { site.caller().await? };
+                work(site, &request).await
+            })
+            .await
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct PlanArgs {
+    #[command(flatten)]
+    wanted: Wanted,
+    /// Exit 3 if there is anything to change
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl PlanArgs {
+    pub(super) async fn run(self) -> Result {
+        let plan = self.wanted.on(&self.target, async |site, request| Ok(site.plan(request).await?)).await?;
+        show::plan(&plan, self.wanted.json)?;
+        refuse(&plan)?;
+        Ok(found_if(self.check && !plan.writes_nothing()))
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ApplyArgs {
+    #[command(flatten)]
+    wanted: Wanted,
+    #[command(flatten)]
+    confirm: Confirm,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl ApplyArgs {
+    pub(super) async fn run(self) -> Result {
+        let apply = async |site: &Site, request: &Request| {
+            carry_out(site, &self.confirm, self.wanted.json, async || site.plan(request).await).await
+        };
+        self.wanted.on(&self.target, apply).await
+    }
+}
+
+/// Shows a plan, asks, and applies it. When someone else writes first it plans again, guards included.
+pub(super) async fn carry_out(
+    site: &Site,
+    confirm: &Confirm,
+    json: bool,
+    make_plan: impl AsyncFn() -> std::result::Result<Plan, Failure>,
+) -> Result {
+    let mut plan = make_plan().await?;
+    show::plan(&plan, json)?;
+    refuse(&plan)?;
+    if plan.writes_nothing() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    confirm.ask(&format!("Write this to {}?", plan.backend)).await?;
+    let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
+    for _ in 0..ATTEMPTS {
+        match site.apply(&plan).await? {
+            Applied::Done { failures } if failures.is_empty() => {
+                output::note(format_args!("updated {}", plan.backend));
+                return Ok(ExitCode::SUCCESS);
+            }
+            Applied::Done { failures } => {
+                let count = format!("{} of {} changes failed", failures.len(), plan.changes.len());
+                let error = Error::failed(show::listed(&count, failures.iter().map(|failure| &failure.message)));
+                return Err(error.with_hint("the others were made; mend the cause and apply again"));
+            }
+            Applied::Raced => backoff.wait().await,
+        }
+        let shown = std::mem::replace(&mut plan, make_plan().await?);
+        refuse(&plan)?;
+        if plan.changes != shown.changes {
+            output::warning("someone else changed aws-auth meanwhile, so the plan is now:");
+            show::changes(&plan).for_each(output::note);
+            confirm.ask("Write this instead?").await?;
+        }
+    }
+    Err(Error::failed("nothing was changed: others keep writing aws-auth first").with_hint("try again"))
+}
+
+/// A plan is applied whole or not at all.
+fn refuse(plan: &Plan) -> Result<()> {
+    if plan.refusals.is_empty() {
+        return Ok(());
+    }
+    let has = |reasons: &[Reason]| plan.refusals.iter().any(|refusal| reasons.contains(&refusal.reason));
+    let message = show::listed(
+        "this plan is refused, and nothing was changed",
+        plan.refusals.iter().map(|refusal| &refusal.message),
+    );
+    Err(if has(&[Reason::Invalid, Reason::Conflict]) {
+        Error::usage(message)
+    } else if has(&[Reason::Unwritable]) {
+        Error::failed(message)
+    } else {
+        Error::failed(message).with_hint("if that is what you want, pass --force")
+    })
+}

@@ -1,0 +1,140 @@
+//! `migrate`: from aws-auth to access entries. All that can be checked is checked before each one-way step.
+
+use std::process::ExitCode;
+
+use kreach_access::identity::{Fate, Migration, Mode, Principal, Site};
+
+use super::{Target, show};
+use crate::confirm::Confirm;
+use crate::error::{Error, Result};
+use crate::output;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Also change the authentication mode to API_AND_CONFIG_MAP or API. This can never be undone
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// The full ARN, path included, of a role that cannot be looked up in IAM; may be repeated
+    #[arg(long, value_name = "ARN")]
+    principal: Vec<Principal>,
+    /// Only show each principal's access before and after
+    #[arg(long)]
+    dry_run: bool,
+    /// Change the mode to API even if someone then loses access
+    #[arg(long)]
+    force: bool,
+    /// Print the plan as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    confirm: Confirm,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> Result {
+        self.target.with_site(async |site| self.migrate(site).await).await.map(|()| ExitCode::SUCCESS)
+    }
+
+    async fn migrate(&self, site: &Site) -> Result<()> {
+        self.finish_interrupted(site).await?;
+        let mut migration = site.plan_migration(&self.principal).await?;
+        show::migration(&migration, self.json)?;
+        if self.dry_run {
+            return Ok(());
+        }
+        let (from, to) = (migration.mode, self.mode.unwrap_or(migration.mode));
+        if to < from {
+            return Err(Error::usage(format!("the mode is {from}, and EKS cannot go back to {to}")));
+        } else if to == Mode::ConfigMap {
+            return Err(Error::usage("nothing was changed: the mode is CONFIG_MAP, which has no access entries")
+                .with_hint(
+                    "pass --mode API_AND_CONFIG_MAP to turn them on; aws-auth keeps working, but there is no way back",
+                ));
+        }
+        let ends_aws_auth = to == Mode::Api && from != Mode::Api;
+        if ends_aws_auth {
+            self.require_nobody_left(&migration, &[Fate::Blocked])?;
+        }
+        match migration.with(Fate::Move).count() {
+            0 if from == to => output::note("there is nothing to move"),
+            count if from == to => self.confirm.ask(&format!("Create {count} access entries?")).await?,
+            count => {
+                self.confirm
+                    .ask(&format!("Create {count} access entries, and change the mode to {to} for good?"))
+                    .await?
+            }
+        }
+
+        if from == Mode::ConfigMap {
+            advance(site, Mode::ApiAndConfigMap).await?;
+            // EKS makes entries of its own at this step.
+            let shown = std::mem::replace(&mut migration, site.plan_migration(&self.principal).await?);
+            migration.steps.retain(|step| shown.steps.contains(step));
+        }
+        create_entries(site, &migration).await?;
+        if ends_aws_auth {
+            self.end_aws_auth(site).await?;
+        } else if migration.with(Fate::Blocked).next().is_some() {
+            output::warning("what is blocked still depends on aws-auth");
+        }
+        Ok(())
+    }
+
+    async fn finish_interrupted(&self, site: &Site) -> Result<()> {
+        let arns = site.interrupted().await?;
+        if !arns.is_empty() {
+            output::warning(show::listed(
+                "an interrupted run left these administrators without their policy",
+                arns.iter(),
+            ));
+        }
+        if !arns.is_empty() && !self.dry_run {
+            self.confirm.ask("Attach AmazonEKSClusterAdminPolicy to them?").await?;
+            site.finish_interrupted(&arns).await?;
+        }
+        Ok(())
+    }
+
+    /// Judges by what is there now, as aws-auth may have gained entries during the run.
+    async fn end_aws_auth(&self, site: &Site) -> Result<()> {
+        self.require_nobody_left(&site.plan_migration(&self.principal).await?, &[Fate::Blocked, Fate::Move])?;
+        if let Some(caller) = site.caller().await?.filter(|_| !self.force)
+            && !site.has_access_entry(&caller).await?
+        {
+            let message = format!("the mode was not changed to API: you, {caller}, have no access entry");
+            return Err(Error::failed(message).with_hint("create one, or pass --force"));
+        }
+        advance(site, Mode::Api).await
+    }
+
+    fn require_nobody_left(&self, migration: &Migration, fates: &[Fate]) -> Result<()> {
+        let mut left =
+            migration.steps.iter().filter(|step| fates.contains(&step.fate)).map(|step| &step.subject).peekable();
+        if self.force || left.peek().is_none() {
+            return Ok(());
+        }
+        Err(Error::failed(show::listed("the mode was not changed to API, as these would lose their access", left))
+            .with_hint("give them access entries or take them out of aws-auth, and run this again; or pass --force"))
+    }
+}
+
+async fn create_entries(site: &Site, migration: &Migration) -> Result<()> {
+    let (count, failures) = (migration.with(Fate::Move).count(), site.migrate(migration).await?);
+    if count > failures.len() {
+        output::note(format_args!("created {} access entries", count - failures.len()));
+    }
+    if failures.is_empty() {
+        return Ok(());
+    }
+    Err(Error::failed(show::listed("these did not move", failures.iter()))
+        .with_hint("mend the cause and run this again"))
+}
+
+async fn advance(site: &Site, mode: Mode) -> Result<()> {
+    output::note(format_args!("changing the mode to {mode}; EKS can take minutes"));
+    site.advance_to(mode).await?;
+    output::note(format_args!("the mode is now {mode}"));
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! `kreach identity`: who may log in to a cluster.
+
+mod apply;
+mod inspect;
+mod migrate;
+mod rollback;
+mod show;
+
+use kreach_access::identity::{EksCluster, Site};
+
+use crate::api_client::api_client;
+use crate::error::Result;
+use crate::select::Selection;
+use crate::signals::Signals;
+use crate::terminal::Terminal;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Show each entry of aws-auth that is broken, shadowed or can never match
+    ///
+    /// Exits 3 if there is an error; warnings alone do not count.
+    Lint(inspect::Lint),
+    /// Say what an IAM caller becomes, and by which entry
+    ///
+    /// Exits 3 if the caller is not mapped.
+    Who(inspect::Who),
+    /// Show what `apply` would change
+    Plan(apply::PlanArgs),
+    /// Make the entries that one owner has match these mappings, and leave all others
+    Apply(apply::ApplyArgs),
+    /// Print mappings for the access that is in effect, to adopt it
+    Import(inspect::Import),
+    /// Move what aws-auth grants to access entries
+    Migrate(migrate::Args),
+    /// Restore an earlier version of aws-auth
+    Rollback(rollback::Args),
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> Result {
+        match self {
+            Self::Lint(args) => args.run().await,
+            Self::Who(args) => args.run().await,
+            Self::Plan(args) => args.run().await,
+            Self::Apply(args) => args.run().await,
+            Self::Import(args) => args.run().await,
+            Self::Migrate(args) => args.run().await,
+            Self::Rollback(args) => args.run().await,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// A cluster from kreach.yaml; optional when the file has only one
+    cluster: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Target {
+    /// Runs `work` on the cluster, and closes the route however that ends.
+    async fn with_site<T>(&self, work: impl AsyncFnOnce(&Site) -> Result<T>) -> Result<T> {
+        let cluster = self.selection.cluster(self.cluster.as_deref(), Terminal::new())?;
+        let work = async {
+            let eks = cluster.eks().await?.map(|(aws, name)| EksCluster { aws, name });
+            work(&Site { client: api_client(cluster.clone()), eks }).await
+        };
+        let outcome = Signals::catch()?.interrupt(work).await;
+        cluster.close().await;
+        outcome
+    }
+}

@@ -1,0 +1,62 @@
+//! `rollback`: lists the saved versions of aws-auth, or restores one.
+
+use std::process::ExitCode;
+
+use kreach_access::identity::Site;
+
+use super::apply::carry_out;
+use super::{Target, show};
+use crate::confirm::Confirm;
+use crate::error::Result;
+use crate::output;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The version to restore [default: the newest that differs from what is there]
+    #[arg(long, value_name = "VERSION")]
+    to: Option<u64>,
+    /// List the saved versions, newest first
+    #[arg(long, conflicts_with_all = ["to", "force"])]
+    list: bool,
+    /// Go ahead even if that locks out you, the last administrator or nodes
+    #[arg(long)]
+    force: bool,
+    /// Print the plan or the list as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    confirm: Confirm,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Args {
+    pub(super) async fn run(self) -> Result {
+        self.target
+            .with_site(async |site| if self.list { self.list(site).await } else { self.restore(site).await })
+            .await
+    }
+
+    async fn list(&self, site: &Site) -> Result {
+        let versions = site.versions().await?;
+        if self.json {
+            output::json(&serde_json::json!({ "versions": versions }))?;
+        } else {
+            show::lines(versions.iter().map(|saved| format!("{:<12} saved {}", saved.version, saved.saved)))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn restore(&self, site: &Site) -> Result {
+        let version = match self.to {
+            Some(version) => version,
+            None => site.previous_version().await?,
+        };
+        output::note(format_args!("comparing aws-auth with version {version}"));
+        let caller = if self.force { None } else { site.caller().await? };
+        carry_out(site, &self.confirm, self.json, async || {
+            site.plan_rollback(version, caller.as_ref(), self.force).await
+        })
+        .await
+    }
+}

@@ -1,0 +1,165 @@
+//! Access entries: the stand-in under the AWS CLI, and then kreach against the stand-in.
+
+use anyhow::{Result, ensure};
+use kreach_lab::aws::eks::{AccessEntries, Eks};
+use kreach_lab::aws::{ACCOUNT, Cloud};
+use kreach_lab::harness::Test;
+use kreach_lab::operator::{Operator, Replica, list, role_arn, role_mapping};
+use kreach_lab::{Lab, Laptop, lock, tests, wait_for};
+use serde_json::{Value, json};
+
+use super::fixture::{Desk, NODES, Prod};
+
+const VIEW: &str = "arn:aws:eks::aws:cluster-access-policy/AmazonEKSViewPolicy";
+
+pub(super) fn tests() -> Vec<Test> {
+    tests![
+        the_aws_cli_works_against_access_entries,
+        the_same_mappings_drive_access_entries_from_the_command_line_and_the_operator,
+        migration_keeps_everyones_access_across_an_interruption,
+    ]
+}
+
+fn the_aws_cli_works_against_access_entries(lab: &Lab) -> Result<()> {
+    let (cloud, laptop) = (Cloud::start(lab)?, Laptop::new(lab)?);
+    let eks = Eks::start(&cloud);
+    eks.add_cluster("prod", &*lab.cluster()?);
+    lock(&eks.clusters).entry("prod".into()).or_default()["accessConfig"]["authenticationMode"] = "API".into();
+    let (entries, dev) = (AccessEntries::start(&cloud, &eks, "prod"), role_arn("team/dev"));
+    entries.add_principal(&dev);
+    cloud.log_in(&laptop, &cloud.admin);
+    let aws = |call: &str| laptop.program(&format!("aws eks {call} --cluster-name prod --principal-arn {dev}")).run();
+
+    // With an endpoint of its own, the CLI does not choose IAM's region by itself.
+    laptop.program("aws iam get-role --role-name dev --region us-east-1").run()?.exited(0)?.says(&dev)?;
+    aws("create-access-entry --kubernetes-groups a --tags k=v")?.exited(0)?.says("assumed-role/dev/{{SessionName}}")?;
+    aws("create-access-entry")?.failed()?.says("ResourceInUseException")?;
+    aws("update-access-entry --username dev --kubernetes-groups b")?.exited(0)?;
+    let associate =
+        format!("associate-access-policy --policy-arn {VIEW} --access-scope type=namespace,namespaces=dev-*");
+    aws(&associate)?.failed()?.says("ResourceNotFoundException")?;
+    aws(&associate)?.exited(0)?;
+    aws("list-associated-access-policies")?.exited(0)?.says("dev-*")?;
+    aws(&format!("disassociate-access-policy --policy-arn {VIEW}"))?.exited(0)?;
+    aws("describe-access-entry")?.exited(0)?.says("\"b\"")?.says("\"k\": \"v\"")?;
+    laptop.program("aws eks list-access-entries --cluster-name prod").run()?.says(&dev)?.says(&cloud.admin.arn)?;
+    aws("delete-access-entry")?.exited(0).map(drop)
+}
+
+fn the_same_mappings_drive_access_entries_from_the_command_line_and_the_operator(lab: &Lab) -> Result<()> {
+    let prod = Prod::start(lab)?;
+    let desk = Desk::new(&prod)?;
+    for role in ["team/dev", "boss", "ci"] {
+        prod.entries.add_principal(&role_arn(role));
+    }
+    let who = |role| desk.who(&role_arn(role));
+    let (mut dev, boss) = (role_mapping("dev", "dev", &["readers"]), role_mapping("boss", "boss", &["system:masters"]));
+    dev["spec"]["accessPolicies"] = json!([{ "policy": VIEW, "namespaces": ["dev-*"] }]);
+    let apply = |options: &str, mappings: &[&Value]| {
+        desk.kreach(&format!("apply --yes -f - {options}")).input(list(mappings.iter().copied().cloned())).run()
+    };
+    apply("", &[&dev])?.exited(2)?.says("aws-auth cannot hold access policies")?;
+    apply("--backend access-entries", &[&dev])?.exited(2)?.says("mode is CONFIG_MAP")?;
+    desk.kreach("migrate --yes --mode API_AND_CONFIG_MAP").ok()?;
+    apply("--backend access-entries", &[&dev, &role_mapping("nobody", "x", &[])])?
+        .exited(2)?
+        .says("IAM has no such")?;
+    apply("--backend access-entries", &[&dev, &boss])?.exited(0)?.says(&role_arn("team/dev"))?;
+    prod.kubectl_as("boss", "get secrets")?.exited(0)?;
+    who("dev")?.exited(0)?.says("dev-*")?;
+    desk.kreach("plan -f -").input(boss.to_string()).run()?.exited(0)?.says("an access entry overrides aws-auth")?;
+
+    desk.kreach("migrate --yes --mode API").ok()?;
+    apply("", &[&dev, &boss])?.exited(0)?.says("nothing to change in access entries")?;
+    desk.kreach("plan -f -")
+        .input(desk.kreach("import").ok()?)
+        .run()?
+        .exited(0)?
+        .says("adopt")?
+        .never_says("update")?;
+    apply("", &[&role_mapping("dev", "renamed", &[])])?.exited(0)?;
+    who("dev")?.says("renamed")?.never_says("readers")?.never_says("dev-*")?;
+    prod.kubectl_as("boss", "get secrets")?.failed()?.says("Unauthorized")?;
+
+    let program = Operator::install(lab, &prod.cluster, &["--eks", "prod"])?.program(lab)?.args(["--eks", "prod"]);
+    let _replica = Replica::start(program.with(|operator| operator.envs(prod.cloud.env(&prod.cloud.admin))))?;
+    let mut unknown_policy = boss;
+    unknown_policy["spec"]["accessPolicies"] = json!([{ "policy": "NoSuchPolicy" }]);
+    prod.apply(list([role_mapping("ci", "ci", &[]), unknown_policy, dev]))?;
+    for (mapping, reason) in [("ci", "Synced"), ("boss", "Failed"), ("dev", "OwnedByOther")] {
+        prod.wait_for_reason(mapping, reason)?;
+    }
+    who("ci")?.exited(0)?;
+    prod.delete("ci")?;
+    wait_for("the entry is deleted", || Ok(who("ci")?.exited(3).ok())).map(drop)
+}
+
+fn migration_keeps_everyones_access_across_an_interruption(lab: &Lab) -> Result<()> {
+    let prod = Prod::start(lab)?;
+    let desk = Desk::new(&prod)?;
+    let (partner, partner_in_full) =
+        ("arn:aws:iam::999988887777:role/partner", "arn:aws:iam::999988887777:role/ext/partner");
+    let mira = format!("arn:aws:iam::{ACCOUNT}:user/staff/mira");
+    for arn in ["sso/boss", "nodes", "fargate", "partner", "ci/builder", "bare"]
+        .map(role_arn)
+        .iter()
+        .chain([&mira, &partner_in_full.into()])
+    {
+        prod.entries.add_principal(arn);
+    }
+    let movable = format!(
+        "{NODES}- {{rolearn: ROLE/boss, username: shadowed}}
+- {{rolearn: ROLE/boss, username: boss, groups: [system:masters, ops]}}
+- {{rolearn: ROLE/fargate, username: 'system:node:{{{{SessionName}}}}', groups: [system:bootstrappers, system:nodes, system:node-proxier]}}
+- {{rolearn: '{partner}', username: partner, groups: [guests]}}
+- {{rolearn: '{mira}', username: mira}}
+- {{rolearn: ROLE/ci/builder, username: never-matched}}
+- {{rolearn: ROLE/deleted, username: deleted}}
+"
+    );
+    prod.set_roles(&format!("{movable}- {{rolearn: ROLE/bare, username: '{{{{SessionName}}}}'}}\n"))?;
+    desk.log_in_as(&prod, "boss")?;
+
+    desk.kreach("migrate --dry-run")
+        .run()?
+        .exited(0)?
+        .says("before user \"boss\"")?
+        .says("AmazonEKSClusterAdminPolicy")?;
+    desk.kreach("migrate --yes").run()?.exited(2)?.says("--mode API_AND_CONFIG_MAP")?;
+    desk.kreach("migrate --yes --mode API").run()?.exited(1)?.says("would lose their access")?;
+    ensure!(prod.entries.mode() == "CONFIG_MAP");
+
+    // It is killed at the worst moment: the caller's own entry exists, and its policy does not.
+    prod.cloud.account.throttle("eks:AssociateAccessPolicy", u32::MAX);
+    let mut doomed = desk.kreach("migrate --yes --mode API_AND_CONFIG_MAP").start()?;
+    doomed.wait_until("it asks for the policy", |_| {
+        (prod.cloud.account.count("eks:AssociateAccessPolicy") > 0).then_some(())
+    })?;
+    drop(doomed);
+    prod.cloud.account.throttle("eks:AssociateAccessPolicy", 0);
+    desk.log_in_as(&prod, "boss")?;
+    desk.kreach("lint").run()?.exited(1)?.says("`kreach identity migrate` attaches it")?;
+
+    desk.log_in_as(&prod, "boss")?;
+    desk.kreach("migrate --yes")
+        .run()?
+        .exited(1)?
+        .says("interrupted run")?
+        .says(&format!("these did not move:\n  {partner}"))?;
+    prod.set_roles(&movable)?;
+    desk.kreach("migrate --yes --mode API --principal").arg(partner_in_full).ok()?;
+    ensure!(prod.entries.mode() == "API" && prod.roles()? == movable);
+    desk.kreach("migrate --yes --mode API").run()?.exited(0)?.says("nothing to move")?;
+
+    prod.kubectl_as("boss", "auth whoami")?.exited(0)?.says("[ops system:masters")?;
+    for (arn, access) in [
+        (&*role_arn("nodes"), "system:nodes"),
+        (&role_arn("fargate"), "system:node-proxier"),
+        (partner, "guests"),
+        (&mira, "\"mira\""),
+    ] {
+        desk.who(arn)?.exited(0)?.says(access)?;
+    }
+    // Neither the local namesake of another account's role, nor a role whose entry never matched, gained access.
+    ["partner", "builder"].iter().try_for_each(|role| desk.who(&role_arn(role))?.exited(3).map(drop))
+}

@@ -1,0 +1,73 @@
+//! Benchmarks, one module each. A benchmark prints what it measured, and fails if that misses a target.
+
+mod identity;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use kreach_lab::Lab;
+
+use crate::{cargo, run, workspace};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    benchmark: Benchmark,
+    /// Measure this kreach, in place of a fresh release build.
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Benchmark {
+    /// The operator and `identity apply`, with 200 and 2,000 mappings.
+    Identity,
+}
+
+impl Args {
+    pub(crate) fn run(self) -> Result<()> {
+        let Some(binary) = self.binary else {
+            // The lab starts this program again where there is no network, so build first and name the result.
+            run(&mut cargo("build --release --locked --bin kreach"))?;
+            let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+            let mut again = Command::new(std::env::current_exe()?);
+            again
+                .args(std::env::args_os().skip(1))
+                .arg("--binary")
+                .arg(workspace().join(target).join("release/kreach"));
+            return run(&mut again);
+        };
+        let lab = Lab::start(&fs_err::canonicalize(binary)?)?;
+        let mut report = Report::default();
+        match self.benchmark {
+            Benchmark::Identity => identity::run(&lab, &mut report)?,
+        }
+        ensure!(report.missed.is_empty(), "missed: {}", report.missed.join("; "));
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Report {
+    missed: Vec<String>,
+}
+
+impl Report {
+    fn figure(&mut self, name: &str, value: f64, at_most: Option<f64>) {
+        println!("{name:<56} {value:>9.2}{}", at_most.map(|limit| format!("   at most {limit}")).unwrap_or_default());
+        self.missed.extend(at_most.filter(|limit| value > *limit).map(|_| name.to_owned()));
+    }
+}
+
+/// The CPU-seconds that a running process has used, and its peak memory in MiB.
+fn usage(process: &kreach_lab::Process) -> Result<(f64, f64)> {
+    /// The unit of times in /proc, on every architecture.
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let read = |file| fs_err::read_to_string(format!("/proc/{}/{file}", process.pid()));
+    let (stat, status) = (read("stat")?, read("status")?);
+    let after_name = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    let ticks: f64 = after_name.skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
+    let peak =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    Ok((ticks / TICKS_PER_SECOND, peak.context("no VmHWM in /proc")? / 1024.0))
+}
