@@ -9,3 +9,9 @@ mod variable;
 
 pub use object::Object;
 pub use variable::variable;
+pub mod outscale;
+
+/// A region becomes part of a host name that receives credentials.
+fn is_region_name(region: &str) -> bool {
+    !region.is_empty() && region.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+}

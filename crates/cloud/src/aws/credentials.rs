@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(120);
 
 pub(super) struct CredentialCache {
-    provider: SharedCredentialsProvider,
+    pub(super) provider: SharedCredentialsProvider,
     /// The command that logs in again, when the profile uses SSO.
     sso_login: Option<String>,
     current: Mutex<Option<Credentials>>,

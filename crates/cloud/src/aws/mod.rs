@@ -19,3 +19,4 @@ pub use call::{Operation, Service, path_segment};
 pub use error::{AwsError, Refusal};
 pub use partition::Partition;
 pub use session::{Aws, AwsSettings};
+pub(crate) use sign::Signer;

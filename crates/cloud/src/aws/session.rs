@@ -13,6 +13,7 @@ use aws_types::service_config::ServiceConfigKey;
 use kreach_net::http::{Connector, HttpClient};
 use kreach_net::tls::Trust;
 use kreach_net::{Dial, Direct, Failure};
+use secrecy::{ExposeSecret, SecretString};
 
 use super::credentials::CredentialCache;
 use super::{Partition, Service, sdk_http};
@@ -81,6 +82,31 @@ impl Aws {
         Ok(Self { region: checked_region(region)?, ..self.clone() })
     }
 
+    /// Another caller, who holds these keys, with the same region and endpoints.
+    pub fn with_keys(&self, id: &str, secret: &SecretString, token: Option<&SecretString>) -> Self {
+        let token = token.map(|token| token.expose_secret().to_owned());
+        self.acting_as(SharedCredentialsProvider::new(Credentials::new(
+            id,
+            secret.expose_secret(),
+            token,
+            None,
+            "given",
+        )))
+    }
+
+    /// The caller that this one becomes by assuming `role`.
+    pub async fn assuming(&self, role: &str, external_id: Option<&str>) -> Self {
+        let mut assume = AssumeRoleProvider::builder(role).session_name("kreach").configure(&self.config);
+        if let Some(external_id) = external_id {
+            assume = assume.external_id(external_id);
+        }
+        self.acting_as(SharedCredentialsProvider::new(assume.build_from_provider(self.cache.provider.clone()).await))
+    }
+
+    fn acting_as(&self, provider: SharedCredentialsProvider) -> Self {
+        Self { cache: Arc::new(CredentialCache::new(provider, None)), ..self.clone() }
+    }
+
     pub fn region(&self) -> &str {
         &self.region
     }
@@ -140,10 +166,8 @@ fn sso_login(profiles: &ProfileSet) -> Option<String> {
         .map(|profile| format!("aws sso login --profile {}", profile.name()))
 }
 
-/// A region becomes part of a host name that receives credentials.
 fn checked_region(region: &str) -> Result<String, Failure> {
-    let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    if region.is_empty() || !region.bytes().all(plain) {
+    if !crate::is_region_name(region) {
         return Err(Failure::invalid(format!("{region:?} is not an AWS region")).with_hint("one looks like eu-west-1"));
     }
     Ok(region.to_owned())

@@ -14,7 +14,7 @@ use kreach_net::Failure;
 
 use super::Aws;
 
-pub(super) struct Signer<'a> {
+pub(crate) struct Signer<'a> {
     pub credentials: Credentials,
     pub region: &'a str,
     pub service: &'a str,
@@ -23,7 +23,7 @@ pub(super) struct Signer<'a> {
 
 impl Signer<'_> {
     /// Signs in the query if `expires` is given, else in the headers.
-    pub(super) fn sign(self, request: &mut Request<Bytes>, expires: Option<Duration>) -> Result<(), Failure> {
+    pub(crate) fn sign(self, request: &mut Request<Bytes>, expires: Option<Duration>) -> Result<(), Failure> {
         let failed = |error: &dyn std::fmt::Display| Failure::invalid(format!("cannot sign an AWS request: {error}"));
         let mut settings = SigningSettings::default();
         if expires.is_some() {
