@@ -7,12 +7,14 @@
 pub mod aws;
 pub mod azure;
 mod cluster;
+mod firewall;
 pub mod harness;
 mod kubelet;
 mod lab;
 mod laptop;
 mod network;
 pub mod operator;
+pub mod outscale;
 mod pki;
 mod process;
 pub mod pulumi;
@@ -25,8 +27,10 @@ mod sshd;
 mod terminal;
 pub mod through;
 mod tools;
+mod tripwire;
 
 pub use cluster::{API_HOST, Authenticator, Cluster, User};
+pub use firewall::Firewall;
 pub use kubelet::Kubelet;
 pub use lab::Lab;
 pub use laptop::Laptop;
@@ -38,6 +42,7 @@ pub use scene::Scene;
 pub use sshd::{SshKey, Sshd};
 pub use terminal::Terminal;
 pub use tools::Tools;
+pub use tripwire::Tripwire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -29,7 +29,7 @@ pub struct Account {
     calls: Mutex<Vec<String>>,
 }
 
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     Allowed,
     Denied,
     Throttled,
@@ -77,7 +77,7 @@ impl Account {
         lock(&self.calls).iter().filter(|called| *called == action).count()
     }
 
-    pub(super) fn judge(&self, action: &str) -> Verdict {
+    pub(crate) fn judge(&self, action: &str) -> Verdict {
         lock(&self.calls).push(action.to_owned());
         if let Some(left) = lock(&self.throttled).get_mut(action).filter(|left| **left > 0) {
             *left -= 1;

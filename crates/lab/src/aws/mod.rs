@@ -5,16 +5,19 @@ mod account;
 mod call;
 pub mod eks;
 mod moto;
-mod sigv4;
+mod nat;
+pub(crate) mod sigv4;
 mod sts;
 
 use std::sync::{Arc, Mutex};
 
+pub(crate) use account::Verdict;
 pub use account::{ACCOUNT, Account, Keys, REGION};
 use anyhow::Result;
 pub use call::Call;
 use futures_util::future::BoxFuture;
 pub use moto::Moto;
+pub use nat::{NatGateway, NatGateways};
 
 use crate::serve::{self, Request, Response, Server};
 use crate::{Lab, Laptop, lock};

@@ -3,10 +3,11 @@
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
+use http_body_util::BodyExt;
 
-use super::{Call, Service};
+use super::{Call, REGION, Service};
 use crate::serve::{self, Response};
 use crate::{Lab, Process, free_port};
 
@@ -26,6 +27,26 @@ impl Moto {
             .start()?;
         process.wait_until("moto listens", |_| TcpStream::connect(address).ok())?;
         Ok(Arc::new(Self { address, _process: process }))
+    }
+
+    /// Makes a query-protocol call behind kreach's back, faster than the CLI can, and returns the XML. `parameters` are
+    /// `Name=value` pairs between spaces.
+    pub fn query(&self, lab: &Lab, service: &str, parameters: &str) -> Result<String> {
+        let pairs = parameters.split_whitespace().filter_map(|pair| pair.split_once('='));
+        let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        // moto takes the service and the region from here, and checks nothing.
+        let scope = format!("AWS4-HMAC-SHA256 Credential=lab/20200101/{REGION}/{service}/aws4_request, Signature=0");
+        let request = http::Request::post("/")
+            .header("host", self.address.to_string())
+            .header("authorization", scope)
+            .header("content-type", "application/x-www-form-urlencoded")
+            .body(form.into())?;
+        lab.runtime().block_on(async {
+            let (head, body) = serve::forward(request, self.address).await?.into_parts();
+            let xml = String::from_utf8(body.collect().await?.to_bytes().into())?;
+            ensure!(head.status.is_success(), "moto refused {parameters}: {xml}");
+            Ok(xml)
+        })
     }
 }
 

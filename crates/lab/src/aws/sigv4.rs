@@ -10,8 +10,17 @@ use crate::serve::{Request, header};
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(15);
 
+const AWS4: Dialect = Dialect { name: "AWS4", date_header: "X-Amz-Date" };
+
+/// Outscale has the same algorithm under other names.
+pub(crate) struct Dialect {
+    pub name: &'static str,
+    pub date_header: &'static str,
+}
+
 /// What a request says about its own signature.
-pub(super) struct Claim {
+pub(crate) struct Claim {
+    dialect: &'static str,
     pub service: String,
     pub region: String,
     pub signed_headers: String,
@@ -23,12 +32,16 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    pub(super) fn of(request: &Request) -> Option<Self> {
+    pub(crate) fn of(request: &Request) -> Option<Self> {
+        Self::in_dialect(request, AWS4)
+    }
+
+    pub(crate) fn in_dialect(request: &Request, dialect: Dialect) -> Option<Self> {
         let query = query_pairs(request);
         let in_query = |name: &str| query.iter().find(|(key, _)| key == name).map(|(_, value)| value.clone());
         let field = |name: &str| match header(request, "authorization") {
             Some(value) => {
-                let mut fields = value.strip_prefix("AWS4-HMAC-SHA256 ")?.split(',');
+                let mut fields = value.strip_prefix(dialect.name)?.strip_prefix("-HMAC-SHA256 ")?.split(',');
                 fields.find_map(|field| Some(field.trim().strip_prefix(name)?.strip_prefix('=')?.to_owned()))
             }
             None => in_query(&format!("X-Amz-{name}")),
@@ -36,21 +49,23 @@ impl Claim {
         let either = |name: &str| header(request, name).map(str::to_owned).or_else(|| in_query(name));
         let credential = field("Credential")?;
         let (key_id, scope) = credential.split_once('/')?;
-        let [_, region, service, "aws4_request"] = scope.split('/').collect::<Vec<_>>()[..] else { return None };
+        let parts = scope.strip_suffix(&format!("/{}_request", dialect.name.to_lowercase()))?.split('/');
+        let [_, region, service] = parts.collect::<Vec<_>>()[..] else { return None };
         Some(Self {
+            dialect: dialect.name,
             service: service.to_owned(),
             region: region.to_owned(),
             signed_headers: field("SignedHeaders")?,
             key_id: key_id.to_owned(),
             scope: scope.to_owned(),
-            date: either("X-Amz-Date")?,
+            date: either(dialect.date_header)?,
             token: either("X-Amz-Security-Token"),
             signature: field("Signature")?,
         })
     }
 
     /// The signer's keys, or the code of the error that AWS gives.
-    pub(super) fn verify(&self, request: &Request, account: &Account) -> Result<Keys, &'static str> {
+    pub(crate) fn verify(&self, request: &Request, account: &Account) -> Result<Keys, &'static str> {
         let keys = account.keys(&self.key_id).filter(|keys| keys.token == self.token).ok_or("InvalidClientTokenId")?;
         if keys.expires.is_some_and(|expiry| expiry < Timestamp::now()) {
             return Err("ExpiredToken");
@@ -60,11 +75,12 @@ impl Claim {
             return Err("RequestExpired");
         }
         let canonical = self.canonical_request(request).ok_or("SignatureDoesNotMatch")?;
-        let text = format!("AWS4-HMAC-SHA256\n{}\n{}\n{}", self.date, self.scope, sha256(canonical.as_bytes()));
+        let text =
+            format!("{}-HMAC-SHA256\n{}\n{}\n{}", self.dialect, self.date, self.scope, sha256(canonical.as_bytes()));
         let mac = |key: Vec<u8>, text: &str| {
             hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
         };
-        let key = self.scope.split('/').fold(format!("AWS4{}", keys.secret).into_bytes(), mac);
+        let key = self.scope.split('/').fold(format!("{}{}", self.dialect, keys.secret).into_bytes(), mac);
         if hex::encode(mac(key, &text)) == self.signature { Ok(keys) } else { Err("SignatureDoesNotMatch") }
     }
 

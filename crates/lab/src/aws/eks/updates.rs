@@ -20,6 +20,8 @@ pub struct Updates {
     pub busy: u32,
     /// Ends the next update as Failed.
     pub fail_next: bool,
+    /// Has someone else make the next change just before it is asked for.
+    pub overtake_next: bool,
     /// Keeps updates in progress.
     pub stalled: bool,
     /// The body of every update that was started.
@@ -80,6 +82,9 @@ impl Updates {
             self.busy = self.busy.saturating_sub(1);
             self.finish(name, cluster);
             return Err((409, "ResourceInUseException", format!("Cannot update because cluster {name} has an update")));
+        }
+        if std::mem::take(&mut self.overtake_next) {
+            *cluster = updated(cluster, &input);
         }
         check(cluster, &input)?;
         let id = uuid::Uuid::new_v4().to_string();
