@@ -1,6 +1,7 @@
 //! Who may log in to a cluster, and who may connect to it. Each part observes, plans in a pure function and applies;
 //! the command line and the operator call the same three steps.
 
+pub mod allowlist;
 mod api_failure;
 pub mod identity;
 pub mod operator;

@@ -10,7 +10,7 @@ use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme};
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
 /// The command worked, and found something.
-pub(crate) const FOUND: u8 = 3;
+const FOUND: u8 = 3;
 
 pub(crate) type Result<T = ExitCode> = std::result::Result<T, Error>;
 

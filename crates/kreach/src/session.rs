@@ -19,7 +19,7 @@ use crate::select::{Patience, Selection};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
 
-const KREACH_FAILED: u8 = 125;
+pub(crate) const KREACH_FAILED: u8 = 125;
 /// A child that ends this soon after its connection was cut has most likely ended because of it.
 const CUT_WINDOW: Duration = Duration::from_secs(5);
 

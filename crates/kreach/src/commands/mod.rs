@@ -1,5 +1,6 @@
 //! One module per command, each with its arguments beside its code.
 
+mod allowlist;
 mod check;
 mod identity;
 mod operator;
@@ -34,6 +35,9 @@ pub(crate) enum Command {
     Identity(identity::Command),
     /// Keep a cluster in line with its kreach objects, or print the manifests that install this
     Operator(operator::Args),
+    /// Keep the list of who may connect to an API endpoint right
+    #[command(subcommand)]
+    Allowlist(allowlist::Command),
 }
 
 impl Command {
@@ -48,6 +52,7 @@ impl Command {
             Self::Guard(args) => args.run().await,
             Self::Identity(command) => command.run().await,
             Self::Operator(args) => args.run().await,
+            Self::Allowlist(command) => command.run().await,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kreach_access::allowlist::AllowlistReconciler;
 use kreach_access::identity::{Backend, EksCluster, IdentityReconciler, owner_name};
 use kreach_access::operator::{self, Election, Installation, Reconciler, Settings};
 use kreach_cloud::aws::{Aws, AwsSettings};
@@ -12,6 +13,7 @@ use kreach_net::causes;
 use kreach_net::proxy::EnvironmentProxy;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::allowlist::CallerArgs;
 use crate::error::{Error, Result};
 use crate::output;
 
@@ -53,6 +55,9 @@ enum Command {
         /// Use the names of coveo's aws-auth operator, so that applying replaces it in place
         #[arg(long)]
         replace_coveo: bool,
+        /// Add the rights that allowlists with a clusterAPI target need, which include reading Secrets
+        #[arg(long)]
+        cluster_api: bool,
     },
 }
 
@@ -68,11 +73,21 @@ struct Duties {
     /// The name under which entries are owned
     #[arg(long, value_name = "NAME", default_value = OWNER, value_parser = owner_name)]
     owner: String,
+    #[command(flatten)]
+    caller: CallerArgs,
 }
 
 impl Duties {
-    fn reconcilers(&self, eks: Option<EksCluster>, ignored_usernames: Vec<String>) -> Vec<Box<dyn Reconciler>> {
-        vec![Box::new(IdentityReconciler { owner: self.owner.clone(), eks, backend: self.backend, ignored_usernames })]
+    fn reconcilers(
+        &self,
+        eks: Option<EksCluster>,
+        ignored_usernames: Vec<String>,
+        cluster_api: bool,
+    ) -> Vec<Box<dyn Reconciler>> {
+        vec![
+            Box::new(IdentityReconciler { owner: self.owner.clone(), eks, backend: self.backend, ignored_usernames }),
+            Box::new(AllowlistReconciler { caller: self.caller.caller(), cluster_api }),
+        ]
     }
 
     fn arguments(&self) -> Vec<String> {
@@ -80,6 +95,7 @@ impl Duties {
             self.eks.as_ref().map(|name| format!("--eks={name}")),
             self.backend.map(|backend| format!("--backend={}", backend.name())),
             (self.owner != OWNER).then(|| format!("--owner={}", self.owner)),
+            self.caller.argument(),
         ];
         arguments.into_iter().flatten().collect()
     }
@@ -87,9 +103,9 @@ impl Duties {
 
 impl Args {
     pub(crate) async fn run(self) -> Result {
-        if let Some(Command::Manifests { duties, image, replace_coveo }) = self.command {
+        if let Some(Command::Manifests { duties, image, replace_coveo, cluster_api }) = self.command {
             let installation = Installation { image, arguments: duties.arguments(), replace_coveo };
-            output::yaml(&operator::manifests(&installation, &duties.reconcilers(None, Vec::new())))?;
+            output::yaml(&operator::manifests(&installation, &duties.reconcilers(None, Vec::new(), cluster_api)))?;
             return Ok(ExitCode::SUCCESS);
         }
         output::start_service_logging();
@@ -115,7 +131,7 @@ impl Args {
                 _ = interrupt.recv() => {}
             }
         };
-        let reconcilers = self.duties.reconcilers(eks, ignored_usernames);
+        let reconcilers = self.duties.reconcilers(eks, ignored_usernames, false);
         operator::run(client, Settings { listen, liveness_path, election }, &reconcilers, stop).await?;
         Ok(ExitCode::SUCCESS)
     }

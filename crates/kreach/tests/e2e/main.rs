@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary and real clients, in the lab. They share one executable, and so one cluster.
 
+mod allowlist;
 mod azure;
 mod clients;
 mod faults;
@@ -15,6 +16,7 @@ use std::process::ExitCode;
 
 fn main() -> anyhow::Result<ExitCode> {
     let suites = [
+        allowlist::tests(),
         azure::tests(),
         clients::tests(),
         faults::tests(),

@@ -1,0 +1,62 @@
+//! Explains everything that admits the port now, and says what of it deserves a look.
+
+use serde::Serialize;
+
+use super::observed::{Peer, SideDoor, Standing};
+use super::plan::{Action, Kind, Plan};
+use super::ranges::Coverage;
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Audit {
+    pub target: String,
+    pub port: u16,
+    pub entries: Vec<Explained>,
+    pub side_doors: Vec<SideDoor>,
+    pub admits_everyone: bool,
+    pub findings: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Explained {
+    pub source: Peer,
+    pub kind: Kind,
+    pub why: String,
+}
+
+impl Audit {
+    pub(super) fn of(plan: Plan) -> Self {
+        let present = plan.lines.iter().filter(|line| line.handle.is_some());
+        let entries: Vec<_> = present
+            .map(|line| Explained { source: line.source.clone(), kind: line.kind, why: line.why.clone() })
+            .collect();
+        let admits_everyone = plan.admits_everyone_now();
+
+        let mut findings = Vec::new();
+        if admits_everyone {
+            let widest = plan.admitted_now().filter(|range| range.prefix_len() <= 8).map(|range| range.to_string());
+            findings.push(format!("the port admits everyone, through {}", widest.collect::<Vec<_>>().join(" and ")));
+        }
+        let wanted: Coverage = plan.ranges(|line| matches!(line.kind, Kind::Declared | Kind::Nat)).collect();
+        // A group's members are inside the account; ranges within the allowlist let nobody else in.
+        let is_stranger =
+            |source: &Peer| !matches!(source, Peer::Group(_)) && !source.range().is_some_and(|at| wanted.covers(&at));
+        for Explained { source, kind, .. } in &entries {
+            match kind {
+                Kind::Stale => findings.push(format!("{source} is stale; `apply` removes it")),
+                Kind::Foreign if is_stranger(source) => findings.push(format!("{source} is not in the allowlist")),
+                _ => {}
+            }
+        }
+        let doors =
+            plan.side_doors.iter().filter(|door| door.standing != Standing::Supplied && is_stranger(&door.source));
+        findings.extend(doors.map(|door| format!("{} has a side door: {}", door.source, door.why)));
+        let missing = plan.ranges(|line| line.action == Action::Add).chain(plan.observed.not_in_force.iter().copied());
+        findings.extend(missing.map(|range| format!("{range} is wanted but has no entry in force")));
+
+        let Plan { target, port, side_doors, mut warnings, observed, .. } = plan;
+        warnings.extend(observed.read_only.map(|failure| failure.message));
+        Self { target, port, entries, side_doors, admits_everyone, findings, warnings }
+    }
+}

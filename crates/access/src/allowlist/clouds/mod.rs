@@ -1,0 +1,177 @@
+//! The networks, gateways, load balancers and security groups of AWS and Outscale, in common terms.
+
+mod aws;
+mod logins;
+mod outscale;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use ipnet::IpNet;
+use kreach_net::Failure;
+pub use logins::Clouds;
+pub(super) use logins::Login;
+
+use super::claim::Claim;
+use super::observed::{Entry, Quota};
+use super::plan::Line;
+use super::spec::Tags;
+
+/// One account in one region.
+#[async_trait(?Send)]
+pub(super) trait Cloud {
+    /// Such as `AWS eu-west-1`.
+    fn title(&self) -> String;
+
+    fn takes_ipv6(&self) -> bool;
+
+    /// Each network's id and ranges.
+    async fn networks(&self, selector: &Selector) -> Result<Vec<(String, Vec<IpNet>)>, Failure>;
+
+    /// The gateways that carry traffic to the internet, or soon will.
+    async fn gateways(&self, network: Option<&str>, selector: &Selector) -> Result<Vec<Gateway>, Failure>;
+
+    async fn balancers(&self, which: Which<'_>) -> Result<Vec<Balancer>, Failure>;
+
+    async fn groups(&self, selector: &Selector) -> Result<Vec<Group>, Failure>;
+
+    /// A quota of inbound rules with nothing used yet, if there is one.
+    async fn rule_quota(&self, group: &Group) -> Result<Option<Quota>, Failure>;
+
+    /// The group's inbound rules, and the claims for `port` that are stored apart from their rules.
+    async fn rules(&self, group: &str, port: u16) -> Result<(Vec<Rule>, Vec<(IpNet, Claim)>), Failure>;
+
+    /// Makes one change. It is no failure if someone else has just made the same one.
+    async fn write(&self, group: &str, port: u16, line: &Line) -> Result<(), Failure>;
+}
+
+#[derive(Clone)]
+pub(super) struct Network {
+    pub cloud: Rc<dyn Cloud>,
+    pub id: String,
+}
+
+/// Matches what has one of the ids, if any are given, and all of the tags.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Selector {
+    pub ids: Vec<String>,
+    pub tags: Tags,
+}
+
+impl Selector {
+    pub(super) fn ids(ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { ids: ids.into_iter().map(Into::into).collect(), tags: Tags::new() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.ids.is_empty() && self.tags.is_empty()
+    }
+
+    fn tag_pairs(&self) -> impl Iterator<Item = String> {
+        self.tags.iter().map(|(key, value)| format!("{key}={value}"))
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.ids.iter().cloned().chain(self.tag_pairs()).collect::<Vec<_>>().join(", "))
+    }
+}
+
+pub(super) struct Gateway {
+    pub id: String,
+    /// Its addresses are not all known yet.
+    pub pending: bool,
+    pub addresses: Vec<IpAddr>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Which<'a> {
+    Named(&'a str),
+    UsingGroup(&'a str),
+}
+
+impl Which<'_> {
+    fn matches(self, name: &str, groups: &[String]) -> bool {
+        match self {
+            Self::Named(wanted) => name == wanted,
+            Self::UsingGroup(wanted) => groups.iter().any(|group| group == wanted),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Balancer {
+    pub name: String,
+    pub network: Option<String>,
+    pub internal: bool,
+    pub groups: Vec<String>,
+    pub ports: Vec<u16>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Group {
+    pub id: String,
+    pub network: Option<String>,
+    /// The kind of Cluster API object whose provider owns it.
+    pub controller: Option<&'static str>,
+}
+
+/// One source of one inbound rule.
+pub(super) struct Rule {
+    pub entry: Entry,
+    pub span: Span,
+}
+
+/// What a rule lets through, whichever way the cloud spells it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Span {
+    Tcp(i64, i64),
+    Everything,
+    NotTcp,
+}
+
+impl Span {
+    pub(super) fn new(protocol: &str, from: Option<impl Into<i64>>, to: Option<impl Into<i64>>) -> Self {
+        match (&*protocol.to_ascii_lowercase(), from.map(Into::into), to.map(Into::into)) {
+            // The ports of an all-protocol rule mean nothing, whatever they say.
+            ("-1" | "all" | "", ..) => Self::Everything,
+            ("tcp" | "6", Some(from @ 0..), Some(to @ 0..)) => Self::Tcp(from, to),
+            ("tcp" | "6", ..) => Self::Tcp(0, 65_535),
+            _ => Self::NotTcp,
+        }
+    }
+
+    pub(super) fn is_only(self, port: u16) -> bool {
+        self == Self::Tcp(port.into(), port.into())
+    }
+
+    /// The rule in words, if it admits `port`.
+    pub(super) fn admitting(self, port: u16) -> Option<String> {
+        match self {
+            Self::Everything => Some("an all-protocol rule".to_owned()),
+            _ if self.is_only(port) => Some("a rule".to_owned()),
+            Self::Tcp(from, to) if (from..=to).contains(&port.into()) => Some(format!("a rule for ports {from}-{to}")),
+            _ => None,
+        }
+    }
+}
+
+/// `what` follows "found no", as in `security group sg-1 in AWS eu-west-1`.
+pub(super) fn exactly_one<T>(mut found: Vec<T>, name: impl Fn(&T) -> String, what: &str) -> Result<T, Failure> {
+    if found.len() > 1 {
+        let names: Vec<_> = found.iter().map(name).collect();
+        return Err(Failure::invalid(format!("found more than one {what}: {}", names.join(", ")))
+            .with_hint("give the id of the one that is meant"));
+    }
+    found
+        .pop()
+        .ok_or_else(|| Failure::missing(format!("found no {what}")).with_hint("check the account and the region"))
+}
+
+/// Whether cluster-api-provider-aws made the thing that has these tags.
+pub(super) fn is_capa_owned(tags: &Tags) -> bool {
+    tags.iter().any(|(key, value)| key.starts_with("sigs.k8s.io/cluster-api-provider-aws/cluster/") && value == "owned")
+}

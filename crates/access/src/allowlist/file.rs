@@ -1,0 +1,100 @@
+//! Finds the allowlist in a file of Kubernetes manifests.
+
+use kreach_input::{InputError, Text};
+use kube::Resource;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::spec::{Allowlist, Spec};
+
+/// Unlike [`Allowlist`], refuses a key that belongs under `spec` but lost its indentation.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Manifest {
+    api_version: String,
+    #[serde(rename = "kind")]
+    _kind: String,
+    metadata: kube::api::ObjectMeta,
+    spec: Spec,
+    #[serde(rename = "status")]
+    _status: Option<Value>,
+}
+
+/// The allowlist called `name`, or the only one. Objects of other kinds are passed over.
+pub fn read(text: &Text, name: Option<&str>) -> Result<Allowlist, InputError> {
+    let file = text.name();
+    let mut lists = manifests(text)?;
+    let names: Vec<_> = lists.iter().filter_map(|list| list.metadata.name.clone()).collect();
+    lists.retain(|list| name.is_none() || list.metadata.name.as_deref() == name);
+    let choose = |message| InputError::new(message).with_hint(format!("choose with --name: {}", names.join(", ")));
+    let Manifest { api_version, metadata, spec, .. } = match (lists.pop(), name) {
+        (Some(list), _) if lists.is_empty() => list,
+        (Some(_), _) => return Err(choose(format!("{file} holds several APIAllowlist objects"))),
+        (None, Some(name)) => return Err(choose(format!("{file} holds no APIAllowlist called `{name}`"))),
+        (None, None) => return Err(InputError::new(format!("{file} holds no object with `kind: APIAllowlist`"))),
+    };
+    let known = Allowlist::api_version(&());
+    if api_version != known {
+        return Err(InputError::new(format!("{file}: this kreach reads {known}, not {api_version}")));
+    }
+    Ok(Allowlist { metadata, spec, status: None })
+}
+
+fn manifests(text: &Text) -> Result<Vec<Manifest>, InputError> {
+    let is_allowlist = |object: &Value| object["kind"] == *Allowlist::kind(&());
+    let documents: Vec<Value> = text.yaml_documents()?;
+    if documents.iter().all(is_allowlist) {
+        // Parsed straight from the text, errors have a line.
+        return text.yaml_documents();
+    }
+    // `kubectl get -o yaml` wraps objects in a List.
+    let objects = documents.into_iter().flat_map(|object| object["items"].as_array().cloned().unwrap_or(vec![object]));
+    let parse =
+        |object| serde_json::from_value(object).map_err(|error| InputError::new(format!("{}: {error}", text.name())));
+    objects.filter(is_allowlist).map(parse).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::allowlist::check::check;
+
+    const EDGE: &str = "apiVersion: kreach.dev/v1alpha1\nkind: APIAllowlist\nmetadata: { name: edge }\nspec:\n  \
+                        target: { aws: { securityGroup: sg-1 } }\n  from:\n    - cidr: 10.0.0.1/8\n";
+
+    /// The warnings, or the error.
+    fn outcome(yaml: &str, name: Option<&str>) -> Result<Vec<String>, String> {
+        let list = read(&Text::from_bytes("a.yaml", yaml.as_bytes()).unwrap(), name);
+        let list = list.map_err(|error| format!("{error}; {}", error.hint().unwrap_or_default()))?;
+        check(&list).map(|checked| checked.warnings).map_err(|failure| failure.one_line())
+    }
+
+    #[test]
+    fn the_allowlist_is_found_among_other_objects_however_the_file_was_saved() {
+        let masked = Ok(vec!["10.0.0.1/8 has host bits set, and is taken as 10.0.0.0/8".to_owned()]);
+        assert_eq!(outcome(&format!("\u{feff}{}", EDGE.replace('\n', "\r\n")), None), masked);
+        assert_eq!(outcome(&format!("---\nkind: Namespace\n---\n{EDGE}---\n"), None), masked);
+        assert_eq!(outcome(&format!("{EDGE}---\n{}", EDGE.replace("edge", "core")), Some("core")), masked);
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        for (from, to, expected) in [
+            ("securityGroup", "securitygroup", "a.yaml:5: unknown name `securitygroup`; did you mean `securityGroup`?"),
+            ("  from:", "exclusive: true\n  from:", "a.yaml:"),
+            ("10.0.0.1/8", "10.0.0.1/33", "spec.from[0]: \"10.0.0.1/33\" is not an address or a CIDR"),
+            ("cidr: 10.0.0.1/8", "ownNAT:", "`ownNAT: {}`"),
+            ("cidr: 10.0.0.1/8", "nat: { aws: { vpcTags: {} } }", "names no network and no gateway"),
+            ("\n    - cidr: 10.0.0.1/8", " []", "spec.from must have 1 to 1000 sources"),
+            ("sg-1", "''", "a name or id is empty"),
+            ("sg-1 }", "sg-1 }, eks: { name: a }", "spec.target: give exactly one"),
+            ("edge", "Edge One", "metadata.name must be"),
+            ("v1alpha1", "v2", "this kreach reads kreach.dev/v1alpha1"),
+            ("APIAllowlist", "Allowlist", "holds no object with `kind: APIAllowlist`"),
+        ] {
+            let error = outcome(&EDGE.replace(from, to), None).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+        assert!(outcome(&format!("{EDGE}---\n{EDGE}"), None).unwrap_err().contains("choose with --name"));
+    }
+}

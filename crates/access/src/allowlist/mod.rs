@@ -1,0 +1,33 @@
+//! Keeps the source ranges in front of an API endpoint right, without cutting off the cluster's own nodes.
+//!
+//! `sources` finds what is wanted and `targets` what is there. `plan`, `guards`, `step` and `audit` are pure functions
+//! of the two. [`Run`] joins them, for the command line and the operator alike.
+
+mod audit;
+mod caller;
+mod check;
+mod claim;
+mod clouds;
+mod file;
+mod guards;
+mod lease;
+mod observed;
+mod plan;
+mod ranges;
+mod reconciler;
+mod run;
+mod sources;
+mod spec;
+mod step;
+mod targets;
+
+pub use audit::Audit;
+pub use caller::{Caller, DEFAULT_ADDRESS_SERVICE};
+pub use clouds::Clouds;
+pub use file::read;
+pub use lease::Lease;
+pub use observed::SideDoor;
+pub use plan::{Action, Kind, Line, Plan};
+pub use reconciler::AllowlistReconciler;
+pub use run::{Consent, Options, Progress, Run};
+pub use spec::Allowlist;

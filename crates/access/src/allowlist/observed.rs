@@ -1,0 +1,142 @@
+//! What stands in front of the port now, in the same terms for every target.
+
+use std::fmt;
+
+use ipnet::IpNet;
+use kreach_net::Failure;
+use serde::{Serialize, Serializer};
+
+use super::claim::Claim;
+
+/// Whom an entry admits.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Peer {
+    Range(IpNet),
+    /// The members of a security group.
+    Group(String),
+    /// A prefix list, whose ranges kreach does not read.
+    PrefixList(String),
+}
+
+impl Peer {
+    pub(super) fn range(&self) -> Option<IpNet> {
+        if let Self::Range(range) = self { Some(*range) } else { None }
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Range(range) => f.pad(&range.to_string()),
+            Self::Group(id) | Self::PrefixList(id) => f.pad(id),
+        }
+    }
+}
+
+impl Serialize for Peer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// An entry for exactly this port, in the list that kreach edits.
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    pub peer: Peer,
+    pub claims: Vec<Claim>,
+    /// What the target calls it when asked to change it.
+    pub handle: String,
+    pub description: Option<String>,
+}
+
+/// Something else that admits the port. kreach reports it and never edits it.
+#[derive(Debug, Clone, Serialize)]
+pub struct SideDoor {
+    pub source: Peer,
+    pub why: String,
+    #[serde(skip)]
+    pub(super) standing: Standing,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Lasting,
+    /// A Cluster API provider keeps it there by itself.
+    Supplied,
+    /// A Cluster API provider removes it when it next looks.
+    Passing,
+    /// On a load balancer that shares the group, and may or may not be the API's.
+    Nearby,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Quota {
+    pub limit: usize,
+    /// Entries in use, on any port: IPv4, then IPv6.
+    pub used: [usize; 2],
+    /// Whether each family has the limit to itself.
+    pub per_family: bool,
+    pub hint: &'static str,
+}
+
+/// How the cluster's own nodes come to the port.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum NodePath {
+    #[default]
+    ThroughNat,
+    /// From their own addresses, to an internal load balancer.
+    Inside,
+    /// They use another endpoint.
+    Elsewhere,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Observed {
+    /// The target, for people.
+    pub title: String,
+    pub port: u16,
+    pub entries: Vec<Entry>,
+    /// Claims whose entry is not there, as an interrupted run leaves them.
+    pub leftovers: Vec<(IpNet, Claim)>,
+    pub side_doors: Vec<SideDoor>,
+    /// Entries that are listed, but that a provider has yet to put in force.
+    pub not_in_force: Vec<IpNet>,
+    pub quota: Option<Quota>,
+    pub node_path: NodePath,
+    pub takes_ipv6: bool,
+    pub refuses_private_ranges: bool,
+    /// An empty list admits everyone.
+    pub empty_is_open: bool,
+    /// The whole list is replaced in one step, so additions need not come first.
+    pub atomic: bool,
+    /// Listing a range that the provider supplies would make a duplicate rule.
+    pub refuses_supplied_ranges: bool,
+    /// Why kreach must not write here at all.
+    pub read_only: Option<Failure>,
+    pub warnings: Vec<String>,
+}
+
+impl Observed {
+    /// Sorts claims that are stored apart from their entries.
+    pub(super) fn attach(&mut self, claims: Vec<(IpNet, Claim)>) {
+        for (range, claim) in claims {
+            match self.entries.iter_mut().find(|entry| entry.peer.range() == Some(range)) {
+                Some(entry) => entry.claims.push(claim),
+                None => self.leftovers.push((range, claim)),
+            }
+        }
+    }
+
+    pub(super) fn doors(&self, standings: &[Standing]) -> impl Iterator<Item = IpNet> {
+        self.side_doors.iter().filter(|door| standings.contains(&door.standing)).filter_map(|door| door.source.range())
+    }
+}
+
+impl Entry {
+    /// An entry known only by its text. Text that is no range is kept, like a prefix list.
+    pub(super) fn listed(text: &str) -> Self {
+        let peer = super::ranges::parse(text).map(|range| Peer::Range(range.trunc()));
+        let peer = peer.unwrap_or_else(|| Peer::PrefixList(text.to_owned()));
+        Self { peer, claims: Vec::new(), handle: text.to_owned(), description: None }
+    }
+}

@@ -1,0 +1,84 @@
+//! Arithmetic on sets of address ranges.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+const PRIVATE: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
+/// The rest of IPv4 that nobody on the internet comes from.
+const RESERVED: [&str; 10] = [
+    "0.0.0.0/8",
+    "100.64.0.0/10",
+    "127.0.0.0/8",
+    "169.254.0.0/16",
+    "192.0.0.0/24",
+    "192.0.2.0/24",
+    "198.18.0.0/15",
+    "198.51.100.0/24",
+    "203.0.113.0/24",
+    "224.0.0.0/3",
+];
+const INTERNETS: [&str; 2] = ["0.0.0.0/0", "2000::/3"];
+
+/// A CIDR as written, host bits and all, or one address.
+pub(super) fn parse(text: &str) -> Option<IpNet> {
+    let text = text.trim();
+    // The standard parser refuses leading zeros, which other programs read as octal.
+    let address: IpAddr = text.split('/').next()?.parse().ok()?;
+    if text.contains('/') { text.parse().ok() } else { Some(address.into()) }
+}
+
+fn known<const N: usize>(texts: [&'static str; N]) -> impl Iterator<Item = IpNet> {
+    texts.into_iter().filter_map(parse)
+}
+
+/// A set of addresses.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Coverage(Vec<IpNet>);
+
+impl FromIterator<IpNet> for Coverage {
+    fn from_iter<I: IntoIterator<Item = IpNet>>(ranges: I) -> Self {
+        Self(IpNet::aggregate(&ranges.into_iter().collect()))
+    }
+}
+
+impl Coverage {
+    pub(super) fn covers(&self, range: &IpNet) -> bool {
+        self.0.iter().any(|held| held.contains(range))
+    }
+
+    pub(super) fn overlaps(&self, range: &IpNet) -> bool {
+        self.0.iter().any(|held| held.contains(range) || range.contains(held))
+    }
+
+    /// Whether it holds the whole IPv4 or IPv6 internet, in however many pieces.
+    pub(super) fn admits_everyone(&self) -> bool {
+        let padded: Self = self.0.iter().copied().chain(known(PRIVATE)).chain(known(RESERVED)).collect();
+        known(INTERNETS).any(|internet| padded.covers(&internet))
+    }
+}
+
+pub(super) fn is_private(range: &IpNet) -> bool {
+    known(PRIVATE).any(|private| private.contains(range))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn everyone_is_recognised_in_pieces() {
+        let open = |texts: &str| texts.split(' ').filter_map(parse).collect::<Coverage>().admits_everyone();
+        for texts in ["0.0.0.0/0", "::/0", "2000::/3", "0.0.0.0/1 128.0.0.0/1", "0.0.0.0/1 128.0.0.0/2 192.0.0.0/3"] {
+            assert!(open(texts), "{texts}");
+        }
+        assert!(!open("0.0.0.0/1 8000::/1 10.0.0.0/8"));
+    }
+
+    #[test]
+    fn a_bare_address_is_a_range_and_octal_is_refused() {
+        assert_eq!(parse(" 198.51.100.7 ").unwrap().to_string(), "198.51.100.7/32");
+        assert_eq!(parse("2001:DB8::1").unwrap().to_string(), "2001:db8::1/128");
+        assert_eq!(parse("010.0.0.0/8"), None);
+    }
+}

@@ -1,0 +1,243 @@
+//! A security group, with whatever else is on its load balancer.
+
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use kreach_net::{Failure, FailureKind};
+
+use super::{Outcome, Target};
+use crate::allowlist::check::GroupChoice;
+use crate::allowlist::claim::Claim;
+use crate::allowlist::clouds::{Balancer, Cloud, Group, Network, Rule, Selector, Which, exactly_one};
+use crate::allowlist::observed::{NodePath, Observed, Peer, Quota, SideDoor, Standing};
+use crate::allowlist::plan::Line;
+use crate::allowlist::run::Options;
+
+pub(super) const USUAL_PORT: u16 = 6443;
+
+pub(super) struct SecurityGroup {
+    cloud: Rc<dyn Cloud>,
+    /// `None` for a load balancer that has no group.
+    group: Option<String>,
+    network: Option<Network>,
+    /// The other groups that admit the same traffic, each with its load balancer.
+    neighbours: Vec<(String, String)>,
+    neighbours_standing: Standing,
+    /// The refusal to write to a group that a Cluster API provider owns.
+    owned: Option<Failure>,
+    /// What stays the same from one observation to the next.
+    pub constant: Observed,
+}
+
+impl SecurityGroup {
+    pub(super) async fn open(
+        cloud: Rc<dyn Cloud>,
+        choice: &GroupChoice,
+        port: Option<u16>,
+        list: &str,
+    ) -> Result<Self, Failure> {
+        let mut constant = Observed { takes_ipv6: cloud.takes_ipv6(), ..Observed::default() };
+        let (group, balancers) = match &choice.balancer {
+            Some(name) => behind_balancer(&*cloud, name, &choice.group, port, list, &mut constant).await?,
+            None => by_itself(&*cloud, &choice.group, port, &mut constant).await?,
+        };
+        if !balancers.is_empty() && balancers.iter().all(|balancer| balancer.internal) {
+            constant.node_path = NodePath::Inside;
+        }
+        if let Some(group) = &group {
+            constant.quota = quota(&*cloud, group, choice.max_rules, &mut constant.warnings).await?;
+        }
+        let network = group.as_ref().map_or_else(|| balancers.first()?.network.clone(), |group| group.network.clone());
+        let owned = group.as_ref().and_then(|group| Some(owned_by_provider(&group.id, group.controller?)));
+        let group = group.map(|group| group.id);
+        let pairs = balancers.iter().flat_map(|on| on.groups.iter().map(|id| (id.clone(), on.name.clone())));
+        Ok(Self {
+            network: network.map(|id| Network { cloud: cloud.clone(), id }),
+            neighbours: pairs.filter(|(id, _)| Some(id) != group.as_ref()).collect(),
+            neighbours_standing: if choice.balancer.is_some() { Standing::Lasting } else { Standing::Nearby },
+            cloud,
+            group,
+            owned,
+            constant,
+        })
+    }
+
+    /// For a group that was found by way of its owner.
+    pub(super) fn disregard_owner(&mut self) {
+        self.owned = None;
+    }
+}
+
+async fn by_itself(
+    cloud: &dyn Cloud,
+    selector: &Selector,
+    port: Option<u16>,
+    constant: &mut Observed,
+) -> Result<(Option<Group>, Vec<Balancer>), Failure> {
+    let what = format!("security group {selector} in {}", cloud.title());
+    let group = exactly_one(cloud.groups(selector).await?, |group| group.id.clone(), &what)?;
+    constant.title = format!("security group {} ({})", group.id, cloud.title());
+    let found = cloud.balancers(Which::UsingGroup(&group.id)).await;
+    let mut balancers = if_allowed(found, "look for other groups on its load balancers", &mut constant.warnings)?;
+    constant.port = choose_port(port, &balancers);
+    for balancer in balancers.extract_if(.., |balancer| !listens(balancer, constant.port)) {
+        constant.warnings.push(no_listener(&balancer, constant.port).message);
+    }
+    Ok((Some(group), balancers))
+}
+
+async fn behind_balancer(
+    cloud: &dyn Cloud,
+    name: &str,
+    selector: &Selector,
+    port: Option<u16>,
+    list: &str,
+    constant: &mut Observed,
+) -> Result<(Option<Group>, Vec<Balancer>), Failure> {
+    let what = format!("load balancer {name} in {}", cloud.title());
+    let balancer = exactly_one(cloud.balancers(Which::Named(name)).await?, |found| found.name.clone(), &what)?;
+    constant.port = choose_port(port, std::slice::from_ref(&balancer));
+    if !listens(&balancer, constant.port) {
+        return Err(no_listener(&balancer, constant.port));
+    }
+    constant.title = format!("load balancer {name} ({})", cloud.title());
+    if balancer.groups.is_empty() {
+        let why = format!("the load balancer {name} has no security group");
+        constant.read_only = Some(Failure::rejected(format!("{why}, so it cannot filter")).with_hint(
+            "one that was made without a group can never get one: replace it, or target the group of its instances",
+        ));
+        let source = Peer::Range(ipnet::IpNet::default());
+        constant.side_doors.push(SideDoor { source, why, standing: Standing::Lasting });
+        return Ok((None, vec![balancer]));
+    }
+    let attached = Selector::ids(&balancer.groups);
+    let mut groups = cloud.groups(if selector.is_empty() { &attached } else { selector }).await?;
+    groups.retain(|group| balancer.groups.contains(&group.id));
+    if groups.len() > 1 {
+        groups = likeliest(cloud, groups, constant.port, list).await?;
+    }
+    if groups.len() > 1 {
+        // An audit can still go on, from any of them.
+        let ids: Vec<_> = groups.iter().map(|group| group.id.clone()).collect();
+        let unclear = Failure::invalid(format!("the load balancer {name} has several groups: {}", ids.join(", ")));
+        constant.read_only = Some(unclear.with_hint("give the one to edit as `securityGroup`, beside `loadBalancer`"));
+        groups.truncate(1);
+    }
+    let group = exactly_one(groups, |group| group.id.clone(), &format!("security group {selector} on the {what}"))?;
+    constant.title = format!("security group {} of {}", group.id, constant.title);
+    Ok((Some(group), vec![balancer]))
+}
+
+/// The groups that this allowlist has written to; failing that a provider's; failing that those with rules for the port.
+async fn likeliest(cloud: &dyn Cloud, groups: Vec<Group>, port: u16, list: &str) -> Result<Vec<Group>, Failure> {
+    let ours = Claim::List(list.to_owned());
+    let mut ranked = Vec::new();
+    for group in groups {
+        let (mut rules, claims) = cloud.rules(&group.id, port).await?;
+        rules.retain(|rule| rule.span.is_only(port));
+        let mut claims = rules.iter().flat_map(|rule| &rule.entry.claims).chain(claims.iter().map(|(_, claim)| claim));
+        let has_rules = !rules.is_empty();
+        ranked.push(((claims.any(|claim| *claim == ours), has_rules && group.controller.is_some(), has_rules), group));
+    }
+    let best = ranked.iter().map(|(rank, _)| *rank).max();
+    Ok(ranked.into_iter().filter(|(rank, _)| Some(*rank) == best).map(|(_, group)| group).collect())
+}
+
+fn choose_port(given: Option<u16>, balancers: &[Balancer]) -> u16 {
+    match (given, balancers) {
+        (Some(port), _) => port,
+        (None, [Balancer { ports, .. }]) if ports.len() == 1 => ports[0],
+        (None, _) => USUAL_PORT,
+    }
+}
+
+fn listens(balancer: &Balancer, port: u16) -> bool {
+    balancer.ports.is_empty() || balancer.ports.contains(&port)
+}
+
+fn no_listener(Balancer { name, ports, .. }: &Balancer, port: u16) -> Failure {
+    Failure::invalid(format!("the load balancer {name} listens on {ports:?}, not on port {port}"))
+        .with_hint("set `port` to the API's listener")
+}
+
+fn owned_by_provider(group: &str, kind: &str) -> Failure {
+    Failure::rejected(format!("{group} belongs to Cluster API, whose provider deletes the rules that it does not know"))
+        .with_hint(format!("use `target: {{ clusterAPI: {{ kind: {kind}, namespace: …, name: … }} }}`"))
+}
+
+async fn quota(
+    cloud: &dyn Cloud,
+    group: &Group,
+    given: Option<usize>,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Quota>, Failure> {
+    let Some(limit) = given else { return if_allowed(cloud.rule_quota(group).await, "check the quota", warnings) };
+    let hint = "merge or remove some ranges, or raise the quota and `maxRules`";
+    Ok(Some(Quota { limit, used: [0, 0], per_family: true, hint }))
+}
+
+/// For a look that adds to a plan but is not needed for one.
+fn if_allowed<T: Default>(
+    outcome: Result<T, Failure>,
+    attempt: &str,
+    warnings: &mut Vec<String>,
+) -> Result<T, Failure> {
+    match outcome {
+        Err(failure) if failure.kind == FailureKind::Denied => {
+            warnings.push(format!("cannot {attempt}: {}", failure.one_line()));
+            Ok(T::default())
+        }
+        outcome => outcome,
+    }
+}
+
+fn side_door(rule: Rule, port: u16, place: &str, standing: Standing) -> Option<SideDoor> {
+    Some(SideDoor { why: format!("{} in {place}", rule.span.admitting(port)?), source: rule.entry.peer, standing })
+}
+
+#[async_trait(?Send)]
+impl Target for SecurityGroup {
+    fn network(&self) -> Option<&Network> {
+        self.network.as_ref()
+    }
+
+    fn takes_leases(&self) -> bool {
+        true
+    }
+
+    async fn observe(&self) -> Result<Observed, Failure> {
+        let (mut observed, port) = (self.constant.clone(), self.constant.port);
+        observed.read_only = observed.read_only.or_else(|| self.owned.clone());
+        let Some(group) = &self.group else { return Ok(observed) };
+        let (rules, claims) = self.cloud.rules(group, port).await?;
+        for rule in rules {
+            if let Some(quota) = &mut observed.quota {
+                // A rule that names a group or a prefix list counts in both families.
+                let is_ipv6 = rule.entry.peer.range().map(|range| range.addr().is_ipv6());
+                quota.used[0] += usize::from(is_ipv6 != Some(true));
+                quota.used[1] += usize::from(is_ipv6.unwrap_or(quota.per_family));
+            }
+            if rule.span.is_only(port) {
+                observed.entries.push(rule.entry);
+            } else {
+                observed.side_doors.extend(side_door(rule, port, group, Standing::Lasting));
+            }
+        }
+        observed.attach(claims);
+        for (other, balancer) in &self.neighbours {
+            let place = format!("{other}, a second group on the load balancer {balancer}");
+            let (rules, _) = self.cloud.rules(other, port).await?;
+            let doors = rules.into_iter().filter_map(|rule| side_door(rule, port, &place, self.neighbours_standing));
+            observed.side_doors.extend(doors);
+        }
+        Ok(observed)
+    }
+
+    async fn write(&self, lines: &[&Line], _: &Options<'_>) -> Result<Outcome, Failure> {
+        let group = self.group.as_deref().ok_or_else(|| Failure::rejected("there is no security group to write to"))?;
+        for line in lines {
+            self.cloud.write(group, self.constant.port, line).await?;
+        }
+        Ok(Outcome::Written)
+    }
+}

@@ -1,0 +1,65 @@
+//! The things that stand in front of an endpoint, each read as an [`Observed`] and changed by a plan's lines.
+
+mod cluster_api;
+mod eks;
+mod group;
+
+use async_trait::async_trait;
+pub(super) use cluster_api::GROUP as CLUSTER_API_GROUP;
+use kreach_net::Failure;
+
+use super::check::{Checked, Place};
+use super::clouds::{Clouds, Network};
+use super::observed::{Entry, Observed};
+use super::plan::{Action, Line};
+use super::run::Options;
+
+#[async_trait(?Send)]
+pub(super) trait Target {
+    /// The network that the cluster's nodes are in.
+    fn network(&self) -> Option<&Network>;
+
+    fn takes_leases(&self) -> bool {
+        false
+    }
+
+    async fn observe(&self) -> Result<Observed, Failure>;
+
+    /// Makes the changes. Stopping at any point must leave every claim on the entries that it made.
+    async fn write(&self, lines: &[&Line], options: &Options<'_>) -> Result<Outcome, Failure>;
+}
+
+pub(super) enum Outcome {
+    Written,
+    /// Someone else is changing the target. Read it again, and plan again.
+    Busy,
+}
+
+pub(super) async fn open(list: &Checked, clouds: &Clouds) -> Result<Box<dyn Target>, Failure> {
+    match &list.place {
+        Place::Group(login, choice) => {
+            let group = group::SecurityGroup::open(clouds.open(login).await?, choice, list.port, &list.name).await?;
+            Ok(Box::new(group))
+        }
+        Place::Eks(settings, name) => Ok(Box::new(eks::Eks::open(clouds.aws(settings).await?, name, list.port).await?)),
+        Place::ClusterApi(object) => cluster_api::open(object, list, clouds).await,
+    }
+}
+
+/// Edits a list that is written whole, and that would admit everyone if it were empty.
+fn edit_list(entries: &mut Vec<Entry>, lines: &[&Line]) -> Result<(), Failure> {
+    for line in lines {
+        match line.action {
+            Action::Add if entries.iter().all(|entry| entry.peer != line.source) => {
+                entries.push(Entry::listed(&line.source.to_string()));
+            }
+            Action::Remove => entries.retain(|entry| entry.peer != line.source),
+            _ => {}
+        }
+    }
+    if entries.is_empty() {
+        return Err(Failure::rejected("the list changed while kreach was writing, and would now be empty")
+            .with_hint("run this again"));
+    }
+    Ok(())
+}

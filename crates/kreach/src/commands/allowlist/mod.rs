@@ -1,0 +1,181 @@
+//! `kreach allowlist`: who may connect to an API endpoint.
+
+mod lease;
+mod show;
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kreach_access::allowlist::{self, Action, Caller, Clouds, Consent, Options, Plan, Progress, Run};
+use kreach_input::Text;
+
+use crate::confirm::Confirm;
+use crate::error::{Error, Result, found_if};
+use crate::output;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Show what `apply` would change, and why. Exits 3 if the port would still admit everyone
+    Plan {
+        #[command(flatten)]
+        planning: Planning,
+        /// Also exit 3 if there is anything to change
+        #[arg(long)]
+        check: bool,
+    },
+    /// Add what is missing, confirm it, and only then remove what is stale. Exits 3 if the port still admits everyone
+    Apply {
+        #[command(flatten)]
+        planning: Planning,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// Explain everything that admits the port, side doors included. Exits 3 if anything deserves a look
+    Audit {
+        #[command(flatten)]
+        file: File,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Admit one address for a set time, or for the length of one command
+    Lease(lease::Args),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct File {
+    /// A file with an APIAllowlist object, or `-` for standard input
+    #[arg(long, short)]
+    file: PathBuf,
+    /// Which allowlist, if the file holds several
+    #[arg(long)]
+    name: Option<String>,
+    /// How long to wait for a NAT gateway, an EKS update or a Cluster API provider
+    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = duration)]
+    wait: Duration,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CallerArgs {
+    /// The address that this machine's connections come from, instead of asking a service for it
+    #[arg(long, value_name = "ADDRESS")]
+    caller: Option<IpAddr>,
+    /// A service that answers with the caller's address. It is asked only when that is needed
+    #[arg(long, value_name = "URL", env = "KREACH_ADDRESS_SERVICE", default_value = allowlist::DEFAULT_ADDRESS_SERVICE)]
+    address_service: String,
+}
+
+impl CallerArgs {
+    /// The same choice, for another kreach's command line.
+    pub(crate) fn argument(&self) -> Option<String> {
+        match self.caller() {
+            Caller::At(address) => Some(format!("--caller={address}")),
+            Caller::Ask(url) => (url != allowlist::DEFAULT_ADDRESS_SERVICE).then(|| format!("--address-service={url}")),
+        }
+    }
+
+    pub(crate) fn caller(&self) -> Caller {
+        self.caller.map_or_else(|| Caller::Ask(self.address_service.clone()), Caller::At)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Planning {
+    #[command(flatten)]
+    file: File,
+    #[command(flatten)]
+    caller: CallerArgs,
+    /// Go ahead even if that cuts off the cluster's nodes or the caller
+    #[arg(long)]
+    force: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> Result {
+        let clouds = Clouds::new(None);
+        match self {
+            Self::Plan { planning, check } => {
+                let plan = planning.open(&clouds).await?.plan().await?;
+                show::plan(&plan, planning.json)?;
+                refuse(&plan)?;
+                Ok(found_if(still_open(&plan, "would still admit") || (check && plan.has_changes())))
+            }
+            Self::Apply { planning, confirm } => apply(&planning, &confirm, &clouds).await,
+            Self::Audit { file, json } => {
+                // An audit has no guard, so it never needs the caller.
+                let audit = file.open(&clouds, Caller::At([0, 0, 0, 0].into()), false).await?.audit().await?;
+                show::audit(&audit, json)?;
+                Ok(found_if(!audit.findings.is_empty()))
+            }
+            Self::Lease(args) => args.run(&clouds).await,
+        }
+    }
+}
+
+async fn apply(planning: &Planning, confirm: &Confirm, clouds: &Clouds) -> Result {
+    let run = planning.open(clouds).await?;
+    let plan = run.plan().await?;
+    show::plan(&plan, planning.json)?;
+    refuse(&plan)?;
+    if plan.has_changes() {
+        confirm.ask(&format!("Apply this to {}?", plan.target)).await?;
+    }
+    let left = run.apply(plan, if confirm.yes { Consent::AnyPlan } else { Consent::AsShown }).await?;
+    Ok(found_if(still_open(&left, "still admits")))
+}
+
+impl Planning {
+    async fn open<'a>(&self, clouds: &'a Clouds) -> Result<Run<'a>> {
+        self.file.open(clouds, self.caller.caller(), self.force).await
+    }
+}
+
+impl File {
+    async fn open<'a>(&self, clouds: &'a Clouds, caller: Caller, force: bool) -> Result<Run<'a>> {
+        let text = match self.file.to_str() {
+            Some("-") => Text::from_reader("standard input", std::io::stdin())?,
+            _ => Text::read(&self.file)?,
+        };
+        let list = allowlist::read(&text, self.name.as_deref())?;
+        let options = Options { caller, force, patience: self.wait, companions: Vec::new(), progress: &tell };
+        Ok(Run::open(&list, clouds, options).await?)
+    }
+}
+
+fn tell(progress: Progress<'_>) {
+    match progress {
+        Progress::Waiting(what) => output::note(format_args!("waiting for {what}")),
+        Progress::Wrote(line) if line.action == Action::Add => output::note(format_args!("added {}", line.source)),
+        Progress::Wrote(line) if line.action == Action::Remove => output::note(format_args!("removed {}", line.source)),
+        Progress::Wrote(_) => {}
+    }
+}
+
+fn refuse(plan: &Plan) -> Result<()> {
+    let Some(first) = plan.refusals.first() else { return Ok(()) };
+    let messages: Vec<_> = plan.refusals.iter().map(|refusal| &*refusal.message).collect();
+    let or_force = if first.forcible { ", or pass --force" } else { "" };
+    Err(Error::failed(messages.join("\n  and ")).with_hint(format_args!("{}{or_force}", first.hint)))
+}
+
+fn still_open(plan: &Plan, verb: &str) -> bool {
+    if plan.admits_everyone {
+        output::warning(format_args!(
+            "port {} {verb} everyone; `exclusive: true` removes others' entries for the port, \
+             and a side door has to be closed where it is",
+            plan.port
+        ));
+    }
+    plan.admits_everyone
+}
+
+/// Such as `90s`, `1h30m` or `2d`.
+fn duration(text: &str) -> std::result::Result<Duration, String> {
+    let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
+    let signed = text.parse::<jiff::Span>().and_then(|span| span.to_duration(days_are_24_hours));
+    signed.ok().and_then(|signed| signed.try_into().ok()).ok_or_else(|| "write one like 90s, 1h30m or 2d".to_owned())
+}

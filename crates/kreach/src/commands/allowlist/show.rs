@@ -1,0 +1,49 @@
+//! Plans and audits, as tables or as JSON.
+
+use std::io;
+
+use kreach_access::allowlist::{Action, Audit, Plan, SideDoor};
+
+use crate::output::{self, printable};
+
+type Row<'a> = (&'static str, String, &'a str);
+
+pub(super) fn plan(plan: &Plan, json: bool) -> io::Result<()> {
+    plan.warnings.iter().for_each(output::warning);
+    if json {
+        return output::json(plan);
+    }
+    let rows = plan.lines.iter().map(|line| (line.action.name(), line.source.to_string(), &*line.why));
+    table(&plan.target, plan.port, rows.collect(), &plan.side_doors)?;
+    let count = |action| plan.changes().filter(|line| line.action == action).count();
+    match (count(Action::Add), count(Action::Remove)) {
+        _ if !plan.has_changes() => output::data("Nothing to change."),
+        (0, 0) => output::data("Only marks change; access stays as it is."),
+        (added, removed) => output::data(format_args!("{added} to add, {removed} to remove.")),
+    }
+}
+
+pub(super) fn audit(audit: &Audit, json: bool) -> io::Result<()> {
+    audit.warnings.iter().for_each(output::warning);
+    if json {
+        return output::json(audit);
+    }
+    let rows = audit.entries.iter().map(|entry| (entry.kind.name(), entry.source.to_string(), &*entry.why));
+    table(&audit.target, audit.port, rows.collect(), &audit.side_doors)?;
+    if audit.findings.is_empty() {
+        return output::data("No findings.");
+    }
+    audit.findings.iter().try_for_each(|finding| output::data(format_args!("finding: {}", printable(finding))))
+}
+
+fn table<'a>(target: &str, port: u16, mut rows: Vec<Row<'a>>, doors: &'a [SideDoor]) -> io::Result<()> {
+    rows.extend(doors.iter().map(|door| ("side door", door.source.to_string(), &*door.why)));
+    let label_width = rows.iter().map(|(label, ..)| label.len()).max().unwrap_or_default();
+    let source_width = rows.iter().map(|(_, source, _)| source.len()).max().unwrap_or_default();
+    output::data(printable(format_args!("{target}, port {port}")))?;
+    for (label, source, why) in rows {
+        let why = why.replace('\n', " ");
+        output::data(printable(format_args!("  {label:label_width$}  {source:source_width$}  {why}")))?;
+    }
+    Ok(())
+}
