@@ -1,12 +1,12 @@
 //! What a cluster's source and hops share: references, the user, and cloud credentials.
 
-use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use kreach_cloud::aws::{Aws, AwsSettings};
+use kreach_cloud::azure::{Azure, ResourceId};
 use kreach_net::proxy::EnvironmentProxy;
 use kreach_net::{Dial, Failure};
-use tokio::sync::Mutex;
 
 use crate::Ui;
 use crate::config::Value;
@@ -20,19 +20,32 @@ pub(crate) struct AwsChoice {
     pub role_arn: Option<Value>,
 }
 
+/// The keys that name an Azure resource, in a cluster or a hop in kreach.yaml.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct AzureChoice {
+    pub name: Option<Value>,
+    pub subscription: Option<Value>,
+    pub resource_group: Option<Value>,
+}
+
 pub(crate) struct Context {
     pub resolver: Resolver,
     pub ui: Arc<dyn Ui>,
     /// From this machine, honouring `HTTPS_PROXY`.
     pub internet: Arc<dyn Dial>,
     cluster_aws: AwsChoice,
-    sessions: Mutex<HashMap<AwsSettings, Aws>>,
+    cluster_azure: AzureChoice,
 }
 
 impl Context {
-    pub(crate) fn new(resolver: Resolver, ui: Arc<dyn Ui>, cluster_aws: AwsChoice) -> Arc<Self> {
+    pub(crate) fn new(root: &Path, ui: Arc<dyn Ui>, cluster_aws: AwsChoice, cluster_azure: AzureChoice) -> Arc<Self> {
+        // Only what is written out can be a default for references: the rest are references themselves.
+        let written = |value: &Option<Value>| Some(value.as_ref()?.literal()?.to_owned());
+        let AwsChoice { region, profile, role_arn } = &cluster_aws;
+        let aws = AwsSettings { region: written(region), profile: written(profile), role_arn: written(role_arn) };
+        let resolver = Resolver::new(root, ui.clone(), aws);
         let internet = Arc::new(EnvironmentProxy::from_env());
-        Arc::new(Self { resolver, ui, internet, cluster_aws, sessions: Mutex::default() })
+        Arc::new(Self { resolver, ui, internet, cluster_aws, cluster_azure })
     }
 
     /// The caller that `own` describes. Its region and its credentials each default to the cluster's.
@@ -43,12 +56,43 @@ impl Context {
             self.resolver.optional(login.profile.as_ref().or(self.cluster_aws.profile.as_ref())),
             self.resolver.optional(login.role_arn.as_ref()),
         )?;
-        let settings = AwsSettings { region, profile, role_arn };
-        let mut sessions = self.sessions.lock().await;
-        if let Some(aws) = sessions.get(&settings) {
-            return Ok(aws.clone());
+        self.resolver.clouds().aws(AwsSettings { region, profile, role_arn }).await
+    }
+
+    pub(crate) fn azure(&self) -> Result<Azure, Failure> {
+        self.resolver.clouds().azure()
+    }
+
+    /// The resource of this `kind` that `own` names. Each key that it leaves out defaults to the cluster's.
+    pub(crate) async fn azure_resource(&self, kind: &str, own: &AzureChoice) -> Result<ResourceId, Failure> {
+        let (own, cluster) = tokio::try_join!(self.azure_keys(own), self.azure_keys(&self.cluster_azure))?;
+        let [name, subscription, group] = std::array::from_fn(|key| own[key].clone().or(cluster[key].clone()));
+        let name = name.unwrap_or_default();
+        if name.starts_with('/') {
+            let id = name.parse::<ResourceId>()?;
+            return if id.is_a(kind) { Ok(id) } else { Err(Failure::invalid(format!("{id} is not one of {kind}"))) };
         }
-        let aws = Aws::load(&settings, self.internet.clone()).await?;
-        Ok(sessions.entry(settings).or_insert(aws).clone())
+        let group = group.ok_or_else(|| {
+            Failure::invalid("an Azure resource has no `resource-group`")
+                .with_hint("give one, or its whole id as `name`")
+        })?;
+        let subscription = match subscription {
+            Some(subscription) => subscription,
+            None => self.azure()?.default_subscription().await?,
+        };
+        ResourceId::new(&subscription, &group, kind, &name)
+    }
+
+    /// The name, subscription and resource group. A name that is a whole id gives the other two.
+    async fn azure_keys(&self, choice: &AzureChoice) -> Result<[Option<String>; 3], Failure> {
+        let (name, subscription, group) = tokio::try_join!(
+            self.resolver.optional(choice.name.as_ref()),
+            self.resolver.optional(choice.subscription.as_ref()),
+            self.resolver.optional(choice.resource_group.as_ref()),
+        )?;
+        Ok(match name.as_ref().and_then(|name| name.parse::<ResourceId>().ok()) {
+            Some(id) => [id.to_string(), id.subscription().to_owned(), id.group().to_owned()].map(Some),
+            None => [name, subscription, group],
+        })
     }
 }

@@ -26,7 +26,7 @@ impl Refusal {
             .or_else(|| reply.headers().get("x-ms-error-code")?.to_str().ok());
         let message = first(&["/error/message", "/error_description", "/message"])
             .or_else(|| Some(body.split_once("<Message>")?.1.split_once("</Message>")?.0))
-            .unwrap_or(&body);
+            .unwrap_or(if body.trim_start().starts_with('<') { "" } else { &body });
         let secrets = secrets.iter().filter(|secret| !secret.is_empty());
         let message = secrets.fold(message.to_owned(), |message, secret| message.replace(secret, "[hidden]"));
         // Trace ids and timestamps follow the first line.
@@ -74,7 +74,7 @@ mod tests {
             (r#"{"message":"why"}"#, "HTTP 400: why"),
             ("<Error><Code>Nope</Code><Message>why\nRequestId:1</Message></Error>", "HTTP 400: why"),
             ("no route for /api/tokens/hunter2", "HTTP 400: no route for /api/tokens/[hidden]"),
-            ("", "HTTP 400"),
+            ("<html>a gateway's page</html>", "HTTP 400"),
         ] {
             assert_eq!(explained(400, body).message, format!("cannot read it: {said}"));
         }

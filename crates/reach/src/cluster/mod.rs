@@ -1,5 +1,6 @@
 //! A cluster: where its API server is, how to log in to it, and the route that leads there.
 
+mod aks;
 mod credential;
 mod destination;
 mod eks;
@@ -12,6 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use aks::AksSpec;
 use async_trait::async_trait;
 pub use credential::Credential;
 pub(crate) use destination::Destination;
@@ -32,7 +34,6 @@ use tokio::time::Instant;
 
 use crate::config::{DEFAULT_ROUTE_TIMEOUT, Entry};
 use crate::context::Context;
-use crate::reference::Resolver;
 use crate::route::Route;
 use crate::{Ui, lock};
 
@@ -55,7 +56,7 @@ impl Cluster {
     /// Reads nothing and connects nothing yet.
     pub fn new(entry: Entry, ui: Arc<dyn Ui>) -> Arc<Self> {
         let source = entry.spec.source();
-        let context = Context::new(Resolver::new(&entry.root), ui, source.aws());
+        let context = Context::new(&entry.root, ui, source.aws(), source.azure());
         let (source, route) =
             (source.build(&context), Route::new(entry.spec.via.iter().map(|hop| &hop.value), &context));
         let (server, looked_up, credential, queues) = Default::default();

@@ -53,7 +53,15 @@ impl Cluster {
     /// Makes one attempt, and leaves the route up.
     pub async fn prove(&self) -> Proof {
         let mut proof = Proof::default();
-        proof.failure = self.take_steps(&mut proof).await.err();
+        let prefetch = async {
+            let values = self.entry.spec.via.iter().flat_map(|hop| hop.value.hop().values());
+            self.context.resolver.prefetch(values.collect()).await;
+            std::future::pending().await
+        };
+        proof.failure = tokio::select! {
+            taken = self.take_steps(&mut proof) => taken.err(),
+            never = prefetch => never,
+        };
         proof
     }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Credential;
 use crate::config::{Problem, nullable};
-use crate::context::{AwsChoice, Context};
+use crate::context::{AwsChoice, AzureChoice, Context};
 
 /// A source as it is written in kreach.yaml.
 pub(crate) trait SourceSpec {
@@ -24,6 +24,11 @@ pub(crate) trait SourceSpec {
     /// The defaults for hops that call AWS.
     fn aws(&self) -> AwsChoice {
         AwsChoice::default()
+    }
+
+    /// The defaults for hops that call Azure.
+    fn azure(&self) -> AzureChoice {
+        AzureChoice::default()
     }
 
     fn build(&self, context: &Arc<Context>) -> Box<dyn Source>;

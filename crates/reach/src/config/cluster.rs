@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_saphyr::{Location, Spanned};
 
 use super::{Problem, Value, nullable};
-use crate::cluster::{Destination, EksSpec, KubeconfigSpec, SourceSpec};
+use crate::cluster::{AksSpec, Destination, EksSpec, KubeconfigSpec, SourceSpec};
 use crate::hops::{HopSpec, Place};
 use crate::tunnel::EXPORTED_VARIABLES;
 
@@ -22,6 +22,7 @@ const LONGEST_ROUTE_TIMEOUT: Duration = Duration::from_secs(45);
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct ClusterSpec {
     pub eks: Option<EksSpec>,
+    pub aks: Option<AksSpec>,
     pub kubeconfig: Option<KubeconfigSpec>,
     #[serde(deserialize_with = "nullable")]
     pub via: Vec<Spanned<HopSpec>>,
@@ -42,7 +43,9 @@ impl ClusterSpec {
 
     fn sources(&self) -> impl Iterator<Item = &dyn SourceSpec> {
         let eks = self.eks.as_ref().map(|spec| spec as &dyn SourceSpec);
-        [eks, self.kubeconfig.as_ref().map(|spec| spec as _)].into_iter().flatten()
+        [eks, self.aks.as_ref().map(|spec| spec as _), self.kubeconfig.as_ref().map(|spec| spec as _)]
+            .into_iter()
+            .flatten()
     }
 
     /// With none named, the current context of the user's kubeconfig.
@@ -52,12 +55,13 @@ impl ClusterSpec {
 
     pub(super) fn check(&self) -> Result<(), Problem> {
         if self.sources().count() > 1 {
-            return Err(Problem::new("it has more than one source", "keep one of `eks` and `kubeconfig`"));
+            return Err(Problem::new("it has more than one source", "keep one of `eks`, `aks` and `kubeconfig`"));
         }
         self.source().check()?;
         for (index, hop) in self.via.iter().enumerate() {
             let neighbour = |index: Option<usize>| Some(self.via.get(index?)?.value.hop());
-            let place = Place { before: neighbour(index.checked_sub(1)), after: neighbour(Some(index + 1)) };
+            let place =
+                Place { before: neighbour(index.checked_sub(1)), after: neighbour(Some(index + 1)), cluster: self };
             hop.value.hop().check(&place).map_err(|problem| {
                 Problem { message: format!("hop {}: {}", index + 1, problem.message), ..problem }.at(hop.referenced)
             })?;

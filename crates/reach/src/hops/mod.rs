@@ -1,5 +1,6 @@
 //! The kinds of hop. Each module holds its part of kreach.yaml, its `--via` form, and the code that connects.
 
+mod azure_bastion;
 mod command;
 mod proxy;
 mod ssh;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use kreach_net::{Dial, Direct};
 use serde::Deserialize;
 
-use crate::config::Problem;
+use crate::config::{ClusterSpec, Problem, Value};
 use crate::context::Context;
 use crate::route::{Connect, Healing};
 
@@ -20,6 +21,7 @@ pub enum HopSpec {
     Ssh(ssh::SshSpec),
     Proxy(proxy::ProxySpec),
     Command(command::CommandSpec),
+    AzureBastion(azure_bastion::AzureBastionSpec),
 }
 
 impl HopSpec {
@@ -28,6 +30,7 @@ impl HopSpec {
             Self::Ssh(spec) => spec,
             Self::Proxy(spec) => spec,
             Self::Command(spec) => spec,
+            Self::AzureBastion(spec) => spec,
         }
     }
 }
@@ -59,20 +62,26 @@ pub(crate) trait Hop {
         false
     }
 
+    /// The values that connecting will need, so that their sources can be read side by side beforehand.
+    fn values(&self) -> Vec<&Value> {
+        Vec::new()
+    }
+
     /// Connects nothing and resolves nothing yet.
     fn build(&self, context: HopContext) -> Box<dyn Connect>;
 }
 
 pub(crate) struct Place<'a> {
     pub before: Option<&'a dyn Hop>,
-    #[expect(dead_code, reason = "no hop limits what follows it")]
     pub after: Option<&'a dyn Hop>,
+    pub cluster: &'a ClusterSpec,
 }
 
 #[derive(Clone)]
 pub(crate) struct HopContext {
     pub context: Arc<Context>,
     pub before: Option<Healing>,
+    pub is_last: bool,
 }
 
 impl HopContext {

@@ -27,6 +27,10 @@ impl Hop for ProxySpec {
         self.0.check(ProxyUrl::parse)
     }
 
+    fn values(&self) -> Vec<&Value> {
+        vec![&self.0]
+    }
+
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {
         Box::new(ProxyHop { url: self.0.clone(), hop })
     }

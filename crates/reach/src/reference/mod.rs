@@ -1,17 +1,28 @@
 //! References: values that kreach.yaml points at instead of holding. This module reads how they are written;
 //! [`Resolver`] fetches them.
 
+mod cache;
+mod clouds;
+mod output;
+mod pulumi;
+mod reading;
 mod resolver;
+mod terraform;
 
 use std::fmt;
 
-pub(crate) use resolver::{Resolver, input_failure, read_file};
+pub(crate) use reading::{input_failure, read_file};
+pub(crate) use resolver::Resolver;
 use serde::Deserialize;
+
+const KINDS: &str = "`file`, `env`, `pulumi`, `terraform`, `aws-secret`, `aws-parameter` and `azure-secret`";
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Written")]
 pub struct Reference {
     source: Source,
+    /// Given for a stack or a state, and for nothing else.
+    output: Option<String>,
     /// Picks from a JSON value.
     field: Option<String>,
 }
@@ -21,6 +32,17 @@ pub struct Reference {
 enum Source {
     File(String),
     Env(String),
+    Pulumi { stack: String, backend: Option<String> },
+    Terraform(String),
+    AwsSecret(AwsItem),
+    AwsParameter(AwsItem),
+    AzureSecret(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct AwsItem {
+    id: String,
+    settings: kreach_cloud::aws::AwsSettings,
 }
 
 #[derive(Deserialize)]
@@ -28,26 +50,91 @@ enum Source {
 struct Written {
     file: Option<String>,
     env: Option<String>,
+    pulumi: Option<String>,
+    terraform: Option<String>,
+    aws_secret: Option<String>,
+    aws_parameter: Option<String>,
+    azure_secret: Option<String>,
+    output: Option<String>,
+    backend: Option<String>,
+    region: Option<String>,
+    profile: Option<String>,
     field: Option<String>,
 }
 
 impl TryFrom<Written> for Reference {
-    type Error = &'static str;
+    type Error = String;
 
-    fn try_from(written: Written) -> Result<Self, Self::Error> {
-        let mut sources = [written.file.map(Source::File), written.env.map(Source::Env)].into_iter().flatten();
-        match (sources.next(), sources.next()) {
-            (Some(source), None) => Ok(Self { source, field: written.field }),
-            _ => Err("a reference has exactly one of `file` and `env`"),
+    fn try_from(written: Written) -> Result<Self, String> {
+        let Written { output, backend, region, profile, field, .. } = written;
+        let settings = kreach_cloud::aws::AwsSettings { region, profile, role_arn: None };
+        let in_aws = |id| AwsItem { id, settings: settings.clone() };
+        let sources = [
+            written.file.map(Source::File),
+            written.env.map(Source::Env),
+            written.pulumi.map(|stack| Source::Pulumi { stack, backend: backend.clone() }),
+            written.terraform.map(Source::Terraform),
+            written.aws_secret.map(in_aws).map(Source::AwsSecret),
+            written.aws_parameter.map(in_aws).map(Source::AwsParameter),
+            written.azure_secret.map(Source::AzureSecret),
+        ];
+        let mut sources = sources.into_iter().flatten();
+        let (Some(source), None) = (sources.next(), sources.next()) else {
+            return Err(format!("a reference has exactly one of {KINDS}"));
+        };
+        let is_stack = matches!(source, Source::Pulumi { .. });
+        let has_outputs = is_stack || matches!(source, Source::Terraform(_));
+        let is_aws = matches!(source, Source::AwsSecret(_) | Source::AwsParameter(_));
+        let rules = [
+            (has_outputs && output.is_none(), "this reference needs `output`, the name of the output to read"),
+            (!has_outputs && output.is_some(), "`output` is for `pulumi` and `terraform`; `field` picks from JSON"),
+            (!is_stack && backend.is_some(), "`backend` is for `pulumi`"),
+            (
+                !is_aws && settings != Default::default(),
+                "`region` and `profile` are for `aws-secret` and `aws-parameter`",
+            ),
+        ];
+        match rules.into_iter().find(|(broken, _)| *broken) {
+            Some((_, rule)) => Err(rule.to_owned()),
+            None => Ok(Self { source, output, field }),
         }
     }
 }
 
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(output) = &self.output {
+            write!(f, "the output `{output}` of ")?;
+        }
         match &self.source {
             Source::File(path) => write!(f, "the file {path}"),
             Source::Env(name) => write!(f, "the variable {name}"),
+            Source::Pulumi { stack, .. } => write!(f, "the stack {stack}"),
+            Source::Terraform(path) => write!(f, "the Terraform state of {path}"),
+            Source::AwsSecret(item) => write!(f, "the AWS secret {}", item.id),
+            Source::AwsParameter(item) => write!(f, "the AWS parameter {}", item.id),
+            Source::AzureSecret(url) => write!(f, "the secret {url}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kreach_input::Text;
+
+    use super::Reference;
+
+    #[test]
+    fn a_key_that_does_not_belong_to_its_source_is_refused() {
+        for (written, rule) in [
+            ("{pulumi: prod}", "needs `output`"),
+            ("{aws-secret: a, output: b}", "`field` picks from JSON"),
+            ("{terraform: a, output: b, backend: c}", "`backend` is for `pulumi`"),
+            ("{azure-secret: a, region: b}", "are for `aws-secret`"),
+            ("{file: a, env: b}", "exactly one of"),
+        ] {
+            let error = Text::from_bytes("f", written.as_bytes()).unwrap().yaml::<Reference>().unwrap_err();
+            assert!(error.to_string().contains(rule), "{error}");
         }
     }
 }

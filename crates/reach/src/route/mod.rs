@@ -29,8 +29,11 @@ impl Route {
     pub(crate) fn new<'a>(specs: impl IntoIterator<Item = &'a HopSpec>, context: &Arc<Context>) -> Self {
         let changed = watch::Sender::new(());
         let mut hops: Vec<Healing> = Vec::new();
-        for (index, spec) in specs.into_iter().enumerate() {
-            let connect = spec.hop().build(HopContext { context: context.clone(), before: hops.last().cloned() });
+        let mut specs = specs.into_iter().enumerate().peekable();
+        while let Some((index, spec)) = specs.next() {
+            let is_last = specs.peek().is_none();
+            let connect =
+                spec.hop().build(HopContext { context: context.clone(), before: hops.last().cloned(), is_last });
             let step = format!("hop {} ({})", index + 1, spec.hop().label());
             hops.push(Healing::new(step, connect, context.clone(), changed.clone()));
         }

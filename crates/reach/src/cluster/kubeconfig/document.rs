@@ -9,8 +9,9 @@ use kreach_net::tls::Trust;
 use serde::{Deserialize, Deserializer};
 
 use super::user::User;
+use crate::Ui;
 use crate::cluster::source::decode_pem;
-use crate::cluster::{ApiServer, Impersonation};
+use crate::cluster::{ApiServer, Credential, Impersonation};
 use crate::config::nullable;
 use crate::reference::input_failure;
 
@@ -81,13 +82,29 @@ pub(super) fn given<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>
 }
 
 /// One context, with the cluster and user that it names.
-pub(super) struct Selection {
+pub(in crate::cluster) struct Selection {
     pub context: String,
     pub server: ApiServer,
     /// What the cluster's entry has to say to exec plugins.
     pub exec_config: Option<serde_json::Value>,
-    pub user: User,
+    user: User,
     pub user_folder: PathBuf,
+}
+
+impl Selection {
+    /// The current context of a kubeconfig that a cloud handed out.
+    pub(in crate::cluster) fn current(text: &Text) -> Result<Self, Failure> {
+        select(&[Document::parse(text, PathBuf::new())?], None)
+    }
+
+    pub(in crate::cluster) async fn credential(&self, ui: &dyn Ui) -> Result<Option<Credential>, Failure> {
+        self.user.credential(self, ui).await
+    }
+
+    /// `None` if the user has no exec plugin.
+    pub(in crate::cluster) fn plugin_arguments(&self) -> Option<&[String]> {
+        self.user.exec.as_ref().map(|exec| &exec.args[..])
+    }
 }
 
 impl Document {

@@ -27,7 +27,7 @@ pub(super) struct Exec {
     api_version: String,
     command: String,
     #[serde(deserialize_with = "nullable")]
-    args: Vec<String>,
+    pub args: Vec<String>,
     #[serde(deserialize_with = "nullable")]
     env: Vec<Variable>,
     provide_cluster_info: bool,

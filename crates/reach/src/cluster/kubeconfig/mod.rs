@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use document::{Document, Selection};
+use document::Document;
+pub(super) use document::Selection;
 use kreach_input::Text;
 use kreach_net::Failure;
 use secrecy::ExposeSecret;
@@ -112,6 +113,6 @@ impl Source for Kubeconfig {
         // A new login may have been written since, but only one for the same server will do.
         let latest = self.read(Some(first.context.clone())).await.ok().filter(|now| now.server.url == first.server.url);
         let selection = latest.as_ref().unwrap_or(first);
-        selection.user.credential(selection, &*self.context.ui).await
+        selection.credential(&*self.context.ui).await
     }
 }

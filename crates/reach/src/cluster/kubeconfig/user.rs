@@ -25,7 +25,7 @@ pub(super) struct User {
     #[serde(deserialize_with = "given")]
     client_key: Option<String>,
     client_key_data: Option<SecretString>,
-    exec: Option<Exec>,
+    pub exec: Option<Exec>,
     auth_provider: Option<serde::de::IgnoredAny>,
     #[serde(deserialize_with = "given")]
     username: Option<String>,

@@ -10,6 +10,7 @@ use russh::keys::{Certificate, PrivateKey, PublicKey, decode_secret_key};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::UnixStream;
 
+use super::key_text;
 use crate::reference::read_file;
 use crate::{Ui, lock};
 
@@ -22,6 +23,16 @@ pub(super) struct StoredKey {
     pub origin: String,
     pub text: SecretString,
     pub path: Option<PathBuf>,
+}
+
+impl StoredKey {
+    fn repaired(&self) -> Result<SecretString, Failure> {
+        key_text::repair(self.text.expose_secret()).map_err(|problem| self.unusable(&problem))
+    }
+
+    fn unusable(&self, problem: &key_text::NotAKey) -> Failure {
+        Failure::invalid(format!("{} {problem}", self.origin)).with_hint(problem.hint())
+    }
 }
 
 /// Where to look.
@@ -127,6 +138,8 @@ impl Keyring {
         if let Some((_, private)) = lock(&self.0).iter().find(|(unlocked, _)| unlocked.expose_secret() == text) {
             return Ok(Some(private.clone()));
         }
+        let repaired = key.repaired()?;
+        let text = repaired.expose_secret();
         match decode_secret_key(text, None) {
             Ok(private) if private.algorithm().as_str().starts_with("sk-") => {
                 Err(Failure::invalid(format!("{} is a hardware key", key.origin))
@@ -135,8 +148,7 @@ impl Keyring {
             Ok(private) => Ok(Some(private.into())),
             Err(russh::keys::Error::KeyIsEncrypted) => Ok(None),
             Err(_) if text.contains("ENCRYPTED") => Ok(None),
-            Err(_) => Err(Failure::invalid(format!("{} does not hold a private key", key.origin))
-                .with_hint("it should start with -----BEGIN OPENSSH PRIVATE KEY----- or a similar line")),
+            Err(_) => Err(key.unusable(&key_text::NotAKey::Damaged)),
         }
     }
 
@@ -149,7 +161,7 @@ impl Keyring {
                 return Err(Failure::denied(format!("{} needs a passphrase", key.origin))
                     .with_hint("add the key to ssh-agent with ssh-add, or run kreach on a terminal"));
             };
-            if let Ok(private) = decode_secret_key(key.text.expose_secret(), Some(passphrase.expose_secret())) {
+            if let Ok(private) = decode_secret_key(key.repaired()?.expose_secret(), Some(passphrase.expose_secret())) {
                 lock(&self.0).push((key.text.clone(), private.into()));
                 return Ok(());
             }
@@ -171,7 +183,8 @@ async fn ask_agent(sources: &Sources) -> Option<(AgentClient<UnixStream>, Vec<Ag
 /// What can be known of a key without its passphrase. IdentityFile may also name a public key, to pick from the agent.
 fn public_half(key: &StoredKey) -> Option<PublicKey> {
     let text = key.text.expose_secret();
-    let embedded = PrivateKey::from_openssh(text).ok().map(|private| private.public_key().clone());
+    let private = key.repaired().ok().and_then(|text| PrivateKey::from_openssh(text.expose_secret()).ok());
+    let embedded = private.map(|private| private.public_key().clone());
     let beside = || PublicKey::read_openssh_file(with_suffix(key.path.as_ref()?, ".pub")).ok();
     embedded.or_else(|| PublicKey::from_openssh(text.trim()).ok()).or_else(beside)
 }

@@ -3,6 +3,7 @@
 mod config;
 mod host_key;
 mod identity;
+mod key_text;
 mod known_hosts;
 mod link;
 mod login;
@@ -69,6 +70,10 @@ impl Hop for SshSpec {
         self.host.iter().try_for_each(|host| host.check(|host| Target::new(host, 22)))?;
         self.port.iter().try_for_each(|port| port.check(parse_port))?;
         self.host_key.iter().try_for_each(|pins| pins.check(host_key::parse_pins))
+    }
+
+    fn values(&self) -> Vec<&Value> {
+        [&self.host, &self.port, &self.user, &self.key, &self.host_key].into_iter().flatten().collect()
     }
 
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {

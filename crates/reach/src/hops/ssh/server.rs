@@ -108,7 +108,7 @@ impl Ssh {
             Value::Reference(reference) => reference.to_string(),
             Value::Text(_) => "the hop's `key`".to_owned(),
         };
-        Ok(Some(StoredKey { origin, text: resolver.secret(key).await?, path: resolver.path_of(key) }))
+        Ok(Some(StoredKey { origin, text: resolver.key(key).await?, path: resolver.path_of(key) }))
     }
 
     async fn verified_session(&self, server: &Server, pinned: Option<&str>) -> Result<Session, Failure> {
@@ -172,7 +172,7 @@ impl Ssh {
         for jump in list.split(',') {
             let spec = SshSpec::from_authority(jump.trim_start_matches("ssh://")).map_err(Failure::invalid)?;
             let (step, context) = (format!("ProxyJump ({})", spec.label()), self.hop.context.clone());
-            let hop = HopContext { context: context.clone(), before: jumps.last().cloned() };
+            let hop = HopContext { context: context.clone(), before: jumps.last().cloned(), is_last: false };
             let ssh = Self { depth: self.depth + 1, ..Self::new(spec, hop) };
             jumps.push(Healing::new(step, Box::new(ssh), context, watch::Sender::new(())));
         }

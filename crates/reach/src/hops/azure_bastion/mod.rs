@@ -1,0 +1,146 @@
+//! The `azure-bastion` hop: a tunnel to one machine, or to an AKS cluster's API server, with no `az` and no local port.
+
+mod link;
+mod pulse;
+mod relay;
+mod sessions;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use kreach_cloud::azure::bastion::{self, Bastion, Gateway, Machine};
+use kreach_cloud::azure::{ResourceId, aks};
+use kreach_net::{Failure, Target};
+use serde::Deserialize;
+
+use self::link::BastionLink;
+use self::sessions::Sessions;
+use super::{Hop, HopContext, Place};
+use crate::config::{Problem, Value};
+use crate::context::AzureChoice;
+use crate::route::{Connect, Link};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct AzureBastionSpec {
+    /// The Bastion's name, or its whole resource id.
+    name: Value,
+    subscription: Option<Value>,
+    resource_group: Option<Value>,
+    /// A machine's resource id or IP address. Without it: the `aks` cluster itself.
+    target: Option<Value>,
+}
+
+impl Hop for AzureBastionSpec {
+    fn label(&self) -> String {
+        let name = self.name.literal().and_then(|name| name.rsplit('/').next());
+        name.map_or_else(|| "azure-bastion".to_owned(), |name| format!("azure-bastion {name}"))
+    }
+
+    fn check(&self, place: &Place<'_>) -> Result<(), Problem> {
+        if self.target.is_none() && (place.after.is_some() || place.cluster.aks.is_none()) {
+            return Err(Problem::new(
+                "`azure-bastion` has no `target`",
+                "give a machine's resource id or IP address; it can be left out only in the last hop to an `aks` cluster",
+            ));
+        }
+        if place.after.is_none() && !place.cluster.destinations.is_empty() {
+            return Err(Problem::new(
+                "`azure-bastion` reaches only its target, so the `destinations` are out of reach",
+                "give it a jumpbox as its `target`, and follow it with an `ssh` hop",
+            ));
+        }
+        self.target.iter().try_for_each(|target| target.check(parse_machine))
+    }
+
+    fn ends_on_a_machine(&self) -> bool {
+        self.target.is_some()
+    }
+
+    fn values(&self) -> Vec<&Value> {
+        [&self.subscription, &self.resource_group, &self.target].into_iter().flatten().chain([&self.name]).collect()
+    }
+
+    fn build(&self, hop: HopContext) -> Box<dyn Connect> {
+        let sessions = Sessions::new(hop.context.ui.clone());
+        Box::new(AzureBastion { spec: self.clone(), hop, sessions, connected_before: AtomicBool::new(false) })
+    }
+}
+
+fn parse_machine(text: &str) -> Result<Machine, Failure> {
+    text.trim().parse().map(Machine::Address).or_else(|_| text.parse().map(Machine::Resource))
+}
+
+fn means(target: &Target, machine: &Machine) -> bool {
+    target.is_loopback()
+        || match machine {
+            Machine::Address(address) => target.host() == address.to_string(),
+            Machine::Resource(id) => target.host().eq_ignore_ascii_case(id.name()),
+        }
+}
+
+struct AzureBastion {
+    spec: AzureBastionSpec,
+    hop: HopContext,
+    sessions: Arc<Sessions>,
+    connected_before: AtomicBool,
+}
+
+impl AzureBastion {
+    async fn ends(&self) -> Result<(ResourceId, Machine), Failure> {
+        let (spec, context) = (&self.spec, &self.hop.context);
+        let own = AzureChoice {
+            name: Some(spec.name.clone()),
+            subscription: spec.subscription.clone(),
+            resource_group: spec.resource_group.clone(),
+        };
+        let machine = async {
+            match &spec.target {
+                Some(target) => parse_machine(&context.resolver.text(target).await?),
+                None => context.azure_resource(aks::KIND, &AzureChoice::default()).await.map(Machine::Resource),
+            }
+        };
+        tokio::try_join!(context.azure_resource(bastion::KIND, &own), machine)
+    }
+}
+
+#[async_trait]
+impl Connect for AzureBastion {
+    async fn connect(&self, target: &Target) -> Result<Arc<dyn Link>, Failure> {
+        let (id, machine) = self.ends().await?;
+        if !self.hop.is_last && !means(target, &machine) {
+            return Err(Failure::invalid(format!(
+                "the next hop asks for {target}, but a Bastion reaches only its `target`"
+            ))
+            .with_hint("leave out that hop's `host`, or write localhost"));
+        }
+        let mut azure = self.hop.context.azure()?;
+        if self.hop.before.is_some() {
+            azure = azure.through(self.hop.dial())?;
+        }
+        let bastion = Bastion::look_up(&azure, &id).await?;
+        let gateway = Gateway::to(&azure, &bastion, &machine, target.port()).await?;
+        // A link that replaces a quiet one must not hide an outage. The first is about to be used anyway.
+        if self.connected_before.swap(true, Ordering::Relaxed) {
+            gateway.dial().await?;
+        }
+        Ok(Arc::new(BastionLink::new(gateway, target.clone(), bastion.capacity(), self.sessions.clone())))
+    }
+
+    fn refusals_can_lock_out(&self) -> bool {
+        false
+    }
+
+    async fn machine(&self) -> Result<Option<String>, Failure> {
+        Ok(Some(match self.ends().await? {
+            (_, Machine::Resource(id)) => id.to_string(),
+            // An address means something only in the network of this one Bastion.
+            (bastion, Machine::Address(address)) => format!("{bastion}/{address}"),
+        }))
+    }
+
+    async fn close(&self) {
+        self.sessions.end_all().await;
+    }
+}

@@ -1,0 +1,40 @@
+//! The cloud logins that references use, made when first needed and shared, so that each costs one login.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use kreach_cloud::aws::{Aws, AwsSettings};
+use kreach_cloud::azure::Azure;
+use kreach_net::http::{Connector, HttpClient};
+use kreach_net::tls::Trust;
+use kreach_net::{Dial, Failure};
+use tokio::sync::Mutex;
+
+pub(crate) struct Clouds {
+    dial: Arc<dyn Dial>,
+    aws: Mutex<HashMap<AwsSettings, Aws>>,
+    azure: OnceLock<Result<Azure, Failure>>,
+}
+
+impl Clouds {
+    pub(crate) fn new(dial: Arc<dyn Dial>) -> Self {
+        Self { dial, aws: Mutex::default(), azure: OnceLock::new() }
+    }
+
+    pub(crate) async fn aws(&self, settings: AwsSettings) -> Result<Aws, Failure> {
+        let mut loaded = self.aws.lock().await;
+        if let Some(aws) = loaded.get(&settings) {
+            return Ok(aws.clone());
+        }
+        let aws = Aws::load(&settings, self.dial.clone()).await?;
+        Ok(loaded.entry(settings).or_insert(aws).clone())
+    }
+
+    pub(crate) fn azure(&self) -> Result<Azure, Failure> {
+        self.azure.get_or_init(|| Azure::load(self.dial.clone())).clone()
+    }
+
+    pub(crate) fn http(&self) -> Result<HttpClient, Failure> {
+        Ok(HttpClient::new(Connector::new(self.dial.clone(), Trust::System.client_config()?)))
+    }
+}
