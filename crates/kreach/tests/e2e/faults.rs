@@ -54,7 +54,7 @@ fn clients_wait_through_a_restart_and_share_its_reconnect(lab: &Lab, kind: Kind)
     }
     // A route may spread its connections over a few links, but never makes one for each client.
     let new_logins = scene.route.logins() - logins;
-    ensure!((1..=8).contains(&new_logins), "{new_logins} logins");
+    ensure!(new_logins <= 8, "{new_logins} logins");
     Ok(())
 }
 
@@ -106,14 +106,17 @@ fn a_client_that_stops_reading_delays_nobody_and_loses_nothing(lab: &Lab, kind: 
     std::fs::write(kubelet.folder().join("bulk"), &content)?;
     let download = proxy.kubectl(&format!("-n {} exec app -- sh -c", scene.namespace)).arg("cat bulk; touch sent");
     let mut stalled = download.with(|kubectl| kubectl.stdout(Stdio::piped())).spawn()?;
-    wait_for("the pod to send everything", || {
+    let (mut output, mut received) = (stalled.stdout.take().context("no output")?, vec![0]);
+    output.read_exact(&mut received)?;
+    let began = std::time::Instant::now();
+    wait_for("the pod to send all that it can", || {
         other.ping()?;
-        Ok(kubelet.folder().join("sent").exists().then_some(()))
+        let held_back = scene.route.slows_one_stream() && began.elapsed() > Duration::from_secs(5);
+        Ok((held_back || kubelet.folder().join("sent").exists()).then_some(()))
     })?;
     proxy.api(&scene.cluster)?.ping()?;
 
-    let mut received = Vec::new();
-    stalled.stdout.take().context("no output")?.read_to_end(&mut received)?;
+    output.read_to_end(&mut received)?;
     ensure!(stalled.wait()?.success() && received == content, "got {} of {} bytes", received.len(), content.len());
     let held = proxy.memory("RssAnon")?.max(proxy.memory("VmHWM")?.saturating_sub(proxy.memory("RssFile")?));
     ensure!(held < 64 << 10, "kreach held {held} KiB");

@@ -6,6 +6,7 @@ mod clients;
 mod faults;
 mod identity;
 mod local_proxy;
+mod references;
 mod session;
 mod ssh;
 mod stand_ins;
@@ -22,6 +23,7 @@ fn main() -> anyhow::Result<ExitCode> {
         faults::tests(),
         identity::tests(),
         local_proxy::tests(),
+        references::tests(),
         session::tests(),
         ssh::tests(),
         stand_ins::tests(),

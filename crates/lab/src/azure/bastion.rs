@@ -61,6 +61,7 @@ struct State {
     tokens: Vec<String>,
     upgrade: Upgrade,
     down: bool,
+    deletions_to_refuse: u32,
 }
 
 struct Session {
@@ -93,11 +94,16 @@ impl Bastion {
         lock(&self.gateway.state).upgrade = upgrade;
     }
 
-    /// Going down cuts every tunnel, as a change of scale does, and opens no new ones.
+    /// Going down ends every session, as a change of scale does, and opens no new ones.
     pub fn set_down(&self, down: bool) {
         let mut state = lock(&self.gateway.state);
         state.down = down;
-        state.sessions.values().filter(|_| down).for_each(|session| session.ended.cancel());
+        state.sessions.extract_if(|_, _| down).for_each(|(_, session)| session.ended.cancel());
+    }
+
+    /// Answers the next deletions with 503.
+    pub fn refuse_deletions(&self, times: u32) {
+        lock(&self.gateway.state).deletions_to_refuse = times;
     }
 
     /// Sessions that were created and not yet deleted.
@@ -127,10 +133,7 @@ impl Gateway {
         let answered = match (request.method().as_str(), &segments(&request)[..]) {
             ("POST", ["api", "connection"]) if pooled => self.host_from_pool(&request),
             ("POST", ["api", "tokens"]) => self.create(&pairs(request.body()), &description["properties"]),
-            ("DELETE", ["api", "tokens", token]) if header(&request, "x-node-id") == Some(NODE) => {
-                let session = lock(&self.state).sessions.remove(*token).inspect(|session| session.ended.cancel());
-                session.map(|_| serve::reply(204, "text/plain", "")).ok_or((404, "No such session"))
-            }
+            ("DELETE", ["api", "tokens", token]) if header(&request, "x-node-id") == Some(NODE) => self.delete(token),
             ("GET", ["webtunnel", token]) if names_node => {
                 self.open(&request, upgrading, |auth, _| auth == *token).await
             }
@@ -179,6 +182,16 @@ impl Gateway {
         let session = Session { websocket_token: websocket, local_port, used: false, ended: CancellationToken::new() };
         state.sessions.insert(auth, session);
         Ok(serve::json(200, &reply))
+    }
+
+    fn delete(&self, token: &str) -> Answer {
+        let mut state = lock(&self.state);
+        if let Some(left) = state.deletions_to_refuse.checked_sub(1) {
+            state.deletions_to_refuse = left;
+            return Err((503, "Try again"));
+        }
+        state.sessions.remove(token).ok_or((404, "No such session"))?.ended.cancel();
+        Ok(serve::reply(204, "text/plain", ""))
     }
 
     /// `named` is given a session's two tokens.

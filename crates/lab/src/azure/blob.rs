@@ -40,6 +40,11 @@ impl Storage {
         self.server.address.to_string()
     }
 
+    /// The container as a Pulumi back end.
+    pub fn pulumi_backend(&self) -> String {
+        format!("azblob://state?storage_account=lab&localemu=true&domain={}", self.host())
+    }
+
     /// Holds the account's key.
     pub fn connection_string(&self) -> String {
         let (key, host) = (BASE64_STANDARD.encode(&self.account.key), self.host());

@@ -1,17 +1,19 @@
 //! Every kind of route, as a parameter for the end-to-end suite, the fault suite and the demo.
 //! A new hop adds a module here and a line to [`ALL`].
 
+mod azure;
 mod ssh;
 
 use std::sync::Arc;
 
 use anyhow::Result;
+pub use azure::{AZURE_BASTION, AZURE_BASTION_SSH, AzureRoute};
 use serde_json::Value;
 pub use ssh::{SSH, token_source};
 
 use crate::{Cluster, Lab, Laptop};
 
-pub const ALL: &[Kind] = &[SSH];
+pub const ALL: &[Kind] = &[SSH, AZURE_BASTION, AZURE_BASTION_SSH];
 
 /// Starts a route's servers, and gives the laptop the files and variables that its user would have.
 type Start = fn(&Lab, &Laptop, &Arc<Cluster>) -> Result<Box<dyn Route>>;
@@ -40,6 +42,11 @@ pub trait Route: Send + Sync {
 
     /// How many logins or sessions there have been.
     fn logins(&self) -> usize;
+
+    /// Whether a client that stops reading holds its own sender back, so that kreach need not keep what it sends.
+    fn slows_one_stream(&self) -> bool {
+        false
+    }
 
     /// Sessions or tokens that are still open in the cloud.
     fn left_open(&self) -> usize {
