@@ -1,6 +1,7 @@
 //! The aws-auth ConfigMap, read exactly as aws-iam-authenticator v0.7.18 reads it (`pkg/mapper/configmap`): whatever
 //! parses takes effect, and the rest is lost in silence. What is lost is kept here as [`Finding`]s.
 
+mod dialect;
 mod edit;
 mod file;
 mod finding;

@@ -185,7 +185,7 @@ pub(super) fn is_filler(line: &str) -> bool {
 }
 
 fn syntax_fix(line: &str) -> &'static str {
-    if line.trim_start_matches(' ').starts_with('\t') {
+    if line.trim_start_matches([' ', '-']).starts_with('\t') {
         "indent with spaces, not tabs"
     } else if line.contains("{{") {
         "put the value that holds `{{` in quotes"

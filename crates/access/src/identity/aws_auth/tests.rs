@@ -109,6 +109,14 @@ fn one_slip_empties_the_whole_key() {
 }
 
 #[test]
+fn json_may_be_indented_with_tabs() {
+    assert_eq!(
+        roles("[\n\t{\n\t\t\"rolearn\": \"ARN/a\",\n\t\t\"groups\": [\n\t\t\t\"b\"\n\t\t]\n\t}\n]\n").roles.len(),
+        1
+    );
+}
+
+#[test]
 fn scalars_are_those_of_yaml_1_1() {
     let aws_auth = roles(
         "- rolearn: ARN/a\n  username: 12\n  groups: [no, on, y, 1e3, 0x1f, 1_000, ~, 2024-01-02, 12:30, 'no', !!str 1]",

@@ -6,6 +6,8 @@ use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, Span, StructureStyle};
 
+use super::dialect::{refused_scalar, refused_tab, resolve};
+
 const MAX_DEPTH: usize = 64;
 /// Counted with aliases expanded.
 const MAX_NODES: usize = 2_000_000;
@@ -56,6 +58,12 @@ pub(super) struct SyntaxError {
     pub message: String,
 }
 
+impl SyntaxError {
+    fn at(text: &str, offset: usize, message: &str) -> Self {
+        Self { line: 1 + text[..offset].matches('\n').count(), message: message.to_owned() }
+    }
+}
+
 impl Node {
     pub(super) fn string(&self) -> Option<&str> {
         match &*self.value {
@@ -101,19 +109,20 @@ impl Node {
 /// Reads at most `limit` documents, and does not look at what follows them.
 pub(super) fn documents(text: &str, limit: usize) -> Result<Vec<Node>, SyntaxError> {
     if let Some(at) = text.find(|c: char| c.is_control() && !"\t\n\r\u{85}".contains(c)) {
-        return Err(SyntaxError { line: 1 + text[..at].matches('\n').count(), message: "a control character".into() });
+        return Err(SyntaxError::at(text, at, "a control character"));
     }
     let mut options = Options::default();
     options.set_emit_comments(false);
     let events = Box::new(Parser::new_from_str_with_options(text, options));
-    let mut reader = Reader { text, events, anchors: HashMap::new(), nodes: 0 };
+    let mut reader = Reader { text, events, anchors: HashMap::new(), nodes: 0, read_to: 0, after_plain: None };
     let mut documents = Vec::new();
     while documents.len() < limit {
         match reader.next()? {
             (Event::StreamEnd, _) => break,
             (Event::DocumentStart(..), _) => {
-                documents.extend(reader.node(0, false)?.ok());
-                reader.next()?;
+                documents.extend(reader.node(0, Around::Block { indent: 0 })?.ok());
+                let (_, end) = reader.next()?;
+                reader.cross_gap(end.start.byte_offset().unwrap_or_default())?;
             }
             _ => {}
         }
@@ -127,6 +136,16 @@ struct Reader<'a> {
     /// Each anchored node, with the number of nodes in it.
     anchors: HashMap<usize, (Node, usize)>,
     nodes: usize,
+    /// Where the last value ended.
+    read_to: usize,
+    after_plain: Option<usize>,
+}
+
+/// The collection that a node is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Around {
+    Block { indent: usize },
+    Flow,
 }
 
 /// A node, or the offset at which the collection around it ended.
@@ -138,7 +157,21 @@ impl<'a> Reader<'a> {
         event.map_err(|error| SyntaxError { line: error.marker().line(), message: error.info() })
     }
 
-    fn node(&mut self, depth: usize, in_flow: bool) -> Result<Next, SyntaxError> {
+    fn cross_gap(&self, to: usize) -> Result<(), SyntaxError> {
+        let tab = refused_tab(self.text, self.read_to..to, self.after_plain);
+        tab.map_or(Ok(()), |at| Err(SyntaxError::at(self.text, at, "a tab stands where only spaces may")))
+    }
+
+    /// Notes a scalar or a whole flow collection.
+    fn pass(&mut self, node: &Node, around: Around) -> Result<(), SyntaxError> {
+        let (Around::Block { indent }, false) = (around, node.bytes.is_empty()) else { return Ok(()) };
+        self.cross_gap(node.bytes.start)?;
+        let is_plain = matches!(*node.value, Value::Scalar { style: ScalarStyle::Plain, .. });
+        (self.read_to, self.after_plain) = (node.bytes.end, is_plain.then_some(indent));
+        Ok(())
+    }
+
+    fn node(&mut self, depth: usize, around: Around) -> Result<Next, SyntaxError> {
         let (event, span) = self.next()?;
         let (line, mut bytes) = (span.start.line(), span.byte_range().unwrap_or_default());
         let error = |message: &str| SyntaxError { line, message: message.to_owned() };
@@ -147,6 +180,10 @@ impl<'a> Reader<'a> {
         if depth > MAX_DEPTH || self.nodes > MAX_NODES {
             return Err(error("too deep, or too large once aliases are expanded"));
         }
+        let is_block = matches!(
+            event,
+            Event::SequenceStart(StructureStyle::Block, ..) | Event::MappingStart(StructureStyle::Block, ..)
+        );
         let (value, anchor) = match event {
             Event::Alias(anchor) => {
                 let (node, size) = self.anchors.get(&anchor).ok_or_else(|| error("an anchor contains itself"))?;
@@ -156,7 +193,7 @@ impl<'a> Reader<'a> {
             Event::Scalar(text, style, anchor, tag) => {
                 let written = self.text.get(bytes.clone()).unwrap_or_default();
                 let is_bare = style == ScalarStyle::Plain && tag.is_none_or(|tag| !tag.is_yaml_core_schema_tag("str"));
-                if let Some(fault) = beyond_go_yaml(written, style, in_flow) {
+                if let Some(fault) = refused_scalar(written, style, around == Around::Flow) {
                     return Err(error(fault));
                 }
                 let kind = if is_bare { resolve(&text) } else { Scalar::String };
@@ -164,8 +201,13 @@ impl<'a> Reader<'a> {
             }
             Event::SequenceStart(style, anchor, _) | Event::MappingStart(style, anchor, _) => {
                 let (mut items, flow) = (Vec::new(), style == StructureStyle::Flow);
+                let inside = if flow || around == Around::Flow {
+                    Around::Flow
+                } else {
+                    Around::Block { indent: span.start.col() }
+                };
                 bytes.end = loop {
-                    match self.node(depth + 1, flow)? {
+                    match self.node(depth + 1, inside)? {
                         Ok(item) => items.push(item),
                         Err(end) => break end,
                     }
@@ -178,6 +220,9 @@ impl<'a> Reader<'a> {
             _ => return Ok(Err(bytes.end)),
         };
         let node = Node { value: Rc::new(value), line, bytes };
+        if !is_block {
+            self.pass(&node, around)?;
+        }
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), self.nodes - nodes_before));
         }
@@ -206,37 +251,4 @@ fn map(keys_and_values: &[Node]) -> Result<Value, SyntaxError> {
         }
     }
     Ok(Value::Map { fields, repeated })
-}
-
-/// What YAML 1.2 allows, but go-yaml v2 or the conversion to JSON after it does not.
-fn beyond_go_yaml(written: &str, style: ScalarStyle, in_flow: bool) -> Option<&'static str> {
-    let is_not_finite =
-        || [".inf", ".Inf", ".INF", ".nan", ".NaN", ".NAN"].contains(&written.trim_start_matches(['+', '-']));
-    match style {
-        ScalarStyle::DoubleQuoted if written.replace(r"\\", "").contains(r"\/") => Some(r"the escape `\/` is unknown"),
-        ScalarStyle::Plain if in_flow && written.contains('?') => Some("an unquoted `?` inside brackets"),
-        ScalarStyle::Plain if is_not_finite() => Some("a number that JSON cannot hold"),
-        _ => None,
-    }
-}
-
-/// The type of an unquoted scalar.
-pub(super) fn resolve(text: &str) -> Scalar {
-    const BOOLEANS: &str = "y Y yes Yes YES n N no No NO on On ON off Off OFF true True TRUE false False FALSE";
-    if ["", "~", "null", "Null", "NULL"].contains(&text) {
-        Scalar::Null
-    } else if text.len() <= "false".len() && BOOLEANS.split(' ').any(|word| word == text) {
-        Scalar::Boolean
-    } else if text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) && is_number(&text.replace('_', "")) {
-        Scalar::Number
-    } else {
-        Scalar::String
-    }
-}
-
-fn is_number(text: &str) -> bool {
-    let digits = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
-    let in_base =
-        |(prefix, base)| digits.strip_prefix(prefix).is_some_and(|rest| u64::from_str_radix(rest, base).is_ok());
-    [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().any(in_base) || text.parse().is_ok_and(f64::is_finite)
 }

@@ -14,6 +14,7 @@ use super::fixture::{Desk, NODES, Prod};
 pub(super) fn tests() -> Vec<Test> {
     tests![
         lint_who_and_import_work_offline_however_the_file_was_saved,
+        odd_yaml_is_read_as_go_reads_it,
         a_login_follows_apply_and_rollback_and_guards_keep_everyone_in,
         concurrent_writers_lose_nothing,
         terraform_maps_a_role_in_the_apply_that_creates_the_cluster,
@@ -43,6 +44,42 @@ fn lint_who_and_import_work_offline_however_the_file_was_saved(lab: &Lab) -> Res
     kreach("lint -f -").input(case("missing-bar.yaml")?).run()?.exited(2)?.says("write `mapRoles: |`")?;
     kreach("who ops -f auth.yaml").run()?.exited(2)?.says("not an IAM principal")?;
     kreach("apply --yes -f -").run()?.exited(2)?.says("holds no IAMIdentityMapping").map(drop)
+}
+
+fn odd_yaml_is_read_as_go_reads_it(lab: &Lab) -> Result<()> {
+    let (cluster, arn) = (lab.cluster()?, role_arn("a"));
+    for rest in [
+        "username: a\t# c",
+        "username: a\n\t\n",
+        "username: a\n    \t\n",
+        "username: 'a'\n    \t\n",
+        "username: a\n\t# c",
+        "username: a # c\n    \t# d\n  groups: []",
+        "groups:\n  -\ta",
+        "groups: [a,\n   \tb]",
+        "groups: [:a]",
+        "groups: [a:b, 08, 1., +.5, 1e999, 0X1F, 0b2, _1, 12:30, 2001-12-14, Off, oN]",
+        "username: a\u{2028}b",
+        r#"username: "\ud83d\ude00""#,
+        r#"username: "\\/\u00e9""#,
+        "username: a\n  <<: {username: b, groups: [c]}",
+    ] {
+        let roles = format!("- rolearn: {arn}\n  {rest}\n");
+        let expected = yaml_as_go_reads_it(&cluster, &roles).ok().map(|list| {
+            let text = |value: &Value| json!(value.as_str().unwrap_or_default());
+            (
+                text(&list[0]["username"]),
+                list[0]["groups"].as_array().into_iter().flatten().map(text).collect::<Value>(),
+            )
+        });
+        let manifest =
+            json!({ "kind": "ConfigMap", "metadata": { "name": "aws-auth" }, "data": { "mapRoles": roles } });
+        let who = lab.program(lab.kreach())?.args(["identity", "who", &arn, "--json", "-f", "-"]);
+        let mut login: Value = serde_json::from_str(&who.input(manifest.to_string()).run()?.stdout)?;
+        let found = login["username"].is_string().then(|| (login["username"].take(), login["groups"].take()));
+        ensure!(found == expected, "{rest:?} gives {found:?}, and in Go {expected:?}");
+    }
+    Ok(())
 }
 
 fn a_login_follows_apply_and_rollback_and_guards_keep_everyone_in(lab: &Lab) -> Result<()> {

@@ -57,7 +57,9 @@ impl AccessEntries {
 
 /// Converts one YAML document to JSON with kubectl.
 pub fn yaml_as_go_reads_it(cluster: &Cluster, text: &str) -> Result<Value> {
-    let indented: String = text.lines().map(|line| format!("  {line}\n")).collect();
+    // A list may stand under a key as it is, which keeps its own indentation what the parser sees.
+    let indent = if text.starts_with('-') { "" } else { "  " };
+    let indented: String = text.lines().map(|line| format!("{indent}{line}\n")).collect();
     let object = format!("apiVersion: lab/v1\nkind: Text\nmetadata: {{name: text}}\nvalue:\n{indented}");
     let converted = cluster.kubectl("label --local --filename - --output json read=yes").input(object).ok()?;
     Ok(serde_json::from_str::<Value>(&converted)?["value"].take())
