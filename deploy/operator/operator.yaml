@@ -80,6 +80,11 @@ spec:
           status:
             nullable: true
             properties:
+              appliedGeneration:
+                description: The last generation that was in effect.
+                format: int64
+                nullable: true
+                type: integer
               canonicalARN:
                 description: The principal, in the form that logins are matched by.
                 nullable: true

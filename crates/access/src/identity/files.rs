@@ -121,7 +121,7 @@ fn mapping(text: &Text, document: Document) -> Result<Option<Mapping>, InputErro
         name: document.metadata["name"].as_str().map_or_else(|| place.clone(), |name| format!("{name} ({place})")),
         spec,
         force: document.metadata["annotations"][FORCE_ANNOTATION] == "true",
-        inherited: false,
+        ..Mapping::default()
     }))
 }
 

@@ -26,7 +26,10 @@ impl Guards<'_> {
                     "this cuts off the nodes that use the role"
                 }
                 Some(before) if is_caller && loses(before) && !stays_admin => "this takes away your own access",
-                Some(before) if before.is_admin() && no_admin_is_left => "this leaves no administrator",
+                // Otherwise anyone who raised their own entry by hand would be protected as the last administrator.
+                Some(before) if before.is_admin() && no_admin_is_left && !change.repairs_drift => {
+                    "this leaves no administrator"
+                }
                 // Whoever created the cluster is an administrator only until a mapping says otherwise.
                 None if is_caller && after.is_some() && !stays_admin => {
                     "this replaces your own unlisted access with less"

@@ -67,6 +67,9 @@ pub(super) struct MappingStatus {
     /// The principal, in the form that logins are matched by.
     #[serde(rename = "canonicalARN", skip_serializing_if = "Option::is_none")]
     pub canonical_arn: Option<String>,
+    /// The last generation that was in effect.
+    #[serde(rename = "appliedGeneration", skip_serializing_if = "Option::is_none")]
+    pub applied_generation: Option<i64>,
     /// Ready is True while the mapping is in effect.
     #[serde(default)]
     pub conditions: Vec<Condition>,
@@ -81,6 +84,8 @@ pub struct Mapping {
     pub(super) force: bool,
     /// Last applied by coveo's operator: it may be adopted, but may not change anyone's access.
     pub(super) inherited: bool,
+    /// This very spec was in effect before, so any difference from it is drift.
+    pub(super) was_applied: bool,
 }
 
 impl MappingSpec {

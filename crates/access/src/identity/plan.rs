@@ -39,6 +39,8 @@ pub struct Change {
     pub(super) principal: Principal,
     #[serde(skip)]
     pub(super) forced: bool,
+    #[serde(skip)]
+    pub(super) repairs_drift: bool,
 }
 
 /// Also the reason of a mapping's Ready condition.
@@ -99,7 +101,7 @@ impl Change {
             (Some(_), None) => Action::Remove,
             (Some(_), Some(_)) => Action::Update,
         };
-        Self { action, arn: principal.to_string(), before, after, principal, forced }
+        Self { action, arn: principal.to_string(), before, after, principal, forced, repairs_drift: false }
     }
 
     pub(super) fn key(&self) -> Key {

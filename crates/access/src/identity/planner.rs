@@ -145,6 +145,7 @@ impl Planner<'_> {
             }
         }
         let mut change = Change::new(principal.clone(), before, Some(after), forced);
+        change.repairs_drift = mapping.was_applied;
         match change.action {
             _ if is_right && is_ours => return Ok(None),
             _ if is_right => change.action = Action::Adopt,

@@ -162,7 +162,7 @@ impl Term<'_> {
         request.departed.clone_from(&self.state.borrow().departed);
         for object in objects.values() {
             let list = if object.is_deleted { &mut request.departed } else { &mut request.mappings };
-            list.push(object.mapping.clone());
+            list.push(Mapping { was_applied: self.state.borrow().was_applied(object), ..object.mapping.clone() });
             // A slip in an ARN must not cost the principal that it named before its access.
             if !object.is_deleted && object.mapping.spec.principal().is_err() {
                 request.kept.extend(object.status.canonical_arn.as_deref().map(super::principal::Key::of));

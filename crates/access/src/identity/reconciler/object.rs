@@ -48,6 +48,7 @@ impl From<DynamicObject> for Object {
                 .as_ref()
                 .is_some_and(|handled| MappingSpec::deserialize(&handled["spec"]).is_ok_and(|old| old == spec)),
             spec,
+            was_applied: false,
         };
         let metadata = object.metadata;
         Self {

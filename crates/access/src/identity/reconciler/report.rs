@@ -12,7 +12,7 @@ use kube::{Api, Resource};
 use serde_json::json;
 
 use super::object::{self, Revision};
-use super::{Object, Term};
+use super::{Object, State, Term};
 use crate::api_failure;
 use crate::identity::aws_auth::{Ledger, store};
 use crate::identity::mapping::{FORCE_ANNOTATION, MappingStatus};
@@ -32,6 +32,8 @@ const RETRY: Duration = Duration::from_secs(2);
 pub(super) struct Verdict {
     revision: Revision,
     was_deleted: bool,
+    /// This revision is in effect, or was at an earlier pass.
+    was_applied: bool,
     reason: String,
     message: String,
 }
@@ -41,10 +43,20 @@ impl Verdict {
         let verdict = Self {
             revision: object.revision.clone(),
             was_deleted: object.is_deleted,
+            was_applied: reason.to_string() == SYNCED,
             reason: reason.to_string(),
             message,
         };
         (object.mapping.name.clone(), verdict)
+    }
+}
+
+impl State {
+    /// The verdict knows first, and the status remembers across restarts.
+    pub(super) fn was_applied(&self, object: &Object) -> bool {
+        let verdict = self.verdicts.get(&object.mapping.name).filter(|verdict| verdict.revision == object.revision);
+        verdict.is_some_and(|verdict| verdict.was_applied)
+            || object.status.applied_generation == object.revision.generation
     }
 }
 
@@ -102,7 +114,12 @@ impl Term<'_> {
     }
 
     fn set_verdicts(&self, verdicts: impl Iterator<Item = (String, Verdict)>) {
-        let verdicts: BTreeMap<_, _> = verdicts.collect();
+        let mut verdicts: BTreeMap<_, _> = verdicts.collect();
+        for (name, old) in &self.state.borrow().verdicts {
+            if let Some(new) = verdicts.get_mut(name).filter(|new| new.revision == old.revision) {
+                new.was_applied |= old.was_applied;
+            }
+        }
         let metrics = self.context.metrics();
         metrics.clear(&MAPPINGS);
         metrics.set(&MAPPINGS, &[("reason", SYNCED)], 0.0);
@@ -173,6 +190,11 @@ impl Term<'_> {
         let canonical_arn = object.mapping.spec.principal().ok().map(|principal| principal.to_string());
         let status = MappingStatus {
             canonical_arn: canonical_arn.or(object.status.canonical_arn.clone()),
+            applied_generation: if verdict.was_applied {
+                object.revision.generation
+            } else {
+                object.status.applied_generation
+            },
             conditions: vec![condition],
         };
         if object.is_deleted || status == object.status {

@@ -10,6 +10,7 @@ use kreach_access::identity::{EksCluster, Site};
 
 use crate::api_client::api_client;
 use crate::error::Result;
+use crate::output;
 use crate::select::Selection;
 use crate::signals::Signals;
 use crate::terminal::Terminal;
@@ -64,6 +65,9 @@ impl Target {
         let cluster = self.selection.cluster(self.cluster.as_deref(), Terminal::new())?;
         let work = async {
             let eks = cluster.eks().await?.map(|(aws, name)| EksCluster { aws, name });
+            if eks.is_none() && cluster.server().await?.target.host().contains(".eks.") {
+                output::warning("access entries can override aws-auth; name the cluster with `eks` to check them too");
+            }
             work(&Site { client: api_client(cluster.clone()), eks }).await
         };
         let outcome = Signals::catch()?.interrupt(work).await;

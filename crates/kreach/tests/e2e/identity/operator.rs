@@ -101,7 +101,7 @@ fn killing_the_leader_loses_nothing(lab: &Lab) -> Result<()> {
     let prod = Prod::start(lab)?;
     prod.set_roles(NODES)?;
     let operator = Operator::install(lab, &prod.cluster, &[])?;
-    let start = || Replica::start(operator.program(lab)?.arg("--lease-duration=6"));
+    let start = || Replica::start(operator.program(lab)?.arg("--lease-duration=12"));
     let (leader, mut standby) = (start()?, start()?);
     let mappings = |names: std::ops::Range<u32>| list(names.map(|n| role_mapping(&format!("r{n}"), "user", &[])));
     prod.apply(mappings(0..10))?;
@@ -120,6 +120,11 @@ fn killing_the_leader_loses_nothing(lab: &Lab) -> Result<()> {
     let is_complete =
         |roles: &str| (0..30).all(|n| roles.matches(&format!("ROLE/r{n}\n")).count() == usize::from(n > 1));
     ensure!(prod.wait_for_roles("the standby has caught up", is_complete)?.starts_with(NODES));
+
+    // A hand-made administrator is drift, even though it is the only one.
+    let whole = prod.roles()?;
+    prod.set_roles(&whole.replace("ROLE/r5\n", "ROLE/r5\n  groups: [system:masters]\n"))?;
+    prod.wait_for_roles("the grant is taken back", |roles| roles == whole)?;
 
     lab.program("/bin/sh")?.args(["-c", &format!("kill -TERM {}", standby.process.pid())]).ok()?;
     standby.process.wait()?.exited(0)?.never_says("forbidden")?;
