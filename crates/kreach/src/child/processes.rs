@@ -45,6 +45,17 @@ pub(super) fn add_descendants(family: &mut Vec<Pid>, table: &[Process]) {
     }
 }
 
+/// The last part of the path that it was started by.
+pub(super) fn program_name(pid: Pid) -> String {
+    let path = if cfg!(target_os = "linux") {
+        std::fs::read(format!("/proc/{pid}/cmdline"))
+    } else {
+        std::process::Command::new("/bin/ps").args(["-o", "comm=", "-p", &pid.to_string()]).output().map(|ps| ps.stdout)
+    };
+    let path = String::from_utf8_lossy(&path.unwrap_or_default()).into_owned();
+    path.split(['\0', '\n']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default().to_owned()
+}
+
 /// Known on Linux only.
 pub(super) fn holds_socket(pid: Pid, inode: u32) -> bool {
     let wanted = std::path::PathBuf::from(format!("socket:[{inode}]"));

@@ -15,6 +15,7 @@ pub(crate) fn tests() -> Vec<Test> {
         a_black_hole_during_refresh_loses_no_release.needs_namespaces(),
         killing_kreach_loses_no_release,
         a_shell_stops_only_its_terraform,
+        opentofu_loses_no_release_either,
         a_command_hop_that_fails_loses_no_release,
         two_clusters_share_one_proxy_and_never_a_credential,
     ];
@@ -35,7 +36,8 @@ fn installed(lab: &Lab, kind: Kind) -> Result<Scene> {
 }
 
 fn still_has_release(scene: &Scene) -> Result<()> {
-    ensure!(scene.laptop.read("terraform.tfstate")?.contains("helm_release"), "the state lost the release");
+    let state = scene.laptop.read("terraform.tfstate")?;
+    ensure!(state.contains("helm_release"), "the state lost the release: {state:?}");
     ensure!(!scene.laptop.project().join(".terraform.tfstate.lock.info").exists(), "the state is still locked");
     ensure!(scene.has_release()?, "the release is gone");
     Ok(())
@@ -61,8 +63,21 @@ fn a_lost_route_loses_no_release(lab: &Lab, kind: Kind) -> Result<()> {
     let mut destroy = destroy_at_prompt(&scene)?;
     scene.route.take_down()?;
     writeln!(destroy.stdin()?, "yes")?;
-    let outcome = destroy.wait()?.exited(125)?.never_says("Destroy complete")?;
+    // After a second interrupt Terraform can exit in the middle of writing its state.
+    let outcome = destroy.wait()?.exited(125)?.never_says("Destroy complete")?.never_says("Two interrupts")?;
     still_has_release(&scene).context(outcome)
+}
+
+fn opentofu_loses_no_release_either(lab: &Lab) -> Result<()> {
+    let scene = Scene::new(lab, SSH)?;
+    scene.laptop.program("tofu init").ok()?;
+    scene.run("tofu apply -auto-approve").ok()?;
+    let mut destroy = scene.run("tofu destroy").env("KREACH_ROUTE_TIMEOUT", "8s").start()?;
+    destroy.wait_for_output(PROMPT)?;
+    scene.route.take_down()?;
+    writeln!(destroy.stdin()?, "yes")?;
+    destroy.wait()?.exited(125)?.never_says("Two interrupts")?;
+    still_has_release(&scene)
 }
 
 fn a_black_hole_during_refresh_loses_no_release(lab: &Lab) -> Result<()> {
@@ -97,7 +112,7 @@ fn a_shell_stops_only_its_terraform(lab: &Lab) -> Result<()> {
     let mut terminal = Terminal::start(scene.laptop.program("kreach shell").env("SHELL", "/bin/bash"))?;
     terminal.expect("this shell reaches prod")?.send("sleep 600 & terraform destroy\n")?.expect(PROMPT)?;
     scene.route.take_down()?;
-    terminal.send("yes\n")?.expect("stopping Terraform")?.expect("Two interrupts received")?;
+    terminal.send("yes\n")?.expect("stopping Terraform")?.expect("Interrupt received")?;
     wait_for("the lock", || Ok((!scene.laptop.project().join(".terraform.tfstate.lock.info").exists()).then_some(())))?;
     still_has_release(&scene)?;
     scene.route.bring_back(lab)?;
