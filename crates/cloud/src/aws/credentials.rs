@@ -9,12 +9,15 @@ use kreach_net::{Failure, causes};
 use tokio::sync::Mutex;
 
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(120);
+/// Keys that state no expiry may still be temporary ones, which a login tool rewrites.
+const REREAD_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct CredentialCache {
     pub(super) provider: SharedCredentialsProvider,
     /// The command that logs in again, when the profile uses SSO.
     sso_login: Option<String>,
-    current: Mutex<Option<Credentials>>,
+    /// With the time to renew them.
+    current: Mutex<Option<(Credentials, SystemTime)>>,
 }
 
 impl CredentialCache {
@@ -24,16 +27,18 @@ impl CredentialCache {
 
     pub(super) async fn get(&self) -> Result<Credentials, Failure> {
         let mut current = self.current.lock().await;
-        let lasts = |credentials: &&Credentials, margin| {
-            credentials.expiry().is_none_or(|expiry| expiry > SystemTime::now() + margin)
-        };
-        if let Some(credentials) = current.as_ref().filter(|held| lasts(held, RENEW_BEFORE_EXPIRY)) {
+        let now = SystemTime::now();
+        if let Some((credentials, _)) = current.as_ref().filter(|(_, renew_at)| now < *renew_at) {
             return Ok(credentials.clone());
         }
         match self.provider.provide_credentials().await {
-            Ok(credentials) => Ok(current.insert(credentials).clone()),
+            Ok(credentials) => {
+                let renew_at = credentials.expiry().map_or(now + REREAD_AFTER, |expiry| expiry - RENEW_BEFORE_EXPIRY);
+                Ok(current.insert((credentials, renew_at)).0.clone())
+            }
             Err(error) => {
-                current.as_ref().filter(|held| lasts(held, Duration::ZERO)).cloned().ok_or_else(|| self.explain(&error))
+                let held = current.as_ref().map(|(credentials, _)| credentials.clone());
+                held.filter(|held| held.expiry().is_none_or(|expiry| expiry > now)).ok_or_else(|| self.explain(&error))
             }
         }
     }

@@ -1,6 +1,7 @@
 //! AWS. The official crates supply the credential chain and the signer; each service module adds its own calls.
 
 mod call;
+mod chain;
 mod credentials;
 pub mod ec2;
 pub mod eks;
@@ -13,6 +14,7 @@ mod sdk_http;
 pub mod secrets;
 mod session;
 mod sign;
+pub mod ssm;
 pub mod sts;
 
 pub use call::{Operation, Service, path_segment};

@@ -8,10 +8,9 @@ use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Aws, Operation, Service};
+use super::{Aws, Operation, Service, ssm};
 
 const SECRETS_MANAGER: Service = Service { id: "Secrets Manager", name: "secretsmanager" };
-const PARAMETER_STORE: Service = Service { id: "SSM", name: "ssm" };
 const KMS: Service = Service { id: "KMS", name: "kms" };
 
 /// The region that an ARN names. Plain names have none.
@@ -48,8 +47,9 @@ pub async fn parameter(aws: &Aws, name: &str) -> Result<SecretString, Failure> {
         #[serde(rename = "Value")]
         value: SecretString,
     }
-    let operation = Operation::read(PARAMETER_STORE, "GetParameter", name);
-    let reply = aws.json::<Reply>(&operation, "AmazonSSM", &json!({ "Name": name, "WithDecryption": true })).await;
+    let operation = Operation::read(ssm::SSM, "GetParameter", name);
+    let reply =
+        aws.json::<Reply>(&operation, ssm::TARGET_PREFIX, &json!({ "Name": name, "WithDecryption": true })).await;
     Ok(reply.map_err(|error| with_region_hint(error.into(), aws))?.parameter.value)
 }
 

@@ -15,6 +15,7 @@ use kreach_net::tls::Trust;
 use kreach_net::{Dial, Direct, Failure};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::chain::Chain;
 use super::credentials::CredentialCache;
 use super::{Partition, Service, sdk_http};
 
@@ -47,7 +48,8 @@ impl Aws {
         let http = HttpClient::new(Connector::new(dial, tls.clone()));
         let local = HttpClient::new(Connector::new(Arc::new(Direct), tls));
 
-        let mut loader = aws_config::from_env().http_client(sdk_http::client(http.clone(), local));
+        let sdk_http = sdk_http::client(http.clone(), local);
+        let mut loader = aws_config::from_env().http_client(sdk_http.clone()).no_credentials();
         if let Some(profile) = &settings.profile {
             loader = loader.profile_name(profile);
         }
@@ -59,14 +61,14 @@ impl Aws {
             .region()
             .ok_or_else(|| Failure::invalid("no AWS region is set").with_hint("give `region`, or set AWS_REGION"))?;
 
+        let chain = Chain { profile: settings.profile.clone(), region: region.clone(), http: sdk_http };
         let provider = match &settings.role_arn {
             Some(role) => {
                 let assume = AssumeRoleProvider::builder(role).session_name("kreach").configure(&config);
-                Some(SharedCredentialsProvider::new(assume.build().await))
+                SharedCredentialsProvider::new(assume.build_from_provider(chain).await)
             }
-            None => config.credentials_provider(),
+            None => SharedCredentialsProvider::new(chain),
         };
-        let provider = provider.ok_or_else(|| Failure::invalid("no source of AWS credentials is available"))?;
         let from_environment = settings.profile.is_none() && std::env::var_os("AWS_ACCESS_KEY_ID").is_some();
         let cache = Arc::new(CredentialCache::new(provider, sso_login(&profiles).filter(|_| !from_environment)));
         Ok(Self { region: checked_region(region.as_ref())?, config: Arc::new(config), trust, cache, http })

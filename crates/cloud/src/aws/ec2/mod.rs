@@ -1,10 +1,12 @@
 //! EC2: what its calls share, which is filters, paging and the shape of lists and tags.
 
+mod instances;
 mod networks;
 mod security_groups;
 
 use std::collections::BTreeMap;
 
+pub use instances::{Instance, InstanceState, describe_instances};
 pub use networks::{NatAddress, NatGateway, Vpc, describe_nat_gateways, describe_vpcs};
 pub use security_groups::{
     NewRule, Rule, SecurityGroup, authorize_ingress, create_tag, delete_tag, describe_rules, describe_security_groups,
