@@ -4,6 +4,7 @@ mod azure_bastion;
 mod command;
 mod proxy;
 mod ssh;
+mod ssm;
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use crate::route::{Connect, Healing};
 #[serde(rename_all = "kebab-case")]
 pub enum HopSpec {
     Ssh(ssh::SshSpec),
+    Ssm(ssm::SsmSpec),
     Proxy(proxy::ProxySpec),
     Command(command::CommandSpec),
     AzureBastion(azure_bastion::AzureBastionSpec),
@@ -28,6 +30,7 @@ impl HopSpec {
     pub(crate) fn hop(&self) -> &dyn Hop {
         match self {
             Self::Ssh(spec) => spec,
+            Self::Ssm(spec) => spec,
             Self::Proxy(spec) => spec,
             Self::Command(spec) => spec,
             Self::AzureBastion(spec) => spec,
@@ -40,9 +43,10 @@ impl FromStr for HopSpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const FORMS: &str = "ssh://[USER@]HOST[:PORT], http://HOST:PORT or socks5://HOST:PORT";
+        const FORMS: &str = "ssh://[USER@]HOST[:PORT], ssm://INSTANCE, http://HOST:PORT or socks5://HOST:PORT";
         match text.split_once("://") {
             Some(("ssh", rest)) => ssh::SshSpec::from_authority(rest).map(Self::Ssh),
+            Some(("ssm", id)) => Ok(Self::Ssm(ssm::SsmSpec::instance(id))),
             Some(("http" | "https" | "socks5" | "socks5h", _)) => Ok(Self::Proxy(proxy::ProxySpec(text.into()))),
             _ => Err(format!("write a hop as {FORMS}")),
         }
@@ -88,6 +92,11 @@ impl HopContext {
     /// The way to this hop's own server.
     fn dial(&self) -> Arc<dyn Dial> {
         self.before.clone().map_or_else(|| Arc::new(Direct) as _, |before| Arc::new(before) as _)
+    }
+
+    /// The way to a cloud's API. From this machine it honours `HTTPS_PROXY`, as the vendors' tools do.
+    fn cloud_dial(&self) -> Arc<dyn Dial> {
+        if self.before.is_some() { self.dial() } else { self.context.internet.clone() }
     }
 }
 

@@ -254,3 +254,6 @@ impl Hop {
         Failure::unreachable("it does not answer").with_hint("check this machine's network").in_step(&self.step)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -12,6 +12,7 @@ use super::known_hosts::{self, Known};
 use crate::Ui;
 
 /// Where a host's key is looked up, and stored once it is accepted.
+#[derive(Clone)]
 pub(super) struct Record {
     /// The name in known_hosts.
     pub name: String,
@@ -23,6 +24,7 @@ pub(super) struct Record {
     pub trust_first_use: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct Verifier {
     record: Record,
     pins: Vec<PublicKey>,

@@ -1,7 +1,6 @@
 //! The SSH handshake and public-key authentication, over a stream that is already open.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 use std::time::Duration;
 
 use kreach_net::{Failure, Stream};
@@ -25,7 +24,7 @@ pub(super) struct Session {
     pub transport: Transport,
 }
 
-pub(super) struct Client(Arc<Verifier>);
+pub(super) struct Client(Verifier);
 
 #[derive(Debug)]
 pub(super) enum HandshakeError {
@@ -47,7 +46,7 @@ impl client::Handler for Client {
     }
 }
 
-pub(super) async fn handshake(stream: Stream, verifier: Arc<Verifier>) -> Result<Session, Objection> {
+pub(super) async fn handshake(stream: Stream, verifier: Verifier) -> Result<Session, Objection> {
     let mut preferred = Preferred::default();
     // AES-GCM costs half the CPU of ChaCha20 on any recent processor.
     let mut ciphers = preferred.cipher.to_vec();

@@ -112,16 +112,16 @@ impl Ssh {
     }
 
     async fn verified_session(&self, server: &Server, pinned: Option<&str>) -> Result<Session, Failure> {
-        let mut verifier = Arc::new(Verifier::new(self.record(server).await?, pinned)?);
+        // The hop before knows which machine it ends on only once it has connected.
+        let mut stream = self.open(server).await?;
+        let mut verifier = Verifier::new(self.record(server).await?, pinned)?;
         loop {
-            match handshake(self.open(server).await?, verifier).await {
+            match handshake(stream, verifier.clone()).await {
                 Ok(session) => return Ok(session),
                 Err(Objection::Refused(failure)) => return Err(failure),
-                Err(Objection::Unknown(key)) => {
-                    let unsure = Verifier::new(self.record(server).await?, None)?;
-                    verifier = Arc::new(unsure.adopt(*key, &*self.hop.context.ui).await?);
-                }
+                Err(Objection::Unknown(key)) => verifier = verifier.adopt(*key, &*self.hop.context.ui).await?,
             }
+            stream = self.open(server).await?;
         }
     }
 

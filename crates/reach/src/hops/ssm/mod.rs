@@ -1,0 +1,68 @@
+//! The `ssm` hop: Session Manager port forwarding, with no AWS CLI or plugin.
+//!
+//! The layers are a WebSocket, then sequenced and acknowledged [`message`]s, then [`smux`], then each stream's bytes.
+//! Wire facts come from amazon-ssm-agent (`agent/session`) and session-manager-plugin (`src/message`).
+
+mod bastion;
+mod channel;
+mod handshake;
+mod lease;
+mod link;
+mod message;
+mod reliable;
+mod smux;
+mod socket;
+mod start;
+mod streams;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{Hop, HopContext, Place};
+use crate::config::{Problem, Value, nullable};
+use crate::route::Connect;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
+pub struct SsmSpec {
+    /// The bastion's id.
+    instance: Option<Value>,
+    /// Or tags that it has, all of them.
+    #[serde(deserialize_with = "nullable")]
+    tags: BTreeMap<String, Value>,
+    /// A session document of your own, in place of AWS's.
+    document: Option<Value>,
+    region: Option<Value>,
+    profile: Option<Value>,
+    role_arn: Option<Value>,
+}
+
+impl SsmSpec {
+    pub(super) fn instance(id: &str) -> Self {
+        Self { instance: Some(id.trim_end_matches('/').into()), ..Self::default() }
+    }
+}
+
+impl Hop for SsmSpec {
+    fn label(&self) -> String {
+        let tags = self.tags.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.literal()?)));
+        let instance = self.instance.as_ref().and_then(Value::literal).map(str::to_owned);
+        ["ssm".to_owned()].into_iter().chain(instance).chain(tags).collect::<Vec<_>>().join(" ")
+    }
+
+    fn check(&self, _: &Place<'_>) -> Result<(), Problem> {
+        if self.instance.is_some() != self.tags.is_empty() {
+            return Err(Problem::new("`ssm` needs one way to find its bastion", "give either `instance` or `tags`"));
+        }
+        self.instance.iter().try_for_each(|id| id.check(bastion::checked_id))
+    }
+
+    fn ends_on_a_machine(&self) -> bool {
+        true
+    }
+
+    fn build(&self, hop: HopContext) -> Box<dyn Connect> {
+        Box::new(start::Ssm::new(self.clone(), hop))
+    }
+}

@@ -1,0 +1,130 @@
+//! The wrapper's timing promises, on a paused clock so that they hold exactly and on any machine.
+
+use std::future::pending;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::*;
+use crate::Ui;
+use crate::route::Link;
+
+const ROUND_TRIP: Duration = Duration::from_millis(100);
+const HANDSHAKE: Duration = Duration::from_secs(1);
+
+struct Silent;
+
+impl Ui for Silent {
+    fn note(&self, _: &str) {}
+    fn warn(&self, _: &str) {}
+}
+
+#[derive(Default)]
+struct Network {
+    attempts: AtomicUsize,
+    refusal: Mutex<Option<Failure>>,
+    links: Mutex<Vec<Arc<FakeLink>>>,
+}
+
+struct FakeLink {
+    passes_packets: watch::Sender<bool>,
+    closed: CancellationToken,
+}
+
+#[async_trait]
+impl Connect for Arc<Network> {
+    async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
+        self.attempts.fetch_add(1, Ordering::Relaxed);
+        sleep(HANDSHAKE).await;
+        lock(&self.refusal).clone().map_or(Ok(()), Err)?;
+        let link = Arc::new(FakeLink { passes_packets: watch::Sender::new(true), closed: CancellationToken::new() });
+        lock(&self.links).push(link.clone());
+        Ok(link)
+    }
+}
+
+#[async_trait]
+impl Link for FakeLink {
+    async fn open(&self, _: &Target) -> Result<Stream, Failure> {
+        self.ping().await;
+        Ok(Box::new(tokio::io::empty()))
+    }
+
+    async fn ping(&self) {
+        sleep(ROUND_TRIP).await;
+        if self.passes_packets.subscribe().wait_for(|passes| *passes).await.is_err() {
+            pending().await
+        }
+    }
+
+    async fn close(&self) {
+        self.closed.cancel();
+    }
+}
+
+fn hop() -> (Healing, Arc<Network>, Target) {
+    let network = Arc::<Network>::default();
+    let context = Context::new("/".as_ref(), Arc::new(Silent), Default::default(), Default::default());
+    (
+        Healing::new("hop".into(), Box::new(network.clone()), context, watch::Sender::new(())),
+        network,
+        "api:443".parse().unwrap(),
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_attempt_serves_every_waiting_dial() {
+    let (hop, network, target) = hop();
+    assert!(join_all((0..100).map(|_| hop.dial(&target))).await.iter().all(Result::is_ok));
+    assert_eq!(network.attempts.load(Ordering::Relaxed), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_flow_delays_a_new_dial_by_less_than_five_seconds_whenever_it_strikes() {
+    for (holds_a_stream, tenths) in
+        [false, true].into_iter().flat_map(|holds| (0..130).map(move |tenths| (holds, tenths)))
+    {
+        let (hop, network, target) = hop();
+        let _stream = Some(hop.dial(&target).await.unwrap()).filter(|_| holds_a_stream);
+        sleep(Duration::from_millis(100 * tenths)).await;
+        lock(&network.links)[0].passes_packets.send_replace(false);
+        assert!(timeout(Duration::from_secs(5), hop.dial(&target)).await.unwrap().is_ok());
+        hop.close().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_link_is_kept_until_tcp_would_have_recovered_and_then_closed() {
+    let (hop, network, target) = hop();
+    let _stream = hop.dial(&target).await.unwrap();
+    let first = lock(&network.links)[0].clone();
+    first.passes_packets.send_replace(false);
+    // After a five-second hole, TCP's next retransmission comes at about 6.4 s.
+    sleep(Duration::from_secs(10)).await;
+    assert!(!first.closed.is_cancelled() && lock(&network.links).len() == 2);
+    sleep(Duration::from_secs(10)).await;
+    assert!(first.closed.is_cancelled());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_outage_closes_nothing_and_is_reported_until_it_ends() {
+    let (hop, network, target) = hop();
+    let _stream = hop.dial(&target).await.unwrap();
+    let first = lock(&network.links)[0].clone();
+    *lock(&network.refusal) = Some(Failure::unreachable("no network"));
+    first.passes_packets.send_replace(false);
+    sleep(Duration::from_secs(120)).await;
+    assert_eq!(hop.outage().unwrap().failure.to_string(), "hop: no network");
+    first.passes_packets.send_replace(true);
+    sleep(ROUND_TRIP).await;
+    assert!(hop.outage().is_none() && !first.closed.is_cancelled());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_login_is_tried_fewer_than_five_times_in_any_ten_minutes() {
+    let (hop, network, target) = hop();
+    *lock(&network.refusal) = Some(Failure::denied("no"));
+    for _ in 0..600 {
+        assert_eq!(hop.dial(&target).await.err().unwrap().kind, FailureKind::Denied);
+        sleep(Duration::from_secs(1)).await;
+    }
+    assert_eq!(network.attempts.load(Ordering::Relaxed), 4);
+}
