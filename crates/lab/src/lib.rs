@@ -38,7 +38,7 @@ pub use network::Wire;
 pub use pki::{Authority, Certificate};
 pub use process::{Outcome, Process, Program, descendants, free_port, is_running, wait_for};
 pub use sandbox::Isolation;
-pub use scene::Scene;
+pub use scene::{Scene, configure};
 pub use sshd::{SshKey, Sshd};
 pub use terminal::Terminal;
 pub use tools::Tools;

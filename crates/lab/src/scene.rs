@@ -42,11 +42,7 @@ impl Scene {
 
     /// Rewrites kreach.yaml with these keys laid over the route's own.
     pub fn configure(&self, keys: &Value) -> Result<()> {
-        let mut entry = self.route.entry();
-        for (key, value) in keys.as_object().into_iter().flatten() {
-            entry[key] = value.clone();
-        }
-        self.laptop.write("kreach.yaml", format!("{:#}\n", json!({ "clusters": { "prod": entry } }))).map(drop)
+        configure(&self.laptop, self.route.entry(), keys)
     }
 
     /// `kreach run prod -- LINE`.
@@ -68,4 +64,12 @@ impl Scene {
     pub fn has_release(&self) -> Result<bool> {
         Ok(!self.admin("get secrets -o name -l name=hello,status=deployed").ok()?.is_empty())
     }
+}
+
+/// Writes a kreach.yaml whose one cluster, `prod`, is `entry` with these keys laid over it.
+pub fn configure(laptop: &Laptop, mut entry: Value, keys: &Value) -> Result<()> {
+    for (key, value) in keys.as_object().into_iter().flatten() {
+        entry[key] = value.clone();
+    }
+    laptop.write("kreach.yaml", serde_saphyr::to_string(&json!({ "clusters": { "prod": entry } }))?).map(drop)
 }

@@ -104,8 +104,10 @@ fn a_client_that_stops_reading_delays_nobody_and_loses_nothing(lab: &Lab, kind: 
     let mut content = vec![0; kind.bulk_bytes];
     fastrand::Rng::with_seed(5).fill(&mut content);
     std::fs::write(kubelet.folder().join("bulk"), &content)?;
-    let download = proxy.kubectl(&format!("-n {} exec app -- sh -c", scene.namespace)).arg("cat bulk; touch sent");
-    let mut stalled = download.with(|kubectl| kubectl.stdout(Stdio::piped())).spawn()?;
+    // The API server loses the end of an output that is still in its socket when the command exits, so this one stays.
+    let download =
+        proxy.kubectl(&format!("-n {} exec -i app -- sh -c", scene.namespace)).arg("cat bulk; touch sent; cat");
+    let mut stalled = download.with(|kubectl| kubectl.stdin(Stdio::piped()).stdout(Stdio::piped())).spawn()?;
     let (mut output, mut received) = (stalled.stdout.take().context("no output")?, vec![0]);
     output.read_exact(&mut received)?;
     let began = std::time::Instant::now();
@@ -116,8 +118,9 @@ fn a_client_that_stops_reading_delays_nobody_and_loses_nothing(lab: &Lab, kind: 
     })?;
     proxy.api(&scene.cluster)?.ping()?;
 
-    output.read_to_end(&mut received)?;
-    ensure!(stalled.wait()?.success() && received == content, "got {} of {} bytes", received.len(), content.len());
+    received.resize(content.len(), 0);
+    output.read_exact(&mut received[1..])?;
+    ensure!(stalled.wait()?.success() && received == content);
     let held = proxy.memory("RssAnon")?.max(proxy.memory("VmHWM")?.saturating_sub(proxy.memory("RssFile")?));
     ensure!(held < 64 << 10, "kreach held {held} KiB");
     Ok(())

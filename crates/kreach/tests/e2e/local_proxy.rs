@@ -18,6 +18,7 @@ pub(crate) fn tests() -> Vec<Test> {
         the_direct_path_is_closed.needs_namespaces(),
         it_speaks_connect_socks_and_plain_ports,
         it_goes_only_to_listed_destinations_and_carries_a_half_close,
+        a_keep_alive_after_the_target_has_closed_does_not_cut_its_reply,
         another_user_needs_the_password.needs_root(),
         bad_requests_are_refused,
     ]
@@ -84,6 +85,32 @@ fn it_goes_only_to_listed_destinations_and_carries_a_half_close(lab: &Lab) -> Re
         );
     }
     proxy.process.wait_for_output("warning: inner.lab.internal")
+}
+
+fn a_keep_alive_after_the_target_has_closed_does_not_cut_its_reply(lab: &Lab) -> Result<()> {
+    const LENGTH: usize = 20_000_000;
+    let (bastion, (closed, has_closed)) = (Bastion::new(lab)?, std::sync::mpsc::channel());
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let target = format!("db.lab.internal:{}", listener.local_addr()?.port());
+    std::thread::spawn(move || {
+        closed.send(listener.accept().and_then(|(mut socket, _)| socket.write_all(&vec![7; LENGTH])))
+    });
+    bastion.configure(&json!({ "destinations": [target] }))?;
+    let proxy = RunningProxy::start(&bastion.laptop, bastion.laptop.program("kreach proxy"))?;
+    let mut socket = proxy.connect(&target)?;
+    has_closed.recv()??;
+
+    let mut part = vec![0; LENGTH / 200];
+    for index in 0..200 {
+        socket.read_exact(&mut part)?;
+        // By now sshd has long had all of it, so only kreach could lose the rest.
+        if index > 150 {
+            socket.write_all(b"ping")?;
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+    }
+    ensure!(socket.read(&mut part)? == 0);
+    Ok(())
 }
 
 /// What uid 65534 gets back for these bytes, written as for printf.

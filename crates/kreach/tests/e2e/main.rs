@@ -9,6 +9,7 @@ mod local_proxy;
 mod references;
 mod session;
 mod ssh;
+mod ssm;
 mod stand_ins;
 mod terraform;
 
@@ -26,6 +27,7 @@ fn main() -> anyhow::Result<ExitCode> {
         references::tests(),
         session::tests(),
         ssh::tests(),
+        ssm::tests(),
         stand_ins::tests(),
         terraform::tests(),
     ];

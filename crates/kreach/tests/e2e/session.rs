@@ -106,7 +106,8 @@ fn kubeconfig_lists_server_names_and_impersonation_are_honoured(lab: &Lab) -> Re
         .says("User \"viewer\" cannot list")?
         .says("\"chosen\"")?;
     laptop.program("kreach run -- kreach check").run()?.exited(0)?.says("You are viewer")?;
-    ensure!(laptop.read("clusters")? == config.to_string(), "the user's kubeconfig was changed");
+    let written = config.to_string();
+    ensure!(laptop.read("clusters")? == written, "the user's kubeconfig was changed");
     Ok(())
 }
 

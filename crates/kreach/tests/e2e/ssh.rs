@@ -41,9 +41,7 @@ impl Bastion {
 
     /// Rewrites kreach.yaml with these keys, and by default the route through the bastion.
     pub(crate) fn configure(&self, keys: &Value) -> Result<()> {
-        let mut entry = keys.clone();
-        entry["via"] = keys.get("via").cloned().unwrap_or_else(|| json!([self.sshd.hop()]));
-        self.laptop.write("kreach.yaml", json!({ "clusters": { "prod": entry } }).to_string()).map(drop)
+        kreach_lab::configure(&self.laptop, json!({ "via": [self.sshd.hop()] }), keys)
     }
 
     /// Changes keys of the hop; null leaves one out.

@@ -7,6 +7,7 @@ pub mod eks;
 mod moto;
 mod nat;
 pub(crate) mod sigv4;
+pub mod ssm;
 mod sts;
 
 use std::sync::{Arc, Mutex};

@@ -3,6 +3,7 @@
 
 mod azure;
 mod ssh;
+mod ssm;
 
 use std::sync::Arc;
 
@@ -10,10 +11,11 @@ use anyhow::Result;
 pub use azure::{AZURE_BASTION, AZURE_BASTION_SSH, AzureRoute};
 use serde_json::Value;
 pub use ssh::{SSH, token_source};
+pub use ssm::{SSM, SSM_THEN_SSH, SsmRoute};
 
 use crate::{Cluster, Lab, Laptop};
 
-pub const ALL: &[Kind] = &[SSH, AZURE_BASTION, AZURE_BASTION_SSH];
+pub const ALL: &[Kind] = &[SSH, SSM, SSM_THEN_SSH, AZURE_BASTION, AZURE_BASTION_SSH];
 
 /// Starts a route's servers, and gives the laptop the files and variables that its user would have.
 type Start = fn(&Lab, &Laptop, &Arc<Cluster>) -> Result<Box<dyn Route>>;

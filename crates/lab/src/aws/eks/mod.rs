@@ -2,6 +2,7 @@
 
 mod access;
 mod create;
+mod in_moto;
 mod login;
 mod token;
 mod updates;
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex};
 
 pub use access::AccessEntries;
 use futures_util::future::BoxFuture;
+pub use in_moto::CreatedInMoto;
 pub use login::yaml_as_go_reads_it;
 use serde_json::{Value, json};
 pub use updates::Updates;

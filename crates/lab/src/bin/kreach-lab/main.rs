@@ -2,6 +2,7 @@
 
 mod bench;
 mod checks;
+mod demo;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -14,6 +15,8 @@ use kreach_lab::Tools;
 #[derive(Parser)]
 #[command(name = "cargo lab")]
 enum Cli {
+    /// Show kubectl, helm and Terraform reaching a private cluster, and offer a shell there.
+    Demo(demo::Args),
     /// Run all tests.
     Test {
         /// Run only the tests whose names contain this.
@@ -30,10 +33,19 @@ fn main() -> Result<ExitCode> {
     let tools = Tools::install()?;
     match cli {
         Cli::Test { filter } => run(cargo("test --workspace --locked --no-fail-fast").args(filter))?,
+        Cli::Demo(args) => args.run()?,
         Cli::Bench(args) => args.run()?,
         Cli::Lint => checks::lint(&tools)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The lab starts this program again where there is no network, so build first and name the result.
+fn again_with_built_binary(profile: &str) -> Result<()> {
+    run(cargo("build --locked --bin kreach --bin kreach-relay").args((profile == "release").then_some("--release")))?;
+    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    let binary = workspace().join(target).join(profile).join("kreach");
+    run(Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).arg("--binary").arg(binary))
 }
 
 fn workspace() -> &'static Path {

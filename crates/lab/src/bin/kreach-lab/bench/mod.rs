@@ -3,12 +3,9 @@
 mod identity;
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use kreach_lab::Lab;
-
-use crate::{cargo, run, workspace};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -26,17 +23,7 @@ enum Benchmark {
 
 impl Args {
     pub(crate) fn run(self) -> Result<()> {
-        let Some(binary) = self.binary else {
-            // The lab starts this program again where there is no network, so build first and name the result.
-            run(&mut cargo("build --release --locked --bin kreach"))?;
-            let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-            let mut again = Command::new(std::env::current_exe()?);
-            again
-                .args(std::env::args_os().skip(1))
-                .arg("--binary")
-                .arg(workspace().join(target).join("release/kreach"));
-            return run(&mut again);
-        };
+        let Some(binary) = self.binary else { return crate::again_with_built_binary("release") };
         let lab = Lab::start(&fs_err::canonicalize(binary)?)?;
         let mut report = Report::default();
         match self.benchmark {
