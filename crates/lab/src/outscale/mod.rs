@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::aws::sigv4::{Claim, Dialect};
 use crate::aws::{Account, Keys, Verdict};
 use crate::serve::{self, Request, Response, Server, header};
-use crate::{Lab, Tripwire, lock};
+use crate::{Authority, Lab, Tripwire, lock};
 
 pub const REGION: &str = "eu-west-2";
 const OSC4: Dialect = Dialect { name: "OSC4", date_header: "x-osc-date" };
@@ -36,9 +36,17 @@ struct Shared {
 
 impl Outscale {
     pub fn start(lab: &Lab) -> Result<Self> {
+        Self::requiring_certificate(lab, None)
+    }
+
+    /// For an account whose access rules ask for a client certificate from `authority`.
+    pub fn requiring_certificate(lab: &Lab, authority: Option<&Authority>) -> Result<Self> {
+        let tls = lab.authority().server(&[&lab.public_address().to_string()])?.server_config(authority)?;
         let shared = Arc::new(Shared::default());
         let for_server = shared.clone();
-        let server = Server::public(lab, move |request| std::future::ready(for_server.answer(request)))?;
+        let server = Server::http(lab, lab.public_address(), Some(tls), move |request| {
+            std::future::ready(for_server.answer(request))
+        })?;
         Ok(Self { keys: shared.account.issue_keys("root", None), shared, server })
     }
 

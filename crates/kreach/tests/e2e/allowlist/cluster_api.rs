@@ -3,15 +3,16 @@
 use anyhow::{Result, ensure};
 use kreach_lab::aws::NatGateway;
 use kreach_lab::harness::Test;
-use kreach_lab::{Cluster, Lab, Outcome, tests};
+use kreach_lab::{Cluster, Lab, Outcome, Scene, routes, tests};
 use serde_json::{Value, json};
 
-use super::site::{EVERYONE, Ec2, NAT, OFFICE, Site, USUAL, same};
+use super::site::{EVERYONE, Ec2, NAT, OFFICE, Site, USUAL, manifest, same};
 
 pub(super) fn tests() -> Vec<Test> {
     tests![
         an_osc_cluster_gets_the_list_in_its_spec_and_closes_only_once_the_provider_has_followed,
         a_group_that_the_user_brought_is_written_directly,
+        a_private_management_cluster_is_read_under_kreach_run,
         an_aws_cluster_gets_ingress_rules_under_its_own_identity,
     ]
 }
@@ -173,6 +174,14 @@ fn a_group_that_the_user_brought_is_written_directly(lab: &Lab) -> Result<()> {
     site.apply(&object.target(), USUAL, 0)?;
     same(object.allowed_ranges()?, &[])?;
     same(site.admitted(), &[NAT, OFFICE])
+}
+
+fn a_private_management_cluster_is_read_under_kreach_run(lab: &Lab) -> Result<()> {
+    let (site, scene) = (Site::new(lab)?, Scene::new(lab, routes::SSH)?);
+    let object = Infrastructure::osc(&site, &json!({}))?;
+    scene.laptop.write("edge.yaml", manifest("edge", &object.target(), USUAL))?;
+    let plan = scene.run("kreach allowlist plan -f edge.yaml --caller 81.2.69.142");
+    plan.env("OSC_ENDPOINT_API", site.outscale.endpoint()).run()?.exited(0)?.says("2 to add").map(drop)
 }
 
 fn an_aws_cluster_gets_ingress_rules_under_its_own_identity(lab: &Lab) -> Result<()> {

@@ -60,6 +60,9 @@ fn the_whole_list_is_sent_with_others_entries_kept(lab: &Lab) -> Result<()> {
 
     lock(&site.eks.updates).fail_next = true;
     site.apply(PROD, &format!("{USUAL}, exclusive: true"), 1)?.says("ended as Failed")?;
+    lock(&site.eks.updates).stalled = true;
+    site.run("apply --yes --wait 0s", 1)?.says("is still running")?;
+    lock(&site.eks.updates).stalled = false;
     site.run("apply --yes", 0)?;
     same(listed(&site)?, &[NAT, OFFICE])?;
     site.run_without_writing("lease --yes", 2)?.says("leases need a security group").map(drop)

@@ -1,9 +1,10 @@
 //! Outscale's own conventions.
 
 use anyhow::{Result, ensure};
+use base64::prelude::*;
 use kreach_lab::harness::Test;
 use kreach_lab::outscale::Outscale;
-use kreach_lab::{Lab, tests};
+use kreach_lab::{Authority, Lab, tests};
 use serde_json::json;
 
 use super::site::{GROUP, NAT, Site, USUAL, same};
@@ -13,6 +14,7 @@ pub(super) fn tests() -> Vec<Test> {
         outscales_python_sdk_works_against_the_stand_in,
         every_page_of_another_accounts_gateways_is_found_by_tags,
         throttling_is_waited_out_but_a_refused_login_is_final,
+        a_client_certificate_is_presented,
     ]
 }
 
@@ -62,4 +64,16 @@ fn throttling_is_waited_out_but_a_refused_login_is_final(lab: &Lab) -> Result<()
     refused.says("does not try these keys again")?.never_says("hunter2")?;
     ensure!(site.outscale.refused_logins() == 1);
     site.apply("outscale: { securityGroup: sg-9 }", USUAL, 1)?.says("found no security group sg-9").map(drop)
+}
+
+fn a_client_certificate_is_presented(lab: &Lab) -> Result<()> {
+    let (mut site, authority) = (Site::new(lab)?, Authority::new("access rules")?);
+    site.outscale = Outscale::requiring_certificate(lab, Some(&authority))?;
+    site.outscale.resources().put_group("sg-1", "vpc-1");
+    site.apply(GROUP, "from: [{ cidr: 9.9.9.9 }]", 1)?;
+    let certificate = authority.client("ops", "ops")?;
+    fs_err::write(site.folder.join("ops.crt"), certificate.chain)?;
+    let apply = site.kreach("apply --yes")?.env("OSC_X509_CLIENT_CERT", "ops.crt");
+    apply.env("OSC_X509_CLIENT_KEY_B64", BASE64_STANDARD.encode(certificate.key)).ok()?;
+    same(site.admitted(), &["9.9.9.9/32"])
 }

@@ -1,5 +1,6 @@
 //! Benchmarks, one module each. A benchmark prints what it measured, and fails if that misses a target.
 
+mod allowlist;
 mod identity;
 
 use std::path::PathBuf;
@@ -17,6 +18,8 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Benchmark {
+    /// How soon the operator follows a replaced NAT address.
+    Allowlist,
     /// The operator and `identity apply`, with 200 and 2,000 mappings.
     Identity,
 }
@@ -27,6 +30,7 @@ impl Args {
         let lab = Lab::start(&fs_err::canonicalize(binary)?)?;
         let mut report = Report::default();
         match self.benchmark {
+            Benchmark::Allowlist => allowlist::run(&lab, &mut report)?,
             Benchmark::Identity => identity::run(&lab, &mut report)?,
         }
         ensure!(report.missed.is_empty(), "missed: {}", report.missed.join("; "));
