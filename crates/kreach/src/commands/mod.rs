@@ -5,6 +5,7 @@ mod check;
 mod identity;
 mod operator;
 mod proxy;
+mod relay;
 mod run;
 mod shell;
 mod token;
@@ -26,6 +27,9 @@ pub(crate) enum Command {
     Check(check::Args),
     /// Print a credential for a cluster, as an ExecCredential
     Token(token::Args),
+    /// Package the Lambda function that a `lambda` hop calls
+    #[command(subcommand)]
+    Relay(relay::Command),
     #[command(name = "__credential", hide = true)]
     Credential(token::PluginArgs),
     #[command(name = "__guard", hide = true)]
@@ -48,6 +52,7 @@ impl Command {
             Self::Proxy(args) => args.run().await,
             Self::Check(args) => args.run().await,
             Self::Token(args) => args.run().await,
+            Self::Relay(command) => command.run(),
             Self::Credential(args) => args.run().await,
             Self::Guard(args) => args.run().await,
             Self::Identity(command) => command.run().await,

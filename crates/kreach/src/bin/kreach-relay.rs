@@ -1,0 +1,5 @@
+//! The program that Lambda starts as `bootstrap`.
+
+fn main() -> std::process::ExitCode {
+    kreach_relay::main()
+}
