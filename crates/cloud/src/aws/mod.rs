@@ -8,6 +8,7 @@ pub mod eks;
 pub mod elb;
 mod error;
 pub mod iam;
+pub mod lambda;
 mod partition;
 pub mod s3;
 mod sdk_http;
