@@ -7,8 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 const CONDA_PACKAGES: &str = include_str!("../tools/conda.txt");
 const PIP_PACKAGES: &str = include_str!("../tools/pip.txt");
-/// The last release with the Bastion tunnel in it; later it moved to an extension that is not on PyPI.
-const AZURE_CLI: &str = "azure-cli==2.44.1";
+const WHEELS: &str = include_str!("../tools/wheels.txt");
 const INSTALL_CONDA: &str = include_str!("../tools/install_conda.py");
 
 #[derive(Debug, Clone)]
@@ -27,7 +26,7 @@ impl Tools {
         let tools = Self { root };
         tools.ensure("conda", CONDA_PACKAGES, Self::install_programs)?;
         tools.ensure("python", PIP_PACKAGES, Self::install_python_packages)?;
-        tools.ensure("azure-cli", AZURE_CLI, Self::unpack_azure_cli)?;
+        tools.ensure("wheels", WHEELS, Self::unpack_wheels)?;
         Ok(tools)
     }
 
@@ -36,9 +35,9 @@ impl Tools {
         self.root.join("conda")
     }
 
-    /// The Azure CLI's own files, without the hundred packages that it would need to run.
-    pub fn azure_cli(&self) -> PathBuf {
-        self.root.join("azure-cli")
+    /// The files of the packages in wheels.txt, without the hundreds of packages that they would need to run.
+    pub fn wheels(&self) -> PathBuf {
+        self.root.join("wheels")
     }
 
     /// The path of an installed program. `python` is the one that has the lab's packages.
@@ -74,8 +73,8 @@ impl Tools {
         run(Command::new(python).args(["-c", INSTALL_CONDA]).arg(prefix).args(packages))
     }
 
-    fn unpack_azure_cli(&self, packages: &[&str]) -> Result<()> {
-        let target = format!("--target={}", self.azure_cli().display());
+    fn unpack_wheels(&self, packages: &[&str]) -> Result<()> {
+        let target = format!("--target={}", self.wheels().display());
         let options = ["--no-deps", "--no-compile", "--upgrade", &target];
         pip_install(&self.root.join("python/bin/python"), &[&options, packages].concat())
     }

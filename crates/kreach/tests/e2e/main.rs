@@ -5,6 +5,7 @@ mod azure;
 mod clients;
 mod faults;
 mod identity;
+mod lambda;
 mod local_proxy;
 mod references;
 mod session;
@@ -23,6 +24,7 @@ fn main() -> anyhow::Result<ExitCode> {
         clients::tests(),
         faults::tests(),
         identity::tests(),
+        lambda::tests(),
         local_proxy::tests(),
         references::tests(),
         session::tests(),

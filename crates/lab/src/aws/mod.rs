@@ -4,6 +4,7 @@
 mod account;
 mod call;
 pub mod eks;
+pub mod lambda;
 mod moto;
 mod nat;
 pub(crate) mod sigv4;

@@ -37,7 +37,7 @@ fn microsofts_python_clients_work_against_every_stand_in(lab: &Lab) -> Result<()
         "storage": azure.storage.host(),
         "connection_string": azure.storage.connection_string(),
         "sas_token": azure.storage.sas_token(),
-        "cli": lab.tools().azure_cli(),
+        "cli": lab.tools().wheels(),
     });
     laptop
         .program("python")

@@ -1,0 +1,147 @@
+//! One function: its settings, its pool of environments, the faults waiting for it, and what it has been through.
+
+use std::ffi::OsString;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use super::environment::Environment;
+use crate::lock;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Active,
+    /// Being created.
+    Pending,
+    /// Long unused. An invocation fails, and makes it Pending.
+    Inactive,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    pub state: State,
+    pub timeout: Duration,
+    /// Invocations past this many at once are throttled.
+    pub concurrency: usize,
+    /// Whether the region offers InvokeWithResponseStream.
+    pub streaming: bool,
+    /// A status and an error code to refuse every invocation with, for as long as it is set.
+    pub outage: Option<(u16, &'static str)>,
+}
+
+/// What goes wrong with one invocation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// This status and error code, before the function runs.
+    Refuse(u16, &'static str),
+    /// The function runs to its end, and the caller gets a 500.
+    LoseReply,
+    /// The caller's reply ends after this many bytes of output, as if it were whole.
+    Truncate(usize),
+    /// The function's process dies once it has written this many bytes.
+    Crash(usize),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Usage {
+    /// Invocations that ran.
+    pub invocations: usize,
+    pub refused: usize,
+    pub running: usize,
+    pub most_at_once: usize,
+    pub billed: Duration,
+    /// The largest resident set of any of its processes.
+    pub peak_memory_bytes: u64,
+}
+
+pub struct Function {
+    code: TempDir,
+    variables: Vec<(OsString, OsString)>,
+    settings: Mutex<Settings>,
+    faults: Mutex<Vec<(String, Fault)>>,
+    usage: Mutex<Usage>,
+    idle: Mutex<Vec<Environment>>,
+}
+
+impl Function {
+    pub(super) fn new(code: TempDir, variables: Vec<(OsString, OsString)>) -> Self {
+        let timeout = Duration::from_secs(900);
+        let settings = Settings { state: State::Active, timeout, concurrency: 1000, streaming: true, outage: None };
+        let (faults, usage, idle) = Default::default();
+        Self { code, variables, settings: Mutex::new(settings), faults, usage, idle }
+    }
+
+    pub fn settings(&self) -> Settings {
+        *lock(&self.settings)
+    }
+
+    pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
+        change(&mut lock(&self.settings));
+    }
+
+    /// Sets a fault for the next invocation whose payload contains `text`.
+    pub fn fail_next(&self, text: &str, fault: Fault) {
+        lock(&self.faults).push((text.to_owned(), fault));
+    }
+
+    /// How many faults have not struck yet.
+    pub fn faults_waiting(&self) -> usize {
+        lock(&self.faults).len()
+    }
+
+    pub fn usage(&self) -> Usage {
+        lock(&self.usage).clone()
+    }
+
+    /// Everything that its processes have printed, as CloudWatch would hold it.
+    pub fn log(&self) -> String {
+        fs_err::read_to_string(self.code.path().join("log")).unwrap_or_default()
+    }
+
+    pub(super) fn take_fault(&self, payload: &str) -> Option<Fault> {
+        let mut faults = lock(&self.faults);
+        let index = faults.iter().position(|(text, _)| payload.contains(text))?;
+        Some(faults.remove(index).1)
+    }
+
+    pub(super) fn record(&self, change: impl FnOnce(&mut Usage)) {
+        change(&mut lock(&self.usage));
+    }
+
+    /// Takes a share of the concurrency limit, if there is one left.
+    pub(super) fn admit(self: &Arc<Self>) -> Option<Slot> {
+        let (limit, mut usage) = (self.settings().concurrency, lock(&self.usage));
+        (usage.running < limit).then(|| {
+            usage.invocations += 1;
+            usage.running += 1;
+            usage.most_at_once = usage.most_at_once.max(usage.running);
+            Slot(self.clone(), std::time::Instant::now())
+        })
+    }
+
+    pub(super) async fn environment(&self) -> Result<Environment> {
+        let warm = lock(&self.idle).pop();
+        match warm {
+            Some(environment) => Ok(environment),
+            None => Environment::start(self.code.path(), &self.variables).await,
+        }
+    }
+
+    pub(super) fn keep(&self, environment: Environment) {
+        lock(&self.idle).push(environment);
+    }
+}
+
+/// A running invocation's place under the concurrency limit.
+pub(super) struct Slot(Arc<Function>, std::time::Instant);
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.record(|usage| {
+            usage.running -= 1;
+            usage.billed += self.1.elapsed();
+        });
+    }
+}
