@@ -32,7 +32,7 @@ impl Credential {
     }
 
     /// By the wall clock, which unlike `Instant` keeps running while a laptop sleeps.
-    pub(super) fn is_stale(&self) -> bool {
+    pub(crate) fn is_stale(&self) -> bool {
         let now = SystemTime::now();
         self.expires.map_or(self.fetched + REREAD_AFTER < now, |expires| expires < now + RENEW_BEFORE_EXPIRY)
     }

@@ -32,8 +32,10 @@ pub(crate) use source::{Source, SourceSpec};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::config::{DEFAULT_ROUTE_TIMEOUT, Entry};
+use crate::config::Entry;
 use crate::context::Context;
+use crate::hops::LocalIdentity;
+use crate::hops::lambda::Facade;
 use crate::route::Route;
 use crate::{Ui, lock};
 
@@ -44,7 +46,8 @@ const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Cluster {
     entry: Entry,
     context: Arc<Context>,
-    source: Box<dyn Source>,
+    source: Arc<dyn Source>,
+    facade: Option<Arc<Facade>>,
     route: Route,
     server: std::sync::Mutex<Option<Arc<ApiServer>>>,
     looked_up: Mutex<Option<Instant>>,
@@ -55,12 +58,22 @@ pub struct Cluster {
 impl Cluster {
     /// Reads nothing and connects nothing yet.
     pub fn new(entry: Entry, ui: Arc<dyn Ui>) -> Arc<Self> {
-        let source = entry.spec.source();
-        let context = Context::new(&entry.root, ui, source.aws(), source.azure());
-        let (source, route) =
-            (source.build(&context), Route::new(entry.spec.via.iter().map(|hop| &hop.value), &context));
+        Self::with_identity(entry, ui, None)
+    }
+
+    /// Where the route ends TLS on this machine, it shows clients `identity`, or else a new one.
+    pub fn with_identity(entry: Entry, ui: Arc<dyn Ui>, identity: Option<LocalIdentity>) -> Arc<Self> {
+        let spec = &entry.spec;
+        let context = Context::new(&entry.root, ui, spec.source().aws(), spec.source().azure());
+        let real: Arc<dyn Source> = spec.source().build(&context).into();
+        let facade = spec.ends_tls().then(|| {
+            let identity = identity.unwrap_or_else(|| LocalIdentity::generate(&entry.name));
+            Arc::new(Facade::new(real.clone(), identity, spec.route_timeout()))
+        });
+        let source = facade.clone().map_or(real, |facade| facade);
+        let route = Route::new(spec.via.iter().map(|hop| &hop.value), &context, facade.as_ref());
         let (server, looked_up, credential, queues) = Default::default();
-        Arc::new(Self { entry, context, source, route, server, looked_up, credential, queues })
+        Arc::new(Self { entry, context, source, facade, route, server, looked_up, credential, queues })
     }
 
     pub fn name(&self) -> &str {
@@ -78,7 +91,18 @@ impl Cluster {
     }
 
     pub fn route_timeout(&self) -> Duration {
-        self.entry.spec.route_timeout.map_or(DEFAULT_ROUTE_TIMEOUT, |timeout| timeout.0)
+        self.entry.spec.route_timeout()
+    }
+
+    /// What clients see in place of the API server's certificate, where the route ends TLS on this machine.
+    /// It is known before the cluster exists.
+    pub fn local_identity(&self) -> Option<&LocalIdentity> {
+        self.facade.as_ref().map(|facade| &facade.identity)
+    }
+
+    /// Why `target` cannot be served, if it is the real name of an API server that clients know by a local one.
+    pub(crate) fn refuse_real_name(&self, target: &Target) -> Option<Failure> {
+        self.facade.as_ref()?.refuse_real_name(target)
     }
 
     pub(crate) fn route(&self) -> &Route {

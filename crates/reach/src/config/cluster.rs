@@ -53,6 +53,15 @@ impl ClusterSpec {
         self.sources().next().unwrap_or(&KubeconfigSpec::CURRENT)
     }
 
+    /// Whether its route ends TLS on this machine, so that clients must trust a local CA.
+    pub fn ends_tls(&self) -> bool {
+        self.via.iter().any(|hop| hop.value.hop().ends_tls())
+    }
+
+    pub(crate) fn route_timeout(&self) -> Duration {
+        self.route_timeout.map_or(DEFAULT_ROUTE_TIMEOUT, |timeout| timeout.0)
+    }
+
     pub(super) fn check(&self) -> Result<(), Problem> {
         if self.sources().count() > 1 {
             return Err(Problem::new("it has more than one source", "keep one of `eks`, `aks` and `kubeconfig`"));
@@ -67,6 +76,12 @@ impl ClusterSpec {
             })?;
         }
         for destination in &self.destinations {
+            if self.ends_tls() {
+                let hint = "remove `destinations`, or use an `ssm` hop";
+                return Err(
+                    Problem::new("a `lambda` hop leads only to the API server", hint).at(destination.referenced)
+                );
+            }
             destination.value.check(Destination::from_str).map_err(|problem| problem.at(destination.referenced))?;
         }
         self.env.keys().try_for_each(|name| check_variable(name))

@@ -2,6 +2,7 @@
 
 mod azure_bastion;
 mod command;
+pub(crate) mod lambda;
 mod proxy;
 mod ssh;
 mod ssm;
@@ -10,6 +11,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use kreach_net::{Dial, Direct};
+pub use lambda::LocalIdentity;
 use serde::Deserialize;
 
 use crate::config::{ClusterSpec, Problem, Value};
@@ -24,6 +26,7 @@ pub enum HopSpec {
     Proxy(proxy::ProxySpec),
     Command(command::CommandSpec),
     AzureBastion(azure_bastion::AzureBastionSpec),
+    Lambda(lambda::LambdaSpec),
 }
 
 impl HopSpec {
@@ -34,6 +37,7 @@ impl HopSpec {
             Self::Proxy(spec) => spec,
             Self::Command(spec) => spec,
             Self::AzureBastion(spec) => spec,
+            Self::Lambda(spec) => spec,
         }
     }
 }
@@ -43,10 +47,12 @@ impl FromStr for HopSpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const FORMS: &str = "ssh://[USER@]HOST[:PORT], ssm://INSTANCE, http://HOST:PORT or socks5://HOST:PORT";
+        const FORMS: &str =
+            "ssh://[USER@]HOST[:PORT], ssm://INSTANCE, lambda://FUNCTION, http://HOST:PORT or socks5://HOST:PORT";
         match text.split_once("://") {
             Some(("ssh", rest)) => ssh::SshSpec::from_authority(rest).map(Self::Ssh),
             Some(("ssm", id)) => Ok(Self::Ssm(ssm::SsmSpec::instance(id))),
+            Some(("lambda", function)) => Ok(Self::Lambda(lambda::LambdaSpec::named(function))),
             Some(("http" | "https" | "socks5" | "socks5h", _)) => Ok(Self::Proxy(proxy::ProxySpec(text.into()))),
             _ => Err(format!("write a hop as {FORMS}")),
         }
@@ -71,6 +77,11 @@ pub(crate) trait Hop {
         Vec::new()
     }
 
+    /// Whether it ends TLS on this machine, and so leads to the API server alone, under a local name.
+    fn ends_tls(&self) -> bool {
+        false
+    }
+
     /// Connects nothing and resolves nothing yet.
     fn build(&self, context: HopContext) -> Box<dyn Connect>;
 }
@@ -86,6 +97,8 @@ pub(crate) struct HopContext {
     pub context: Arc<Context>,
     pub before: Option<Healing>,
     pub is_last: bool,
+    /// Present when a hop of the route ends TLS.
+    pub facade: Option<Arc<lambda::Facade>>,
 }
 
 impl HopContext {

@@ -90,6 +90,9 @@ impl Directory {
     }
 
     fn not_listed(&self, target: &Target) -> Failure {
+        if let Some(refusal) = self.0.iter().find_map(|cluster| cluster.refuse_real_name(target)) {
+            return refusal;
+        }
         if target.host().ends_with(PLACEHOLDER_DOMAIN) {
             return Failure::rejected(format!("{} stands for no API server", target.host())).with_hint(
                 "with several clusters, set config_context in the provider block; \

@@ -7,13 +7,14 @@ use std::pin::Pin;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use kreach_net::{Failure, Stream};
+use kreach_net::{Failure, FailureKind, Stream};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
 use super::{Alarm, Client, TroubleKind};
+use crate::route::Forewarning;
 use crate::{Cluster, lock};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -68,7 +69,7 @@ impl Pump<'_> {
             Ok(())
         };
         let down = async {
-            while let bytes = read_chunk(&mut from_target).await.map_err(|error| End::Broken(self.explain(&error)))?
+            while let bytes = self.read_target(&mut from_target, to_client.as_ref()).await?
                 && !bytes.is_empty()
             {
                 {
@@ -104,6 +105,20 @@ impl Pump<'_> {
                     self.alarm.note_cut(failure);
                 }
             }
+        }
+    }
+
+    async fn read_target(&self, target: &mut (impl AsyncRead + Unpin), client: &TcpStream) -> Result<Vec<u8>, End> {
+        loop {
+            let forewarning = match read_chunk(target).await.map_err(io::Error::downcast::<Forewarning>) {
+                Ok(bytes) => return Ok(bytes),
+                Err(Ok(forewarning)) => forewarning,
+                Err(Err(error)) => return Err(End::Broken(self.explain(&error))),
+            };
+            let failure = self.cluster.blame(forewarning.failure.clone());
+            let kind =
+                if failure.kind == FailureKind::Rejected { TroubleKind::Refused } else { TroubleKind::RouteLost };
+            self.alarm.raise(kind, failure, self.client, Some(client)).await;
         }
     }
 

@@ -1,6 +1,7 @@
 //! A route: a chain of hops, each dialling through the one before it, each inside the same [`Healing`] wrapper.
 
 pub(crate) mod backlog;
+mod forewarning;
 mod healing;
 mod link;
 mod member;
@@ -10,12 +11,14 @@ mod watcher;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub(crate) use forewarning::Forewarning;
 pub(crate) use healing::{Healing, Outage};
 use kreach_net::{Dial, Failure, Stream, Target};
 pub(crate) use link::{Connect, Link, Stateless};
 use tokio::sync::watch;
 
 use crate::context::Context;
+use crate::hops::lambda::Facade;
 use crate::hops::{HopContext, HopSpec};
 
 pub(crate) struct Route {
@@ -26,14 +29,22 @@ pub(crate) struct Route {
 
 impl Route {
     /// Connects nothing yet.
-    pub(crate) fn new<'a>(specs: impl IntoIterator<Item = &'a HopSpec>, context: &Arc<Context>) -> Self {
+    pub(crate) fn new<'a>(
+        specs: impl IntoIterator<Item = &'a HopSpec>,
+        context: &Arc<Context>,
+        facade: Option<&Arc<Facade>>,
+    ) -> Self {
         let changed = watch::Sender::new(());
         let mut hops: Vec<Healing> = Vec::new();
         let mut specs = specs.into_iter().enumerate().peekable();
         while let Some((index, spec)) = specs.next() {
             let is_last = specs.peek().is_none();
-            let connect =
-                spec.hop().build(HopContext { context: context.clone(), before: hops.last().cloned(), is_last });
+            let connect = spec.hop().build(HopContext {
+                context: context.clone(),
+                before: hops.last().cloned(),
+                is_last,
+                facade: facade.cloned(),
+            });
             let step = format!("hop {} ({})", index + 1, spec.hop().label());
             hops.push(Healing::new(step, connect, context.clone(), changed.clone()));
         }

@@ -96,6 +96,9 @@ async fn credential(proxy: &Proxy, request: &CredentialRequest) -> Result<Secret
         if let Some(target) = request.server.as_deref().map(server_target).transpose()?
             && !is_server_of(cluster, &target).await?
         {
+            if let Some(refusal) = cluster.refuse_real_name(&target) {
+                return Err(refusal);
+            }
             return Err(Failure::denied(format!("the credential for `{name}` will not be sent to {target}"))
                 .with_hint(format!(
                     "add that cluster to kreach.yaml, run with `{name},OTHER`, and choose it with config_context"

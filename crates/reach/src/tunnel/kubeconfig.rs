@@ -66,6 +66,9 @@ pub(super) async fn generate(tunnel: &Tunnel, terraform: bool) -> Value {
 fn server(cluster: &Cluster, proxy_url: String) -> Value {
     let mut entry =
         json!({ "server": format!("https://{}", placeholder_host(cluster.name())), "proxy-url": proxy_url });
+    if let Some(identity) = cluster.local_identity() {
+        entry["certificate-authority-data"] = BASE64_STANDARD.encode(&identity.authority).into();
+    }
     if let Some(server) = cluster.known_server() {
         entry["server"] = server.url.as_str().into();
         if let Some(name) = &server.tls_name {

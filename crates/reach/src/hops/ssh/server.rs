@@ -172,7 +172,8 @@ impl Ssh {
         for jump in list.split(',') {
             let spec = SshSpec::from_authority(jump.trim_start_matches("ssh://")).map_err(Failure::invalid)?;
             let (step, context) = (format!("ProxyJump ({})", spec.label()), self.hop.context.clone());
-            let hop = HopContext { context: context.clone(), before: jumps.last().cloned(), is_last: false };
+            let hop =
+                HopContext { context: context.clone(), before: jumps.last().cloned(), is_last: false, facade: None };
             let ssh = Self { depth: self.depth + 1, ..Self::new(spec, hop) };
             jumps.push(Healing::new(step, Box::new(ssh), context, watch::Sender::new(())));
         }

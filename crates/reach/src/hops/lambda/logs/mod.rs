@@ -1,0 +1,142 @@
+//! One `logs -f` out of many invocations, each resuming from the time of the last line that the client has.
+
+mod seam;
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use kreach_net::Failure;
+use kreach_relay::wire::Ending;
+use seam::Seam;
+use tokio::time::Instant;
+
+use super::follower::{Follower, SLICE, Stop};
+use super::outlet::Outlet;
+use super::query::Query;
+use super::reply::{Piece, Reply};
+use super::setback::Setback;
+
+/// Without streaming, lines reach the client only when their slice ends.
+const UNSTREAMED_SLICE: Duration = Duration::from_secs(2);
+const MAX_LINE_BYTES: usize = 16 << 20;
+
+/// Whether this follows a pod's log, with parameters that kreach can keep to. Others are the API server's to refuse.
+pub(super) fn is_followed(query: &Query) -> bool {
+    let is_positive = |name| query.get(name).is_none_or(|value| value.parse::<usize>().is_ok_and(|number| number > 0));
+    query.resource().is_some_and(|resource| resource.pod_subresource() == Some("log"))
+        && query.flag("follow") == Some(true)
+        && is_positive("limitBytes")
+        && is_positive("sinceSeconds")
+}
+
+pub(super) async fn follow(follower: Follower, query: Query, outlet: Outlet) -> Result<(), Failure> {
+    let mut log = Log {
+        seam: Seam::default(),
+        timestamps: query.flag("timestamps") == Some(true),
+        room: query.get("limitBytes").and_then(|limit| limit.parse().ok()).unwrap_or(usize::MAX),
+        query: query.without(&["limitBytes"]).with("timestamps", true),
+        follower,
+        outlet,
+    };
+    if let Err(stop) = log.run().await {
+        log.follower.announce(&stop).await;
+        if log.outlet.is_open() {
+            // Plain text has no way to carry an error, so the connection is aborted.
+            return Err(Failure::unreachable(stop.status().cause));
+        }
+        log.outlet.answer(stop.into_response()).await;
+    }
+    Ok(())
+}
+
+struct Log {
+    follower: Follower,
+    outlet: Outlet,
+    query: Query,
+    seam: Seam,
+    /// Whether the client asked for the timestamps that kreach always does.
+    timestamps: bool,
+    /// What is left of the client's `limitBytes`.
+    room: usize,
+}
+
+impl Log {
+    async fn run(&mut self) -> Result<(), Stop> {
+        if self.query.get("tailLines") == Some("0") {
+            self.start_at_the_end().await?;
+        }
+        let length = if self.follower.carrier.streams() { SLICE } else { UNSTREAMED_SLICE };
+        let started = Instant::now();
+        loop {
+            let query = self.next_query(started.elapsed());
+            let reply = self.follower.slice(&query, length, None).await?;
+            self.outlet.open(reply.respond_with(()));
+            let room = self.room;
+            match self.pass_on(reply).await? {
+                Ok(Ending::Complete) => return Ok(()),
+                _ if self.room < room => self.follower.progressed(),
+                Ok(Ending::Cut) => {
+                    self.follower.progressed();
+                    // The tail has been served, even if it was empty. Whatever comes now is new.
+                    self.query = self.query.clone().without(&["tailLines"]);
+                }
+                Ok(Ending::Full) => return Err(Stop::unreadable("a log of over 6 MB a second without streaming")),
+                Err(setback) => self.follower.stumbled(setback.into()).await?,
+            }
+        }
+    }
+
+    /// A slice with no lines would leave nothing to resume from, so the last line that exists serves instead.
+    async fn start_at_the_end(&mut self) -> Result<(), Stop> {
+        let last_line = self.query.clone().without(&["follow"]).with("tailLines", 1);
+        let tail = self.follower.fetch(&last_line, "*/*").await?;
+        for line in tail.body().split_inclusive(|byte| *byte == b'\n') {
+            self.seam.admit(line);
+        }
+        self.query = self.query.clone().without(&["tailLines"]);
+        Ok(())
+    }
+
+    fn next_query(&mut self, elapsed: Duration) -> Query {
+        let query = self.query.clone();
+        match (self.seam.rewind(), self.query.get("sinceSeconds").and_then(|seconds| seconds.parse::<u64>().ok())) {
+            (Some(since), _) => query.without(&["tailLines", "sinceSeconds"]).with("sinceTime", since),
+            (None, Some(seconds)) => query.with("sinceSeconds", seconds.saturating_add(elapsed.as_secs())),
+            (None, None) => query,
+        }
+    }
+
+    /// Sends the whole lines of a slice, and says how it ended. Part of a line comes again in the next.
+    async fn pass_on(&mut self, mut reply: Reply) -> Result<Result<Ending, Setback>, Stop> {
+        let mut buffer = BytesMut::new();
+        while self.room > 0 {
+            match reply.next().await {
+                Ok(Piece::Data(data)) if buffer.len() < MAX_LINE_BYTES => {
+                    let whole = data.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| buffer.len() + last + 1);
+                    buffer.extend_from_slice(&data);
+                    self.send(&buffer.split_to(whole)).await;
+                }
+                Ok(Piece::Data(_)) => return Err(Stop::unreadable("a log line of over 16 MiB")),
+                Ok(Piece::End(Ending::Complete)) => break,
+                Ok(Piece::End(ending)) => return Ok(Ok(ending)),
+                Err(setback) => return Ok(Err(setback)),
+            }
+        }
+        self.send(&buffer).await;
+        Ok(Ok(Ending::Complete))
+    }
+
+    async fn send(&mut self, lines: &[u8]) {
+        let mut new = Vec::new();
+        for line in lines.split_inclusive(|byte| *byte == b'\n') {
+            if let Some(text) = self.seam.admit(line) {
+                new.extend_from_slice(if self.timestamps { line } else { text });
+            }
+        }
+        new.truncate(self.room);
+        self.room -= new.len();
+        if !new.is_empty() {
+            self.outlet.send(Bytes::from(new)).await;
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! One watch out of many invocations, each resuming from the last resourceVersion that the one before it showed.
+
+mod encoding;
+mod json;
+mod plan;
+mod protobuf;
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use encoding::{Encoding, Kind, Page};
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderValue, Response};
+use kreach_net::Failure;
+pub(super) use plan::Plan;
+use plan::Start;
+use tokio::time::Instant;
+
+use super::follower::{Follower, SLICE, Stop};
+use super::outlet::Outlet;
+use super::reply::{Piece, Reply};
+use super::setback::{Progress, Setback};
+
+/// The API server ends a slice, just after a bookmark. The relay cuts it this much later, in case it does not.
+const GRACE: Duration = Duration::from_secs(5);
+/// Without streaming, events reach the client only when their slice ends.
+const LINGER: Duration = Duration::from_millis(100);
+/// A slice that was silent for this long has surely caught up with where the cluster was when it began.
+const CAUGHT_UP_AFTER: Duration = Duration::from_secs(10);
+/// A slice that shows nothing and ends sooner than this is not repeated at once.
+const TOO_BRIEF: Duration = Duration::from_millis(500);
+const PAGE_ITEMS: usize = 500;
+const MAX_EVENT_BYTES: usize = 16 << 20;
+
+pub(super) async fn follow(mut follower: Follower, plan: Plan, outlet: Outlet) -> Result<(), Failure> {
+    if let Ok(accept) = encoding::readable(follower.accept()).parse() {
+        follower.headers.insert(ACCEPT, accept);
+    }
+    let mut watch =
+        Watch { follower, plan, outlet, encoding: Encoding::Json, position: String::new(), delivered: false };
+    if let Err(stop) = watch.run().await {
+        watch.follower.announce(&stop).await;
+        if watch.outlet.is_open() {
+            watch.outlet.send(watch.encoding.error(&stop.status())).await;
+        } else {
+            watch.outlet.answer(stop.into_response()).await;
+        }
+    }
+    Ok(())
+}
+
+struct Watch {
+    follower: Follower,
+    plan: Plan,
+    outlet: Outlet,
+    encoding: Encoding,
+    /// The client has seen everything up to this resourceVersion.
+    position: String,
+    delivered: bool,
+}
+
+enum SliceEnd {
+    Resume,
+    Broken(Setback),
+    /// The API server sent an error event, a 410 for instance, and the client has it.
+    Final,
+}
+
+impl Watch {
+    async fn run(&mut self) -> Result<(), Stop> {
+        let deadline = self.plan.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        self.position = match self.plan.start.clone() {
+            Start::After(version) => version,
+            Start::Now => self.page(1, "").await?.version,
+            Start::WithState { marked } => self.send_state(marked).await?,
+        };
+        // Where the cluster was before the current slice, if the one before that was silent.
+        let mut landmark = None;
+        loop {
+            let left = deadline.map_or(SLICE, |deadline| deadline.saturating_duration_since(Instant::now()).min(SLICE));
+            if left.is_zero() && self.outlet.is_open() {
+                return Ok(());
+            }
+            let before = self.position.clone();
+            let reply = self.start_slice(left).await?;
+            let began = reply.began;
+            let end = self.pass_on(reply).await?;
+            let (moved, lasted) = (self.position != before, began.elapsed());
+            let earlier = landmark.take();
+            match end {
+                SliceEnd::Final => return Ok(()),
+                _ if moved => self.follower.progressed(),
+                SliceEnd::Broken(setback) => self.follower.stumbled(setback.into()).await?,
+                SliceEnd::Resume if lasted < TOO_BRIEF => {
+                    self.follower.stumbled(Stop::unreadable("a watch that keeps ending at once")).await?;
+                }
+                SliceEnd::Resume => {
+                    self.follower.progressed();
+                    // Some resources, Events for one, send no bookmarks, and an idle position expires in minutes.
+                    if lasted >= CAUGHT_UP_AFTER {
+                        self.position = earlier.unwrap_or(before);
+                        landmark = self.page(1, "").await.ok().map(|page| page.version);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn start_slice(&mut self, left: Duration) -> Result<Reply, Stop> {
+        let query = self.plan.watch(&self.position, left);
+        let reply = match (self.follower.carrier.streams(), self.outlet.is_open()) {
+            (true, _) => self.follower.slice(&query, left + GRACE, None).await?,
+            (false, true) => self.follower.slice(&query, left + GRACE, Some(LINGER)).await?,
+            // The client is waiting for the head.
+            (false, false) => self.follower.slice(&query, LINGER, None).await?,
+        };
+        self.open(reply.respond_with(()))?;
+        Ok(reply)
+    }
+
+    /// Sends the whole events of a slice. Part of one at the end is dropped, and comes again in the next.
+    async fn pass_on(&mut self, mut reply: Reply) -> Result<SliceEnd, Stop> {
+        let mut buffer = BytesMut::new();
+        loop {
+            match reply.next().await {
+                Ok(Piece::Data(data)) if buffer.len() < MAX_EVENT_BYTES => buffer.extend_from_slice(&data),
+                Ok(Piece::Data(_)) => return Err(Stop::unreadable("a watch event of over 16 MiB")),
+                Ok(Piece::End(_)) => return Ok(SliceEnd::Resume),
+                Err(setback) => return Ok(SliceEnd::Broken(setback)),
+            }
+            while let Some(bytes) = self.encoding.split_event(&mut buffer) {
+                let event = self.encoding.event(&bytes).ok_or_else(|| Stop::unreadable("a watch event"))?;
+                if event.kind == Kind::Error {
+                    self.outlet.send(bytes).await;
+                    return Ok(SliceEnd::Final);
+                }
+                if event.version.is_empty() {
+                    return Err(Stop::unreadable("a watch whose events have no resourceVersion"));
+                }
+                self.position = event.version;
+                if event.kind == Kind::Change || self.plan.bookmarks {
+                    self.delivered = true;
+                    self.outlet.send(bytes).await;
+                } else if !self.delivered {
+                    // Only a slice's first event has a table's column names, and the client still needs them.
+                    return Ok(SliceEnd::Resume);
+                }
+            }
+        }
+    }
+
+    /// The API server's own opening events come in no order that could be resumed, so they are made from a list,
+    /// whose resourceVersion then says exactly where the watch begins.
+    async fn send_state(&mut self, marked: bool) -> Result<String, Stop> {
+        let (mut items, mut token) = (PAGE_ITEMS, String::new());
+        loop {
+            let page = match self.page(items, &token).await {
+                Err(Stop::Failed(Setback { progress: Progress::TooLarge, .. })) if items > 1 => {
+                    items = items.div_ceil(4);
+                    continue;
+                }
+                page => page?,
+            };
+            self.open(page.head)?;
+            for event in page.added {
+                self.delivered = true;
+                self.outlet.send(event).await;
+            }
+            if page.next.is_empty() {
+                if marked {
+                    self.outlet.send(page.end_mark).await;
+                }
+                return Ok(page.version);
+            }
+            token = page.next;
+        }
+    }
+
+    async fn page(&mut self, items: usize, token: &str) -> Result<Page, Stop> {
+        let accept = encoding::for_list(self.follower.accept());
+        let list = self.follower.fetch(&self.plan.list(items, token), &accept).await?;
+        Page::read(list).ok_or_else(|| Stop::unreadable("the list that a watch starts from"))
+    }
+
+    fn open(&mut self, mut head: Response<()>) -> Result<(), Stop> {
+        self.encoding = Encoding::of(head.headers()).ok_or_else(|| Stop::unreadable("this watch's media type"))?;
+        if self.encoding == Encoding::Protobuf {
+            head.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(protobuf::STREAM_TYPE));
+        }
+        self.outlet.open(head);
+        Ok(())
+    }
+}
