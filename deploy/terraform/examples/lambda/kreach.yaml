@@ -1,0 +1,5 @@
+clusters:
+  example:
+    eks: { name: kreach-example, region: eu-west-1 }
+    via:
+      - lambda: { function: kreach-example-relay }
