@@ -16,6 +16,9 @@ pub(crate) fn tests() -> Vec<Test> {
             tests.extend(over!(kind; exec_cp_and_port_forward_work));
         }
     }
+    tests.extend(
+        over!(routes::LAMBDA_UNSTREAMED; kubectl_helm_and_python_work, terraform_applies_a_saved_plan_and_destroys),
+    );
     tests.extend(over!(routes::SSH; opentofu_applies_a_saved_plan_and_destroys));
     tests
 }

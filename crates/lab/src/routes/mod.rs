@@ -2,20 +2,23 @@
 //! A new hop adds a module here and a line to [`ALL`].
 
 mod azure;
+mod lambda;
 mod ssh;
 mod ssm;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use anyhow::Result;
 pub use azure::{AZURE_BASTION, AZURE_BASTION_SSH, AzureRoute};
+pub use lambda::{LAMBDA, LAMBDA_UNSTREAMED, LambdaRoute};
 use serde_json::Value;
 pub use ssh::{SSH, token_source};
 pub use ssm::{SSM, SSM_THEN_SSH, SsmRoute};
 
 use crate::{Cluster, Lab, Laptop};
 
-pub const ALL: &[Kind] = &[SSH, SSM, SSM_THEN_SSH, AZURE_BASTION, AZURE_BASTION_SSH];
+pub const ALL: &[Kind] = &[SSH, SSM, SSM_THEN_SSH, LAMBDA, AZURE_BASTION, AZURE_BASTION_SSH];
 
 /// Starts a route's servers, and gives the laptop the files and variables that its user would have.
 type Start = fn(&Lab, &Laptop, &Arc<Cluster>) -> Result<Box<dyn Route>>;
@@ -33,7 +36,7 @@ pub struct Kind {
 }
 
 /// The far side of a route.
-pub trait Route: Send + Sync {
+pub trait Route: Any + Send + Sync {
     /// The cluster's entry in kreach.yaml: its source and `via`. The user is an administrator.
     fn entry(&self) -> Value;
 

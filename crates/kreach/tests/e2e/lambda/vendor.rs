@@ -31,7 +31,7 @@ fn get_namespace(cluster: &Cluster, stream: bool) -> String {
 
 fn boto3_works_against_the_stand_in(lab: &Lab) -> Result<()> {
     let (cluster, cloud, laptop) = (lab.cluster()?, Cloud::start(lab)?, Laptop::new(lab)?);
-    let function = Lambda::start(lab, &cloud)?.deploy_relay(lab, "relay", &cluster)?;
+    let function = Lambda::start(lab, &cloud, true)?.deploy_relay(lab, "relay", &cluster)?;
     cloud.log_in(&laptop, &cloud.admin);
     let invoke =
         |delivery: &str, payload: &str| laptop.program("python -c").args([INVOKE, delivery, "relay", payload]).run();

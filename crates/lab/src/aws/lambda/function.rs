@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tempfile::TempDir;
+use tokio::sync::Notify;
 
 use super::environment::Environment;
 use crate::lock;
@@ -25,8 +26,6 @@ pub struct Settings {
     pub timeout: Duration,
     /// Invocations past this many at once are throttled.
     pub concurrency: usize,
-    /// Whether the region offers InvokeWithResponseStream.
-    pub streaming: bool,
     /// A status and an error code to refuse every invocation with, for as long as it is set.
     pub outage: Option<(u16, &'static str)>,
 }
@@ -62,15 +61,18 @@ pub struct Function {
     settings: Mutex<Settings>,
     faults: Mutex<Vec<(String, Fault)>>,
     usage: Mutex<Usage>,
+    /// The start of every payload, refused ones too.
+    payloads: Mutex<Vec<String>>,
     idle: Mutex<Vec<Environment>>,
+    pub(super) killed: Notify,
 }
 
 impl Function {
     pub(super) fn new(code: TempDir, variables: Vec<(OsString, OsString)>) -> Self {
         let timeout = Duration::from_secs(900);
-        let settings = Settings { state: State::Active, timeout, concurrency: 1000, streaming: true, outage: None };
-        let (faults, usage, idle) = Default::default();
-        Self { code, variables, settings: Mutex::new(settings), faults, usage, idle }
+        let settings = Settings { state: State::Active, timeout, concurrency: 1000, outage: None };
+        let (faults, usage, payloads, idle, killed) = Default::default();
+        Self { code, variables, settings: Mutex::new(settings), faults, usage, payloads, idle, killed }
     }
 
     pub fn settings(&self) -> Settings {
@@ -79,6 +81,17 @@ impl Function {
 
     pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
         change(&mut lock(&self.settings));
+    }
+
+    /// Ends the invocations under way, as if their processes had died.
+    pub fn kill_running(&self) {
+        self.killed.notify_waiters();
+    }
+
+    /// Gives later invocations this timeout, and ends those that started with a longer one.
+    pub fn cut_short_at(&self, timeout: Duration) {
+        self.configure(|settings| settings.timeout = timeout);
+        self.kill_running();
     }
 
     /// Sets a fault for the next invocation whose payload contains `text`.
@@ -100,7 +113,15 @@ impl Function {
         fs_err::read_to_string(self.code.path().join("log")).unwrap_or_default()
     }
 
-    pub(super) fn take_fault(&self, payload: &str) -> Option<Fault> {
+    /// How many invocations had `text` in the first 8 KiB of their payload.
+    pub fn count(&self, text: &str) -> usize {
+        lock(&self.payloads).iter().filter(|payload| payload.contains(text)).count()
+    }
+
+    /// Notes a payload, and gives the fault that was waiting for it.
+    pub(super) fn receive(&self, payload: &[u8]) -> Option<Fault> {
+        let payload = String::from_utf8_lossy(&payload[..payload.len().min(8 << 10)]);
+        lock(&self.payloads).push(payload.to_string());
         let mut faults = lock(&self.faults);
         let index = faults.iter().position(|(text, _)| payload.contains(text))?;
         Some(faults.remove(index).1)

@@ -28,7 +28,7 @@ enum Output {
 
 pub(super) async fn invoke(function: Arc<Function>, call: &Call, streamed: bool) -> Response {
     let payload = call.request.body().clone();
-    let fault = function.take_fault(&String::from_utf8_lossy(&payload));
+    let fault = function.receive(&payload);
     let slot = match admit(&function, &payload, fault) {
         Ok(slot) => slot,
         Err((status, code)) => {
@@ -77,6 +77,7 @@ async fn run(
     fault: Option<Fault>,
     output: mpsc::Sender<Output>,
 ) {
+    let killed = function.killed.notified();
     let timeout = function.settings().timeout;
     let outcome = async {
         let mut environment = function.environment().await.map_err(|_| "Runtime.InvalidEntrypoint")?;
@@ -88,7 +89,10 @@ async fn run(
         retire(&function, environment).await;
         Ok(rest)
     };
-    let outcome = outcome.await;
+    let outcome = tokio::select! {
+        outcome = outcome => outcome,
+        () = killed => Err(EXIT_ERROR),
+    };
     drop(slot);
     if let Ok(rest) = &outcome {
         let _ = output.send(Output::Bytes(Bytes::clone(rest))).await;

@@ -26,19 +26,22 @@ use crate::{Cluster, Lab, lock};
 pub struct Lambda {
     functions: Mutex<HashMap<String, Arc<Function>>>,
     folder: PathBuf,
+    /// Whether the region offers InvokeWithResponseStream.
+    streaming: bool,
     /// What a process needs in order to resolve the private names.
     private_env: Vec<(OsString, OsString)>,
 }
 
 impl Lambda {
     /// Start it before moto, which then sees the calls that manage functions, as this does.
-    pub fn start(lab: &Lab, cloud: &Cloud) -> Result<Arc<Self>> {
+    pub fn start(lab: &Lab, cloud: &Cloud, streaming: bool) -> Result<Arc<Self>> {
         let mut private_env = Vec::new();
         let _ = lab.private_program("/bootstrap")?.with(|command| {
             private_env.extend(command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))));
             command
         });
-        let lambda = Arc::new(Self { functions: Mutex::default(), folder: lab.new_folder("lambda")?, private_env });
+        let lambda =
+            Arc::new(Self { functions: Mutex::default(), folder: lab.new_folder("lambda")?, private_env, streaming });
         cloud.serve(lambda.clone());
         Ok(lambda)
     }
@@ -85,9 +88,7 @@ impl Lambda {
             return refusal;
         }
         match self.function(name).filter(|_| call.region == REGION) {
-            Some(function) if streamed && !function.settings().streaming => {
-                serve::json(404, &json!({ "message": "Unknown operation" }))
-            }
+            _ if streamed && !self.streaming => serve::json(404, &json!({ "message": "Unknown operation" })),
             Some(function) => invoke::invoke(function, call, streamed).await,
             None => {
                 call.error(404, "ResourceNotFoundException", &format!("Function not found: {}", function_arn(name)))
