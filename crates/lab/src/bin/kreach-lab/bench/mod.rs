@@ -2,6 +2,9 @@
 
 mod allowlist;
 mod identity;
+mod recovery;
+mod routes;
+mod ssm;
 
 use std::path::PathBuf;
 
@@ -22,6 +25,10 @@ enum Benchmark {
     Allowlist,
     /// The operator and `identity apply`, with 200 and 2,000 mappings.
     Identity,
+    /// Delay after a dropped flow on each route, and memory with many and stalled clients.
+    Recovery,
+    /// The `ssm` hop and the EKS token, beside the AWS CLI and its plugin.
+    Ssm,
 }
 
 impl Args {
@@ -32,6 +39,8 @@ impl Args {
         match self.benchmark {
             Benchmark::Allowlist => allowlist::run(&lab, &mut report)?,
             Benchmark::Identity => identity::run(&lab, &mut report)?,
+            Benchmark::Recovery => recovery::run(&lab, &mut report)?,
+            Benchmark::Ssm => ssm::run(&lab, &mut report)?,
         }
         ensure!(report.missed.is_empty(), "missed: {}", report.missed.join("; "));
         Ok(())
@@ -44,6 +53,10 @@ struct Report {
 }
 
 impl Report {
+    fn beside(&self, name: &str, peer: &str, [ours, theirs]: [f64; 2]) {
+        println!("{name:<56} {ours:>9.2}   {peer}: {theirs:.2}, ratio {:.3}", ours / theirs);
+    }
+
     fn figure(&mut self, name: &str, value: f64, at_most: Option<f64>) {
         println!("{name:<56} {value:>9.2}{}", at_most.map(|limit| format!("   at most {limit}")).unwrap_or_default());
         self.missed.extend(at_most.filter(|limit| value > *limit).map(|_| name.to_owned()));
