@@ -1,20 +1,23 @@
 //! What `run` and `shell` share: prove the route, start the child, and never let a lost route look like success.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
 use kreach_reach::tunnel::{Trouble, TroubleKind};
 use kreach_reach::{Cluster, Tunnel};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::process::Command;
 
 use crate::child::guard::Guard;
-use crate::child::{Child, Victims};
+use crate::child::{Child, Victims, terraform};
 use crate::error::{Error, Result};
-use crate::output::Warnings;
+use crate::output::{self, Warnings};
 use crate::select::{Patience, Selection};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
@@ -56,7 +59,7 @@ impl Session {
             terminal.hand_over();
             if kind == Kind::Shell {
                 let names: Vec<_> = tunnel.clusters().iter().map(|cluster| cluster.name()).collect();
-                crate::output::note(format!("this shell reaches {}; exit it to close the route", names.join(", ")));
+                output::note(format!("this shell reaches {}; exit it to close the route", names.join(", ")));
             }
             let child = Child::spawn(&mut command)?;
             guard.watch(child.pid());
@@ -86,21 +89,26 @@ async fn env_of(clusters: &[Arc<Cluster>]) -> Result<BTreeMap<String, SecretStri
 }
 
 async fn supervise(mut child: Child, kind: Kind, tunnel: &mut Tunnel, signals: &mut Signals) -> Result {
-    let mut warnings = Warnings::default();
+    let (pid, folder, mut warnings) = (child.pid(), tunnel.folder().to_owned(), Warnings::default());
+    let mut finished = std::pin::pin!(async {
+        let status = child.wait(signals).await;
+        outlast_terraform(&folder, signals).await;
+        status
+    });
     let status = loop {
         let trouble = tokio::select! {
             biased;
             trouble = tunnel.trouble() => trouble,
-            status = child.wait(signals) => break status.map_err(own)?,
+            status = &mut finished => break status.map_err(own)?,
         };
         // Holding `trouble`, and taking no other, keeps every failure from its client until the stopping is over.
         match kind {
             Kind::Command if trouble.terraform || trouble.kind == TroubleKind::RouteLost => {
-                crate::output::note("stopping the command, so that it cannot act on a failed connection");
-                Victims::command(child.pid()).stop().await;
+                output::note("stopping the command, so that it cannot act on a failed connection");
+                Victims::command(pid, &folder).stop().await;
                 return Err(own(trouble.failure.clone()));
             }
-            Kind::Shell if trouble.terraform => stop_terraform(&child, &trouble, tunnel).await,
+            Kind::Shell if trouble.terraform => stop_terraform(trouble, tunnel).await,
             _ => warnings.warn(trouble.failure.one_line()),
         }
     };
@@ -112,18 +120,41 @@ async fn supervise(mut child: Child, kind: Kind, tunnel: &mut Tunnel, signals: &
     }
 }
 
-async fn stop_terraform(shell: &Child, trouble: &Trouble, tunnel: &mut Tunnel) {
-    crate::output::warning(format!(
-        "stopping Terraform, so that it cannot act on this: {}",
-        trouble.failure.one_line()
-    ));
-    let mut stopping = std::pin::pin!(Victims::job_of(shell.pid(), trouble.socket_inode).stop());
-    // Its other connections fail meanwhile, and must not count against the shell's next job.
-    let mut held = Vec::new();
+/// A script that is cancelled dies at once, while the Terraform that it started still needs the route to wind down.
+async fn outlast_terraform(folder: &Path, signals: &mut Signals) {
+    if terraform::running(folder).is_empty() {
+        return;
+    }
+    output::note("keeping the route up until Terraform has exited");
+    let exited = async {
+        while !terraform::running(folder).is_empty() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::select! {
+        () = exited => {}
+        _ = signals.next() => Victims(terraform::running(folder)).stop().await,
+    }
+}
+
+/// Other connections fail meanwhile, of this Terraform or another, and each is held until its own has stopped.
+async fn stop_terraform(first: Trouble, tunnel: &mut Tunnel) {
+    output::warning(format!("stopping Terraform, so that it cannot act on this: {}", first.failure.one_line()));
+    let (mut next, mut held) = (Some(first), Vec::new());
+    let (mut stopping, mut stopped) = (FuturesUnordered::new(), Vec::new());
     loop {
+        if let Some(trouble) = next.take() {
+            let mut affected =
+                if trouble.terraform { terraform::affected(tunnel.folder(), trouble.socket_inode) } else { Vec::new() };
+            affected.retain(|pid| !stopped.contains(pid));
+            stopped.extend(affected.clone());
+            stopping.push(Victims(affected).stop());
+            held.push(trouble);
+        }
         tokio::select! {
-            () = &mut stopping => return,
-            trouble = tunnel.trouble() => held.push(trouble),
+            biased;
+            trouble = tunnel.trouble() => next = Some(trouble),
+            one_stopped = stopping.next() => if one_stopped.is_none() { return },
         }
     }
 }

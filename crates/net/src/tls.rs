@@ -8,6 +8,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -40,9 +41,11 @@ impl Trust {
     pub fn client_config_as(&self, chain: &[u8], key: &[u8]) -> Result<ClientConfig, Failure> {
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| Failure::invalid("the client key is not an unencrypted PEM private key"))?;
-        self.builder()?
-            .with_client_auth_cert(certificates(chain)?, key)
-            .map_err(|error| Failure::invalid(format!("cannot use the client certificate: {error}")))
+        let key = provider().key_provider.load_private_key(key);
+        let key = key.map_err(|error| Failure::invalid(format!("cannot use the client key: {error}")))?;
+        // Not `with_client_auth_cert`, which refuses the X.509 v1 certificates that Kubernetes accepts.
+        let identity = SingleCertAndKey::from(CertifiedKey::new(certificates(chain)?, key));
+        Ok(self.builder()?.with_client_cert_resolver(Arc::new(identity)))
     }
 
     fn builder(&self) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, Failure> {
@@ -133,5 +136,17 @@ impl ServerCertVerifier for AnyCertificate {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.0.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_certificate_is_for_the_server_to_judge() {
+        let key = rcgen::KeyPair::generate().unwrap().serialize_pem();
+        let not_v3 = "-----BEGIN CERTIFICATE-----\nMAMCAQE=\n-----END CERTIFICATE-----\n";
+        assert!(Trust::Anyone.client_config_as(not_v3.as_bytes(), key.as_bytes()).is_ok());
     }
 }

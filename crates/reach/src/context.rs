@@ -7,6 +7,7 @@ use kreach_cloud::aws::{Aws, AwsSettings};
 use kreach_cloud::azure::{Azure, ResourceId};
 use kreach_net::proxy::EnvironmentProxy;
 use kreach_net::{Dial, Failure};
+use tokio_util::task::TaskTracker;
 
 use crate::Ui;
 use crate::config::Value;
@@ -33,6 +34,8 @@ pub(crate) struct Context {
     pub ui: Arc<dyn Ui>,
     /// From this machine, honouring `HTTPS_PROXY`.
     pub internet: Arc<dyn Dial>,
+    /// Watches over the programs that hops have started.
+    pub programs: TaskTracker,
     cluster_aws: AwsChoice,
     cluster_azure: AzureChoice,
 }
@@ -45,7 +48,7 @@ impl Context {
         let aws = AwsSettings { region: written(region), profile: written(profile), role_arn: written(role_arn) };
         let resolver = Resolver::new(root, ui.clone(), aws);
         let internet = Arc::new(EnvironmentProxy::from_env());
-        Arc::new(Self { resolver, ui, internet, cluster_aws, cluster_azure })
+        Arc::new(Self { resolver, ui, internet, programs: TaskTracker::new(), cluster_aws, cluster_azure })
     }
 
     /// The caller that `own` describes. Its region and its credentials each default to the cluster's.

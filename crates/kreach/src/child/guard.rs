@@ -49,7 +49,7 @@ impl Args {
         let mut child = String::new();
         io::stdin().read_to_string(&mut child)?;
         if let Ok(pid @ 2..) = child.parse() {
-            Victims::command(Pid::from_raw(pid)).stop().await;
+            Victims::command(Pid::from_raw(pid), &self.folder).stop().await;
         }
         Tunnel::sweep_beside(&self.folder);
         Ok(ExitCode::SUCCESS)

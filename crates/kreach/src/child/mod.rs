@@ -7,6 +7,7 @@
 pub(crate) mod guard;
 mod processes;
 mod stop;
+pub(crate) mod terraform;
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;

@@ -47,13 +47,26 @@ pub(super) fn add_descendants(family: &mut Vec<Pid>, table: &[Process]) {
 
 /// The last part of the path that it was started by.
 pub(super) fn program_name(pid: Pid) -> String {
-    let path = if cfg!(target_os = "linux") {
-        std::fs::read(format!("/proc/{pid}/cmdline"))
-    } else {
-        std::process::Command::new("/bin/ps").args(["-o", "comm=", "-p", &pid.to_string()]).output().map(|ps| ps.stdout)
-    };
-    let path = String::from_utf8_lossy(&path.unwrap_or_default()).into_owned();
+    let path = describe(pid, "cmdline", &["-o", "comm="]);
     path.split(['\0', '\n']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default().to_owned()
+}
+
+/// Text that holds the variables that it was started with. Empty for another user's process.
+pub(super) fn environment(pid: Pid) -> String {
+    describe(pid, "environ", &["-Eww", "-o", "command="])
+}
+
+fn describe(pid: Pid, proc_file: &str, ps_options: &[&str]) -> String {
+    let bytes = if cfg!(target_os = "linux") {
+        std::fs::read(format!("/proc/{pid}/{proc_file}"))
+    } else {
+        std::process::Command::new("/bin/ps")
+            .args(ps_options)
+            .args(["-p", &pid.to_string()])
+            .output()
+            .map(|ps| ps.stdout)
+    };
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
 }
 
 /// Known on Linux only.

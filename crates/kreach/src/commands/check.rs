@@ -44,7 +44,8 @@ fn as_lines(proof: &Proof) -> Vec<String> {
         (Some(failure), _) => format!("FAILED        {}", failure.step.as_deref().unwrap_or(&failure.message)),
         (None, Some(you)) => format!("You are {}, in the groups: {}", you.username, you.groups.join(", ")),
         (None, None) => {
-            "The cluster did not say who you are: there is no credential, or it is older than 1.28".to_owned()
+            "The cluster did not say who you are: there is no credential, it is older than 1.28, or you may not ask"
+                .to_owned()
         }
     });
     lines

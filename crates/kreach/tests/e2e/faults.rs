@@ -27,6 +27,7 @@ pub(crate) fn tests() -> Vec<Test> {
         a_refused_login_is_not_repeated_and_a_rotated_key_is_read_again,
         a_route_that_nobody_needs_may_stay_down,
         a_stalled_connection_stops_the_command.needs_namespaces(),
+        a_watch_in_a_black_hole_is_not_a_success_even_over_a_command_hop.needs_namespaces(),
         ten_thousand_connections_leave_nothing_behind,
     ));
     tests
@@ -210,6 +211,22 @@ fn a_stalled_connection_stops_the_command(lab: &Lab, kind: Kind) -> Result<()> {
     scene.laptop.wire()?.set_black_hole(true);
     writeln!(keyboard, "lost")?;
     run.wait()?.exited(125)?.says("hop 1 (ssh")?.says("waited 5s")?;
+    Ok(())
+}
+
+/// Such a hop cannot be pinged, and the watch gives up by itself 15 s after its first unanswered keep-alive.
+fn a_watch_in_a_black_hole_is_not_a_success_even_over_a_command_hop(lab: &Lab, kind: Kind) -> Result<()> {
+    let scene = Scene::new(lab, kind)?;
+    scene.configure(
+        &json!({ "via": [{ "command": crate::ssh::ssh_command(&scene.route.entry()["via"][0]["ssh"]) }] }),
+    )?;
+    scene.admin("create configmap seen").ok()?;
+    let mut watch = scene.kubectl("get configmaps --watch").env("HTTP2_READ_IDLE_TIMEOUT_SECONDS", "2").start()?;
+    watch.wait_for_output("seen")?;
+    scene.admin("create configmap event").ok()?;
+    watch.wait_for_output("event")?;
+    scene.laptop.wire()?.set_black_hole(true);
+    watch.wait()?.exited(125)?.says("hop 1 (command ssh): the API server does not answer")?;
     Ok(())
 }
 

@@ -74,6 +74,21 @@ fn every_kind_of_user_logs_in_and_no_credential_reaches_the_disk(lab: &Lab) -> R
     }
     ensure!(laptop.read("../home/runs")? == "\n", "the plugin ran more than once");
 
+    // A credential that is due for renewal but still valid outlasts a plugin that fails.
+    let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(110);
+    let credential = json!({ "status": { "token": cluster.admin_token, "expirationTimestamp": soon } });
+    laptop.script("plugin", &format!("mkdir ~/once && echo '{credential}'"))?;
+    laptop.program("kreach run -- kubectl auth whoami").ok()?;
+
+    laptop.write(
+        "kube dir/config",
+        cluster.kubeconfig(&json!({ "client-certificate": "client.crt", "client-key": "client.key", "as": "x" })),
+    )?;
+    let powerless = cluster.authority.client("powerless", "none")?;
+    laptop.write("kube dir/client.crt", &powerless.chain)?;
+    laptop.write("kube dir/client.key", &powerless.key)?;
+    bastion.check()?.exited(1)?.says("impersonate")?;
+
     laptop.write("kube dir/config", cluster.kubeconfig(&json!({ "token": "expired" })))?;
     laptop.program("kreach run -- echo started").run()?.exited(125)?.says("login: the API server does not accept")?;
     laptop.write("kube dir/config", "users:\n- name: a\n  user:\n    token: [hunter2\n")?;

@@ -187,6 +187,13 @@ fn an_unknown_host_key_is_asked_about_on_a_terminal(lab: &Lab) -> Result<()> {
     bastion.check()?.exited(0)?;
     let known_hosts = bastion.laptop.home().join(".ssh/known_hosts");
     lab.private_program("ssh-keygen")?.args(["-F", &bastion.known_name(), "-f"]).arg(known_hosts).ok()?;
+
+    bastion.write_ssh("config", "UserKnownHostsFile /dev/null")?;
+    let script = "echo started; read _; kubectl get namespace default";
+    let mut terminal = Terminal::start(bastion.laptop.program("kreach run -- sh -c").arg(script))?;
+    terminal.expect("Trust it?")?.send("y\n")?.expect("started")?;
+    bastion.sshd.restart(lab)?;
+    terminal.send("\n")?.expect("Active")?.exits(0)?;
     Ok(())
 }
 
@@ -249,6 +256,12 @@ fn hops_chain_in_any_sensible_order(lab: &Lab) -> Result<()> {
         bastion.configure(&json!({ "via": via }))?;
         laptop.program("kreach run -- kubectl get namespace default").run()?.exited(0)?.says("Active")?;
     }
+    let words = ssh_command(&outer["ssh"]).join(" ").replace("%h:%p", "$1");
+    laptop.script("tunnel", &format!("trap '' TERM; {words}; sleep 0.3; touch ended-its-session"))?;
+    bastion.configure(&json!({ "via": [{ "command": ["tunnel", "%h:%p"] }, behind] }))?;
+    bastion.check()?.exited(0)?;
+    ensure!(laptop.project().join("ended-its-session").exists(), "the program was killed before it could clean up");
+
     inner.kill();
     bastion.configure(&json!({ "via": [outer, behind] }))?;
     bastion.check()?.exited(1)?.says("cannot connect to inner.lab.internal")?;

@@ -15,6 +15,8 @@ pub(crate) fn tests() -> Vec<Test> {
         a_black_hole_during_refresh_loses_no_release.needs_namespaces(),
         killing_kreach_loses_no_release,
         a_shell_stops_only_its_terraform,
+        the_route_outlasts_a_cancelled_wrapper,
+        a_refused_login_under_lazy_loses_no_release,
         opentofu_loses_no_release_either,
         a_command_hop_that_fails_loses_no_release,
         two_clusters_share_one_proxy_and_never_a_credential,
@@ -68,6 +70,26 @@ fn a_lost_route_loses_no_release(lab: &Lab, kind: Kind) -> Result<()> {
     still_has_release(&scene).context(outcome)
 }
 
+fn the_route_outlasts_a_cancelled_wrapper(lab: &Lab) -> Result<()> {
+    let scene = installed(lab, SSH)?;
+    let mut destroy = scene.run("bash -c").arg("echo wrapper $$; terraform destroy; exit 0").start()?;
+    destroy.wait_for_output(PROMPT)?;
+    let wrapper = destroy.outcome()?.stdout.split_whitespace().nth(1).context("no pid")?.parse()?;
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(wrapper), Signal::SIGTERM)?;
+    destroy.wait_for_output("keeping the route up")?;
+    writeln!(destroy.stdin()?, "yes")?;
+    destroy.wait()?.exited(143)?.says("2 destroyed")?;
+    ensure!(!scene.has_release()?, "Terraform only believed that it had removed the release");
+    Ok(())
+}
+
+fn a_refused_login_under_lazy_loses_no_release(lab: &Lab) -> Result<()> {
+    let scene = installed(lab, SSH)?;
+    scene.laptop.write("../home/.kube/config", scene.cluster.kubeconfig(&json!({ "token": "expired" })))?;
+    let destroy = scene.laptop.program("kreach run --lazy -- terraform destroy -auto-approve").run()?;
+    still_has_release(&scene).context(destroy.exited(125)?.says("does not accept the credential (401) (waited")?)
+}
+
 fn opentofu_loses_no_release_either(lab: &Lab) -> Result<()> {
     let scene = Scene::new(lab, SSH)?;
     scene.laptop.program("tofu init").ok()?;
@@ -110,13 +132,14 @@ fn killing_kreach_loses_no_release(lab: &Lab) -> Result<()> {
 fn a_shell_stops_only_its_terraform(lab: &Lab) -> Result<()> {
     let scene = installed(lab, SSH)?;
     let mut terminal = Terminal::start(scene.laptop.program("kreach shell").env("SHELL", "/bin/bash"))?;
-    terminal.expect("this shell reaches prod")?.send("sleep 600 & terraform destroy\n")?.expect(PROMPT)?;
+    terminal.expect("this shell reaches prod")?.send("mkfifo keys; terraform destroy 0<>keys &\n")?.expect(PROMPT)?;
     scene.route.take_down()?;
-    terminal.send("yes\n")?.expect("stopping Terraform")?.expect("Interrupt received")?;
+    // The job in the foreground is not the one at fault.
+    terminal.send("echo yes > keys; sh -c 'read _; exit 9'\n")?.expect("stopping Terraform")?.expect("Error: ")?;
     wait_for("the lock", || Ok((!scene.laptop.project().join(".terraform.tfstate.lock.info").exists()).then_some(())))?;
     still_has_release(&scene)?;
     scene.route.bring_back(lab)?;
-    terminal.send("kill %1 && kubectl get namespace default && exit 9\n")?.exits(9)
+    terminal.send("\ntest $? = 9 && kubectl get namespace default && exit 9\n")?.exits(9)
 }
 
 /// Such a hop cannot confirm a connection, so the client is told yes before the failure shows.

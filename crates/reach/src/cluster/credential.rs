@@ -37,6 +37,10 @@ impl Credential {
         self.expires.map_or(self.fetched + REREAD_AFTER < now, |expires| expires < now + RENEW_BEFORE_EXPIRY)
     }
 
+    pub(super) fn is_valid(&self) -> bool {
+        self.expires.is_none_or(|expires| expires > SystemTime::now())
+    }
+
     /// Reads an ExecCredential. Errors quote nothing from it.
     pub fn from_exec_json(json: &[u8]) -> Result<Self, Failure> {
         #[derive(Deserialize)]

@@ -11,6 +11,7 @@ mod waiting;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use aks::AksSpec;
@@ -41,6 +42,8 @@ use crate::{Ui, lock};
 
 /// The least time between two look-ups of the same cluster.
 const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
+/// How long the programs of `command` hops get to end their own sessions.
+const PROGRAMS_GRACE: Duration = Duration::from_secs(3);
 
 /// Dialling it makes one attempt over its route. Call [`Cluster::close`] when done, so that cloud sessions end.
 pub struct Cluster {
@@ -52,6 +55,7 @@ pub struct Cluster {
     server: std::sync::Mutex<Option<Arc<ApiServer>>>,
     looked_up: Mutex<Option<Instant>>,
     credential: Mutex<Option<Credential>>,
+    login_proven: AtomicBool,
     queues: waiting::Queues,
 }
 
@@ -72,8 +76,8 @@ impl Cluster {
         });
         let source = facade.clone().map_or(real, |facade| facade);
         let route = Route::new(spec.via.iter().map(|hop| &hop.value), &context, facade.as_ref());
-        let (server, looked_up, credential, queues) = Default::default();
-        Arc::new(Self { entry, context, source, facade, route, server, looked_up, credential, queues })
+        let (server, looked_up, credential, login_proven, queues) = Default::default();
+        Arc::new(Self { entry, context, source, facade, route, server, looked_up, credential, login_proven, queues })
     }
 
     pub fn name(&self) -> &str {
@@ -139,7 +143,13 @@ impl Cluster {
     pub async fn credential(&self) -> Result<Option<Credential>, Failure> {
         let mut held = self.credential.lock().await;
         if held.as_ref().is_none_or(Credential::is_stale) {
-            *held = self.source.credential().await?;
+            match self.source.credential().await {
+                Ok(renewed) => *held = renewed,
+                Err(failure) if held.as_ref().is_some_and(Credential::is_valid) => {
+                    tracing::debug!("not renewed: {failure}")
+                }
+                Err(failure) => return Err(failure),
+            }
         }
         Ok(held.clone())
     }
@@ -181,6 +191,8 @@ impl Cluster {
 
     pub async fn close(&self) {
         self.route.close().await;
+        self.context.programs.close();
+        let _ = tokio::time::timeout(PROGRAMS_GRACE, self.context.programs.wait()).await;
     }
 }
 

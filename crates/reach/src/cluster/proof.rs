@@ -1,5 +1,6 @@
 //! Proves that a cluster can be used: look-up, each hop, TLS, and login, with the time that each took.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -62,6 +63,7 @@ impl Cluster {
             taken = self.take_steps(&mut proof) => taken.err(),
             never = prefetch => never,
         };
+        self.login_proven.fetch_or(proof.failure.is_none(), Ordering::Relaxed);
         proof
     }
 
@@ -131,6 +133,10 @@ async fn who_am_i(stream: Stream, server: &ApiServer, credential: &Credential) -
     match reply.status() {
         StatusCode::UNAUTHORIZED => Err(Failure::denied("the API server does not accept the credential (401)")
             .with_hint("renew it; on EKS, the caller needs an access entry or a line in aws-auth")),
+        StatusCode::FORBIDDEN if server.impersonation.user.is_some() => {
+            Err(Failure::denied("the API server does not let this user impersonate another (403)")
+                .with_hint("remove `as` from the kubeconfig's user, or grant the `impersonate` verb"))
+        }
         status if status.is_server_error() => Err(Failure::unreachable(format!("the API server answered {status}"))),
         _ => {
             let mut review: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();

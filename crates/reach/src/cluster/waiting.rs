@@ -7,14 +7,18 @@ use std::time::Duration;
 use kreach_net::{Backoff, Dial, Failure, FailureKind, Stream, Target};
 use tokio::time::{Instant, timeout_at};
 
-use super::Cluster;
+use super::{Cluster, Credential, Proof};
 use crate::lock;
+
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
 /// Separate, so that a destination that is down does not hold up the API server.
 #[derive(Default)]
 pub(super) struct Queues {
     api: Queue,
     others: Queue,
+    /// When the last probe that succeeded began.
+    probed: tokio::sync::Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -48,7 +52,7 @@ impl Cluster {
                     }
                 }
                 let _turn = queue.turn.lock().await;
-                let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
+                let mut backoff = RETRIES;
                 while queue.recoveries.load(Ordering::Relaxed) == recoveries {
                     // A dial is not proof enough for the API server, since some hops cannot confirm one.
                     let probed = match &server {
@@ -77,6 +81,47 @@ impl Cluster {
                 cause.unwrap_or_else(|| self.blame(Failure::unreachable(format!("{target} does not answer")))),
             ))
         })
+    }
+
+    /// Returns once the API server has answered a connection made after `since`. Callers share their probes.
+    pub(crate) async fn answers_since(&self, since: Instant) {
+        let (mut probed, mut backoff) = (self.queues.probed.lock().await, RETRIES);
+        while let Some(server) = self.known_server().filter(|_| probed.is_none_or(|at| at < since)) {
+            let began = Instant::now();
+            match self.probe(&server).await {
+                Ok(()) => *probed = Some(began),
+                Err(_) => backoff.wait().await,
+            }
+        }
+    }
+
+    /// A credential that the API server has accepted, waiting until `deadline` for one. A refused login travels inside
+    /// TLS, where kreach cannot see it, so a lazy cluster's is tried before any client depends on it.
+    pub(crate) async fn proven_credential(&self, deadline: Instant) -> Result<Option<Credential>, Failure> {
+        let (mut last, mut backoff) =
+            (Failure::unreachable(format!("there is no login for `{}` yet", self.name())), RETRIES);
+        let trying = async {
+            loop {
+                let proof =
+                    if self.login_proven.load(Ordering::Relaxed) { Proof::default() } else { self.prove().await };
+                let outcome = match proof.failure {
+                    Some(failure) => Err(failure),
+                    None => self.credential().await,
+                };
+                match outcome {
+                    // Access may be granted by the same apply, a moment from now.
+                    Err(failure)
+                        if proof.reached || !matches!(failure.kind, FailureKind::Denied | FailureKind::Invalid) =>
+                    {
+                        last = failure;
+                    }
+                    outcome => return outcome,
+                }
+                backoff.wait().await;
+            }
+        };
+        let outcome = timeout_at(deadline, trying).await;
+        outcome.unwrap_or_else(|_| Err(self.overdue(last)))
     }
 
     /// Makes new connections to the API server wait until it has answered again.

@@ -12,13 +12,14 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, try_join_all};
 use kreach_net::{Dial, Failure, Stream, Target};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
 use super::{Hop, HopContext, Place, shield_from_interrupts};
 use crate::config::{Problem, Value};
@@ -64,13 +65,18 @@ impl Connect for CommandHop {
     async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
         let resolver = &self.hop.context.resolver;
         let words = try_join_all(self.words.iter().map(|word| resolver.text(word))).await?;
-        Ok(Arc::new(Stateless(Template { words, folder: resolver.root().to_owned() })))
+        Ok(Arc::new(Stateless(Template {
+            words,
+            folder: resolver.root().to_owned(),
+            programs: self.hop.context.programs.clone(),
+        })))
     }
 }
 
 struct Template {
     words: Vec<String>,
     folder: PathBuf,
+    programs: TaskTracker,
 }
 
 #[async_trait]
@@ -79,7 +85,7 @@ impl Dial for Template {
         let port = target.port().to_string();
         let mut words = self.words.iter().map(|word| fill(word, &[('h', target.host()), ('p', &port)]));
         let mut command = Command::new(paths::program(&self.folder, &words.next().unwrap_or_default()));
-        start(command.args(words).current_dir(&self.folder))
+        start(command.args(words).current_dir(&self.folder), &self.programs)
     }
 }
 
@@ -100,7 +106,7 @@ pub(super) fn fill(template: &str, tokens: &[(char, &str)]) -> String {
 }
 
 /// Whether the program reached its target shows only later, as a failed read.
-pub(super) fn start(command: &mut Command) -> Result<Stream, Failure> {
+pub(super) fn start(command: &mut Command, programs: &TaskTracker) -> Result<Stream, Failure> {
     let name = command.as_std().get_program().to_string_lossy().into_owned();
     shield_from_interrupts(command);
     let spawned =
@@ -118,7 +124,7 @@ pub(super) fn start(command: &mut Command) -> Result<Stream, Failure> {
         return Err(Failure::invalid(format!("{name} has no output")));
     };
     let dropped = CancellationToken::new();
-    let supervisor = tokio::spawn(supervise(child, name, dropped.clone()));
+    let supervisor = programs.spawn(supervise(child, name, dropped.clone()));
     // A program may close its output and go on reading; only an exit with an error breaks the stream.
     let end = async { timeout(EXIT_GRACE, supervisor).await.map_or(Ok(()), |exit| exit.unwrap_or(Ok(()))) };
     Ok(Box::new(Piped { stdin, stdout, end: end.boxed().shared(), _dropped: dropped.drop_guard() }))
@@ -138,7 +144,8 @@ async fn supervise(mut child: Child, name: String, dropped: CancellationToken) -
         never = listen().then(|()| std::future::pending()) => never,
         () = dropped.cancelled() => {
             // SIGTERM first, so that it can end its own session.
-            let _ = child.id().map(|id| kill(Pid::from_raw(id.cast_signed()), Signal::SIGTERM));
+            let pid = child.id().map(|id| Pid::from_raw(id.cast_signed()));
+            let _ = pid.map(|pid| killpg(pid, Signal::SIGTERM).or_else(|_| kill(pid, Signal::SIGTERM)));
             let _ = timeout(EXIT_GRACE, child.wait()).await;
             return Ok(());
         }
@@ -212,7 +219,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_half_close_reaches_the_program_and_its_reply_comes_back() {
-        let mut stream = start(Command::new("wc").arg("-c")).unwrap();
+        let mut stream = start(Command::new("wc").arg("-c"), &TaskTracker::new()).unwrap();
         stream.write_all(b"hello").await.unwrap();
         stream.shutdown().await.unwrap();
         let mut reply = String::new();
@@ -222,7 +229,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_failed_program_is_an_error_that_quotes_it() {
-        let mut stream = start(Command::new("sh").args(["-c", "echo no route >&2; exit 3"])).unwrap();
+        let mut stream =
+            start(Command::new("sh").args(["-c", "echo no route >&2; exit 3"]), &TaskTracker::new()).unwrap();
         let error = stream.read_to_end(&mut Vec::new()).await.unwrap_err();
         assert!(error.to_string().contains("(exit status: 3): no route"), "{error}");
     }

@@ -5,6 +5,7 @@ mod directory;
 mod handshake;
 mod owner;
 mod pump;
+mod stall;
 mod trouble;
 
 use std::io;

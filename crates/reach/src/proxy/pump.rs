@@ -1,27 +1,22 @@
-//! Carries one connection's bytes, and makes sure that a broken one ends as an error and a stalled one is noticed.
+//! Carries one connection's bytes, and makes sure that a broken one ends as an error.
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Mutex;
-use std::time::Duration;
 
 use kreach_net::{Failure, FailureKind, Stream};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{Alarm, Client, TroubleKind};
 use crate::route::Forewarning;
 use crate::{Cluster, lock};
 
 const CHUNK_BYTES: usize = 64 << 10;
-/// client-go fails for good when a TLS handshake takes 10 s, but retries after a reset.
-const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(7);
-/// A request sent this long before a link was last heard may still have been waiting for its reply.
-const IN_FLIGHT: Duration = Duration::from_secs(1);
 
 pub(super) struct Pump<'a> {
     pub cluster: &'a Cluster,
@@ -31,14 +26,14 @@ pub(super) struct Pump<'a> {
 }
 
 #[derive(Default, Clone, Copy)]
-struct Activity {
+pub(super) struct Activity {
     /// When the client first and last sent something since the target last did.
-    unanswered: Option<(Instant, Instant)>,
-    answered_once: bool,
-    client_finished: bool,
+    pub unanswered: Option<(Instant, Instant)>,
+    pub answered_once: bool,
+    pub client_finished: bool,
 }
 
-enum End {
+pub(super) enum End {
     ClientLeft,
     Broken(Failure),
     Stalled(Failure),
@@ -125,36 +120,6 @@ impl Pump<'_> {
     fn explain(&self, error: &io::Error) -> Failure {
         let failure = Failure::within(error).cloned();
         self.cluster.blame(failure.unwrap_or_else(|| Failure::unreachable(format!("the connection broke: {error}"))))
-    }
-
-    async fn stall(&self, activity: &Mutex<Activity>) -> End {
-        let no_first_byte = async {
-            if self.client.terraform && self.to_api_server {
-                sleep(FIRST_BYTE_TIMEOUT).await;
-                if !lock(activity).answered_once {
-                    return End::Broken(self.explain(&io::ErrorKind::TimedOut.into()));
-                }
-            }
-            pending().await
-        };
-        // A connection that has sent nothing since the route went quiet does not need the route.
-        let no_route = async {
-            loop {
-                let outage = self.cluster.route().next_outage().await;
-                let seen = *lock(activity);
-                if let Some((first, last)) = seen.unanswered.filter(|_| !seen.client_finished)
-                    && last + IN_FLIGHT >= outage.last_heard
-                    && first.max(outage.last_heard).elapsed() > self.cluster.route_timeout()
-                {
-                    return End::Stalled(self.cluster.overdue(outage.failure));
-                }
-                sleep(Duration::from_millis(250)).await;
-            }
-        };
-        tokio::select! {
-            end = no_first_byte => end,
-            end = no_route => end,
-        }
     }
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::Cluster;
 use crate::proxy::{Client, Proxy, TroubleKind, placeholder_host};
@@ -92,24 +92,22 @@ async fn credential(proxy: &Proxy, request: &CredentialRequest) -> Result<Secret
     let name = &request.cluster;
     let cluster = proxy.directory.0.iter().find(|cluster| cluster.name() == name);
     let cluster = cluster.ok_or_else(|| Failure::invalid(format!("this kreach does not serve `{name}`")))?;
-    let fetch = async {
-        if let Some(target) = request.server.as_deref().map(server_target).transpose()?
-            && !is_server_of(cluster, &target).await?
-        {
-            if let Some(refusal) = cluster.refuse_real_name(&target) {
-                return Err(refusal);
-            }
-            return Err(Failure::denied(format!("the credential for `{name}` will not be sent to {target}"))
-                .with_hint(format!(
-                    "add that cluster to kreach.yaml, run with `{name},OTHER`, and choose it with config_context"
-                )));
-        }
-        cluster.credential().await?.ok_or_else(|| Failure::invalid(format!("the user of `{name}` has no credential")))
-    };
+    let deadline = Instant::now() + cluster.route_timeout();
     // Terraform's requests time out while they wait here; anyone else may be in the middle of logging in.
-    let patience = if request.terraform { cluster.route_timeout() } else { Duration::MAX };
-    let late = |_| Err(cluster.overdue(Failure::unreachable(format!("there is no credential for `{name}` yet"))));
-    Ok(timeout(patience, fetch).await.unwrap_or_else(late)?.to_exec_json(&request.api_version))
+    let credential =
+        if request.terraform { cluster.proven_credential(deadline).await } else { cluster.credential().await };
+    let credential = credential?.ok_or_else(|| Failure::invalid(format!("the user of `{name}` has no credential")))?;
+    if let Some(target) = request.server.as_deref().map(server_target).transpose()?
+        && !is_server_of(cluster, &target).await?
+    {
+        if let Some(refusal) = cluster.refuse_real_name(&target) {
+            return Err(refusal);
+        }
+        return Err(Failure::denied(format!("the credential for `{name}` will not be sent to {target}")).with_hint(
+            format!("add that cluster to kreach.yaml, run with `{name},OTHER`, and choose it with config_context"),
+        ));
+    }
+    Ok(credential.to_exec_json(&request.api_version))
 }
 
 fn server_target(server: &str) -> Result<Target, Failure> {

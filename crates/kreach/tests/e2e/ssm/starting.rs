@@ -112,6 +112,10 @@ fn a_host_key_is_remembered_under_the_instance_id(lab: &Lab) -> Result<()> {
     check()?.exited(0)?.never_says("added the host key")?;
     let file = scene.laptop.home().join(".local/state/kreach/known_hosts");
     ensure!(scene.laptop.read(&file)?.starts_with(SsmRoute::BASTION));
+    let key = scene.laptop.read(&file)?.replace(SsmRoute::BASTION, "@revoked *");
+    let users_own = scene.laptop.write(scene.laptop.home().join(".ssh/known_hosts"), key)?;
+    check()?.exited(1)?.says("@revoked")?;
+    std::fs::remove_file(users_own)?;
     let other = kreach_lab::SshKey::generate(lab, "ed25519", "")?;
     scene.laptop.write(&file, format!("{} {}\n", SsmRoute::BASTION, other.public))?;
     check()?.exited(1)?.says("has changed")?.says("delete the line")?;

@@ -43,6 +43,12 @@ impl Verifier {
         Ok(Self { known: Known::look_up(&record.files, &record.name)?, record, pins })
     }
 
+    /// Adds a key that was accepted earlier in this run.
+    pub(super) fn also_knowing(mut self, key: Option<PublicKey>) -> Self {
+        self.known.keys.extend(key.map(|key| (key, "that this run added, and start it again".to_owned())));
+        self
+    }
+
     /// Asks first for the kinds of key that can be checked; a server has several, and shows only one.
     pub(super) fn prefer_known_kinds(&self, preferred: &mut Preferred) {
         let known: Vec<_> = self.known.keys.iter().map(|(key, _)| key).collect();
@@ -99,9 +105,9 @@ impl Verifier {
     }
 
     /// Stores a key that was never seen, if the cloud or the user vouches for it.
-    pub(super) async fn adopt(mut self, key: PublicKey, ui: &dyn Ui) -> Result<Self, Failure> {
+    pub(super) async fn adopt(&self, key: &PublicKey, ui: &dyn Ui) -> Result<(), Failure> {
         let Record { name, files, trust_first_use, .. } = &self.record;
-        let (fingerprint, line) = (key.fingerprint(HashAlg::Sha256), line_of(&key));
+        let (fingerprint, line) = (key.fingerprint(HashAlg::Sha256), line_of(key));
         let question =
             format!("The host key of {name} is not known. It is {} {fingerprint}.\nTrust it?", key.algorithm());
         if !trust_first_use && !ui.confirm(&question).await {
@@ -114,8 +120,7 @@ impl Verifier {
                 Err(error) => ui.warn(&format!("the host key will not be remembered: {error}")),
             }
         }
-        self.pins = vec![key];
-        Ok(self)
+        Ok(())
     }
 }
 

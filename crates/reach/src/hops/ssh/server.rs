@@ -1,10 +1,12 @@
 //! Works out which server an `ssh` hop means and how to get there, then verifies it and logs in.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use kreach_net::{Dial, Failure, FailureKind, Stream, Target};
+use russh::keys::PublicKey;
 use tokio::sync::{OnceCell, watch};
 
 use super::SshSpec;
@@ -15,8 +17,8 @@ use super::link::SshLink;
 use super::login::{Session, handshake};
 use crate::config::{Value, parse_port};
 use crate::hops::{Hop, HopContext, command};
-use crate::paths;
 use crate::route::{Connect, Healing, Link};
+use crate::{lock, paths};
 
 const DEFAULT_KEYS: [&str; 3] = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"];
 const DEFAULT_KNOWN_HOSTS: [&str; 2] = ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"];
@@ -27,6 +29,8 @@ pub(super) struct Ssh {
     spec: SshSpec,
     hop: HopContext,
     keyring: Keyring,
+    /// Host keys accepted in this run, by name, since known_hosts may be /dev/null or read-only.
+    adopted: Mutex<HashMap<String, PublicKey>>,
     /// The hops that ProxyJump adds.
     jumps: OnceCell<Vec<Healing>>,
     depth: usize,
@@ -84,7 +88,7 @@ fn no_key() -> Failure {
 
 impl Ssh {
     pub(super) fn new(spec: SshSpec, hop: HopContext) -> Self {
-        Self { spec, hop, keyring: Keyring::default(), jumps: OnceCell::new(), depth: 0 }
+        Self { spec, hop, keyring: Keyring::default(), adopted: Mutex::default(), jumps: OnceCell::new(), depth: 0 }
     }
 
     async fn server(&self) -> Result<Server, Failure> {
@@ -114,12 +118,18 @@ impl Ssh {
     async fn verified_session(&self, server: &Server, pinned: Option<&str>) -> Result<Session, Failure> {
         // The hop before knows which machine it ends on only once it has connected.
         let mut stream = self.open(server).await?;
-        let mut verifier = Verifier::new(self.record(server).await?, pinned)?;
+        let record = self.record(server).await?;
+        let (name, adopted) = (record.name.clone(), lock(&self.adopted).get(&record.name).cloned());
+        let mut verifier = Verifier::new(record, pinned)?.also_knowing(adopted);
         loop {
             match handshake(stream, verifier.clone()).await {
                 Ok(session) => return Ok(session),
                 Err(Objection::Refused(failure)) => return Err(failure),
-                Err(Objection::Unknown(key)) => verifier = verifier.adopt(*key, &*self.hop.context.ui).await?,
+                Err(Objection::Unknown(key)) => {
+                    verifier.adopt(&key, &*self.hop.context.ui).await?;
+                    lock(&self.adopted).insert(name.clone(), (*key).clone());
+                    verifier = verifier.also_knowing(Some(*key));
+                }
             }
             stream = self.open(server).await?;
         }
@@ -136,10 +146,8 @@ impl Ssh {
             port if port == 22 || alias.is_some() => principal.replace(|c: char| c.is_whitespace() || c == ',', "_"),
             port => format!("[{principal}]:{port}"),
         };
-        let mut files = match machine {
-            Some(_) => vec![paths::state_folder().join("known_hosts")],
-            None => server.files(server.config.words("userknownhostsfile"), &DEFAULT_KNOWN_HOSTS),
-        };
+        let mut files: Vec<_> = machine.iter().map(|_| paths::state_folder().join("known_hosts")).collect();
+        files.extend(server.files(server.config.words("userknownhostsfile"), &DEFAULT_KNOWN_HOSTS));
         files.push(SYSTEM_KNOWN_HOSTS.into());
         Ok(Record { name, principal, files, trust_first_use: machine.is_some() })
     }
@@ -153,6 +161,7 @@ impl Ssh {
             }
             return command::start(
                 tokio::process::Command::new("/bin/sh").arg("-c").arg(format!("exec {}", server.fill(line))),
+                &self.hop.context.programs,
             );
         }
         let jumps = match server.config.first("proxyjump").filter(|_| first) {
