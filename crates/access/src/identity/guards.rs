@@ -2,8 +2,12 @@
 //!
 //! They judge what principals can do before and after, with access entries overriding aws-auth, and not the edits.
 
-use super::access::Logins;
+use super::access::{Logins, NODES};
 use super::{Access, Backend, Change, Observed, Principal, Reason, Refusal};
+
+const NODE_GROUPS: [&str; 4] = [NODES, "system:bootstrappers", "system:node-proxier", "eks:kube-proxy-windows"];
+const NODE_USERNAMES: [&str; 3] =
+    ["system:node:{{EC2PrivateDNSName}}", "system:node:{{SessionName}}", "system:node:{{SessionNameRaw}}"];
 
 pub(super) struct Guards<'a> {
     pub observed: &'a Observed,
@@ -22,7 +26,7 @@ impl Guards<'_> {
             let stays_admin = after.is_some_and(Access::is_admin);
             let loses = |before: &Access| !after.is_some_and(|after| after.covers(before));
             let why = match before {
-                Some(before) if before.has_group(super::access::NODES) && loses(before) => {
+                Some(before) if needed_by_nodes(before, change.repairs_drift).is_some_and(|needed| loses(&needed)) => {
                     "this cuts off the nodes that use the role"
                 }
                 Some(before) if is_caller && loses(before) && !stays_admin => "this takes away your own access",
@@ -55,4 +59,14 @@ impl Guards<'_> {
         logins.extend(entries);
         logins
     }
+}
+
+/// The part of `access` that nodes may depend on. After a hand edit that is only what makes a node a node, or a grant
+/// added to a node's role, or a slip in its username, could never be undone.
+fn needed_by_nodes(access: &Access, has_drifted: bool) -> Option<Access> {
+    let mut needed = access.has_group(NODES).then(|| access.clone())?;
+    if has_drifted {
+        needed.groups.retain(|group| NODE_GROUPS.contains(&group.as_str()));
+    }
+    (!has_drifted || NODE_USERNAMES.contains(&access.username.as_str())).then_some(needed)
 }

@@ -130,3 +130,17 @@ fn nothing_is_added_near_the_size_limit_but_removals_go_on() {
     assert_eq!(outline(&plan), "remove a, Unwritable");
     assert!(plan.refusals[0].message.contains("1 MiB"), "{plan:?}");
 }
+
+#[test]
+fn drift_in_a_node_role_is_undone_unless_nodes_depend_on_it() {
+    let wanted = request(&[Mapping { was_applied: true, ..mapping("node", NODE, &["system:nodes"]) }]);
+    for (username, groups, expected) in [
+        (NODE, "system:nodes, system:masters", "update node"),
+        ("system:node:{{EC2PrivateDnsName}}", "system:nodes", "update node"),
+        (NODE, "system:nodes, eks:kube-proxy-windows", "Guarded"),
+        ("system:node:{{SessionName}}", "system:nodes", "Guarded"),
+    ] {
+        let drifted = cluster(&format!("- {{rolearn: ROLE/node, username: '{username}', groups: [{groups}]}}"));
+        assert_eq!(outline(&planned(&drifted, &wanted)), expected, "{username} {groups}");
+    }
+}
