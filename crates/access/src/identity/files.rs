@@ -1,7 +1,7 @@
 //! Reads mappings from manifests. A mapping that is passed over would lose its entry, so anything that looks like one
 //! and is not is an error.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -27,6 +27,10 @@ struct Document {
     metadata: Value,
     spec: Option<BTreeMap<String, Spanned<Value>>>,
     items: Option<Vec<Document>>,
+    // Fields of a spec that have slipped out of it.
+    username: Option<Value>,
+    groups: Option<Value>,
+    access_policies: Option<Value>,
 }
 
 /// The mappings in files, in folders at any depth, and on standard input for `-`.
@@ -75,11 +79,17 @@ fn find_files(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result
 /// The mappings in a file, passing over objects of other kinds. `None` if it has neither a mapping nor an empty List.
 fn read_mappings(text: &Text) -> Result<Option<Vec<Mapping>>, InputError> {
     let (mut mappings, mut has_empty_list) = (Vec::new(), false);
-    for mut document in text.yaml_documents::<Document>()? {
-        let items = document.items.take().filter(|_| document.kind.value.ends_with("List"));
-        has_empty_list |= items.as_ref().is_some_and(Vec::is_empty);
-        for item in items.unwrap_or_else(|| vec![document]) {
-            mappings.extend(mapping(text, item)?);
+    let mut unread = VecDeque::from(text.yaml_documents::<Document>()?);
+    while let Some(mut document) = unread.pop_front() {
+        let listed_kind = document.kind.value.strip_suffix("List");
+        let may_list_mappings =
+            listed_kind.is_some_and(|kind| kind.is_empty() || kind == IAMIdentityMapping::kind(&()));
+        match document.items.take().filter(|_| listed_kind.is_some()) {
+            Some(items) => {
+                has_empty_list |= may_list_mappings && items.is_empty();
+                items.into_iter().rev().for_each(|item| unread.push_front(item));
+            }
+            None => mappings.extend(mapping(text, document)?),
         }
     }
     Ok((has_empty_list || !mappings.is_empty()).then_some(mappings))
@@ -96,6 +106,12 @@ fn mapping(text: &Text, document: Document) -> Result<Option<Mapping>, InputErro
         return Err(
             here("this is not quite a mapping").with_hint(format!("write `apiVersion: {version}` and `kind: {kind}`"))
         );
+    }
+
+    let strays =
+        [("username", &document.username), ("groups", &document.groups), ("accessPolicies", &document.access_policies)];
+    if let Some((name, _)) = strays.iter().find(|(_, value)| value.is_some()) {
+        return Err(here(&format!("`{name}` stands outside `spec`")).with_hint("indent it like the other fields"));
     }
 
     let fields = document.spec.unwrap_or_default();
@@ -150,6 +166,9 @@ mod tests {
         let item = HEAD.replace('\n', "\n  ");
         assert_eq!(read(&format!("kind: Kustomization\n---\n{HEAD}---\nkind: List\nitems:\n- {item}")), Ok(Some(2)));
         assert_eq!(read("kind: List\nitems: []\n"), Ok(Some(0)));
+        let nested = format!("kind: List\nitems:\n- kind: List\n  items:\n  - {}", item.replace('\n', "\n  "));
+        assert_eq!(read(&nested), Ok(Some(1)));
+        assert_eq!(read("kind: ConfigMapList\nitems: []\n"), Ok(None));
         assert_eq!(read("# nothing\n"), Ok(None));
     }
 
@@ -163,6 +182,11 @@ mod tests {
             (format!("{HEAD}  userarn: a\n"), "f:2: give exactly one"),
             (format!("{HEAD}  accessPolicies: [{{policy: A, namespace: [b]}}]\n"), "f:5: unknown name `namespace`"),
             (format!("{HEAD}  accessPolicies: [{{policy: A, namespaces: []}}]\n"), "f:2: A lists no namespace"),
+            (
+                format!("{HEAD}  accessPolicies:\n  - policy: A\n    namespaces:\n    # - b\n"),
+                "f:2: A lists no namespace",
+            ),
+            (format!("{HEAD}groups: [a]\n"), "f:2: `groups` stands outside"),
         ] {
             assert!(read(&yaml).is_err_and(|error| error.starts_with(expected)), "{yaml}: {:?}", read(&yaml));
         }

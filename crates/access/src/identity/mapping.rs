@@ -7,7 +7,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Access, Principal};
 
@@ -58,8 +58,13 @@ pub(super) struct AccessPolicy {
     /// A name such as AmazonEKSViewPolicy, or the policy's ARN.
     pub policy: String,
     /// Where it applies; a name may end in `*`. Leave it out for the whole cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
     pub namespaces: Option<Vec<String>>,
+}
+
+/// A list whose items are all commented out is null, and must not come to mean the whole cluster.
+fn null_as_empty<'de, D: Deserializer<'de>>(list: D) -> Result<Option<Vec<String>>, D::Error> {
+    Ok(Some(Option::deserialize(list)?.unwrap_or_default()))
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
