@@ -3,6 +3,7 @@
 //! They judge what principals can do before and after, with access entries overriding aws-auth, and not the edits.
 
 use super::access::{Logins, NODES};
+use super::plan::Admins;
 use super::{Access, Backend, Change, Observed, Principal, Reason, Refusal};
 
 const NODE_GROUPS: [&str; 4] = [NODES, "system:bootstrappers", "system:node-proxier", "eks:kube-proxy-windows"];
@@ -43,6 +44,13 @@ impl Guards<'_> {
             Some(change.refused(Reason::Guarded, why))
         };
         changes.iter().filter(|change| !change.forced).filter_map(refusal).collect()
+    }
+
+    pub(super) fn admins(&self, changes: &[Change]) -> Admins {
+        let admins = |changes| {
+            self.logins_after(changes).into_iter().filter(|(_, access)| access.is_admin()).map(|(key, _)| key).collect()
+        };
+        Admins { before: admins(&[]), after: admins(changes) }
     }
 
     fn logins_after(&self, changes: &[Change]) -> Logins {

@@ -1,6 +1,6 @@
 //! A plan: what would change, what may not, and the write that carries it out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -84,7 +84,14 @@ pub struct Plan {
 #[derive(Debug)]
 pub(super) enum Write {
     ConfigMap { current: Box<ConfigMap>, next: Box<ConfigMap> },
-    Entries { existing: BTreeMap<Key, Entry>, owner: String },
+    Entries { existing: BTreeMap<Key, Entry>, owner: String, admins: Admins },
+}
+
+/// Who is an administrator, by an access entry or else by aws-auth.
+#[derive(Debug)]
+pub(super) struct Admins {
+    pub before: BTreeSet<Key>,
+    pub after: BTreeSet<Key>,
 }
 
 impl Plan {

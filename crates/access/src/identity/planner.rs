@@ -234,12 +234,14 @@ impl Planner<'_> {
         }
     }
 
+    fn guards(&self) -> Guards<'_> {
+        Guards { observed: self.observed, backend: self.plan.backend, caller: self.request.caller.as_ref() }
+    }
+
     /// Leaves out changes until those that remain pass the guards and can be written.
     fn settle(&mut self) {
         while !self.plan.changes.is_empty() {
-            let guards =
-                Guards { observed: self.observed, backend: self.plan.backend, caller: self.request.caller.as_ref() };
-            let refusals = guards.refusals(&self.plan.changes);
+            let refusals = self.guards().refusals(&self.plan.changes);
             let refusals = match if refusals.is_empty() { self.write() } else { Err(refusals) } {
                 Ok(write) => return self.plan.write = Some(write),
                 Err(refusals) => refusals,
@@ -256,7 +258,7 @@ impl Planner<'_> {
             (self.observed, &self.plan.changes, &self.request.owner);
         if self.plan.backend == Backend::AccessEntries {
             let existing = self.observed.entries().map(|(key, entry)| (key.clone(), entry.clone())).collect();
-            return Ok(Write::Entries { existing, owner: owner.clone() });
+            return Ok(Write::Entries { existing, owner: owner.clone(), admins: self.guards().admins(changes) });
         }
         // Blames the changes that `is_cause` picks out, or all of them if it picks none.
         let blame = |is_cause: &dyn Fn(&Change) -> bool, why: &str| {

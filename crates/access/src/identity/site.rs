@@ -103,7 +103,9 @@ impl Site {
                 Some(_) => Vec::new(),
                 None => return Ok(Applied::Raced),
             },
-            Some(Write::Entries { existing, owner }) => self.eks_cluster()?.apply(&plan.changes, existing, owner).await,
+            Some(Write::Entries { existing, owner, admins }) => {
+                self.eks_cluster()?.apply(&plan.changes, existing, owner, admins).await
+            }
         };
         Ok(Applied::Done { failures })
     }

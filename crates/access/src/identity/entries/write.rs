@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::translate::{STANDARD, kind_of};
 use super::{EksCluster, Entry, Mode, OWNER_TAG, PENDING_TAG, is_not_found};
 use crate::identity::access::ADMIN_POLICY;
+use crate::identity::plan::Admins;
 use crate::identity::principal::Key;
 use crate::identity::{Access, Change, Reason, Refusal};
 
@@ -25,9 +26,9 @@ impl EksCluster {
         changes: &[Change],
         existing: &BTreeMap<Key, Entry>,
         owner: &str,
+        admins: &Admins,
     ) -> Vec<Refusal> {
-        let is_admin = |access: &Option<Access>| access.as_ref().is_some_and(Access::is_admin);
-        let demotes = |change: &Change| is_admin(&change.before) && !is_admin(&change.after);
+        let demotes = |change: &Change| admins.before.contains(&change.key()) && !admins.after.contains(&change.key());
         let mut ordered: Vec<_> = changes.iter().collect();
         ordered.sort_by_key(|change| (demotes(change), change.after.is_none()));
 
@@ -43,7 +44,7 @@ impl EksCluster {
                 (None, None) => Ok(()),
             };
             if let Err(failure) = outcome {
-                admin_failed |= is_admin(&change.after);
+                admin_failed |= admins.after.contains(&change.key());
                 failures.push(change.refused(Reason::Failed, failure.one_line()));
             }
         }
@@ -69,7 +70,9 @@ impl EksCluster {
         for (policy, namespaces) in &access.policies {
             if let Err(error) = self.associate(arn, policy, namespaces).await {
                 // Half an entry would override whatever aws-auth gives, with less.
-                let _ = self.api().delete(arn).await;
+                if let Err(error) = self.api().delete(arn).await {
+                    tracing::warn!("{arn} is left with an access entry that lacks {policy}: {error}");
+                }
                 return Err(error.into());
             }
         }

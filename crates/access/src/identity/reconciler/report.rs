@@ -96,7 +96,8 @@ impl Term<'_> {
         let orphans = self.orphans(observed, &mapped, plan);
         self.context.metrics().set(&HELD, &[], held.len() as f64);
         self.context.metrics().set(&ORPHANS, &[], orphans.len() as f64);
-        let warnings = [("RemovalHeld", held), ("Orphan", orphans), ("Unchecked", observed.warnings.clone())];
+        let (unchecked, cautions) = plan.warnings.iter().cloned().partition(|note| observed.warnings.contains(note));
+        let warnings = [("RemovalHeld", held), ("Orphan", orphans), ("Unchecked", unchecked), ("Caution", cautions)];
         self.announce(
             &reference,
             warnings

@@ -17,6 +17,7 @@ pub(super) fn tests() -> Vec<Test> {
         the_aws_cli_works_against_access_entries,
         the_same_mappings_drive_access_entries_from_the_command_line_and_the_operator,
         migration_keeps_everyones_access_across_an_interruption,
+        the_mixed_mode_neither_loses_an_administrator_nor_hides_an_override,
     ]
 }
 
@@ -81,8 +82,7 @@ fn the_same_mappings_drive_access_entries_from_the_command_line_and_the_operator
     who("dev")?.says("renamed")?.never_says("readers")?.never_says("dev-*")?;
     prod.kubectl_as("boss", "get secrets")?.failed()?.says("Unauthorized")?;
 
-    let program = Operator::install(lab, &prod.cluster, &["--eks", "prod"])?.program(lab)?.args(["--eks", "prod"]);
-    let _replica = Replica::start(program.with(|operator| operator.envs(prod.cloud.env(&prod.cloud.admin))))?;
+    let _replica = prod.operator_with_eks()?;
     let mut unknown_policy = boss;
     unknown_policy["spec"]["accessPolicies"] = json!([{ "policy": "NoSuchPolicy" }]);
     prod.apply(list([role_mapping("ci", "ci", &[]), unknown_policy, dev]))?;
@@ -162,4 +162,37 @@ fn migration_keeps_everyones_access_across_an_interruption(lab: &Lab) -> Result<
     }
     // Neither the local namesake of another account's role, nor a role whose entry never matched, gained access.
     ["partner", "builder"].iter().try_for_each(|role| desk.who(&role_arn(role))?.exited(3).map(drop))
+}
+
+fn the_mixed_mode_neither_loses_an_administrator_nor_hides_an_override(lab: &Lab) -> Result<()> {
+    let prod = Prod::start(lab)?;
+    let desk = Desk::new(&prod)?;
+    for role in ["boss", "successor", "dev"] {
+        prod.entries.add_principal(&role_arn(role));
+    }
+    prod.set_roles("- {rolearn: ROLE/dev, username: dev}\n")?;
+    desk.kreach("migrate --yes --mode API_AND_CONFIG_MAP").ok()?;
+
+    // A lesser entry would override the administrator in aws-auth, and EKS refuses the one who was to follow.
+    prod.set_roles("- {rolearn: ROLE/boss, username: boss, groups: [system:masters]}\n")?;
+    let mut successor = role_mapping("successor", "successor", &["system:masters"]);
+    successor["spec"]["accessPolicies"] = json!([{ "policy": "NoSuchPolicy" }]);
+    let handover = list([role_mapping("boss", "boss", &[]), successor]);
+    desk.kreach("apply --yes --backend access-entries -f -").input(handover).run()?.exited(1)?.says("left as it is")?;
+    prod.kubectl_as("boss", "get secrets")?.exited(0)?;
+
+    let _replica = prod.operator_with_eks()?;
+    prod.apply(role_mapping("dev", "dev", &["readers"]))?;
+    prod.wait_for_reason("dev", "Overridden")?;
+    prod.delete("dev")?;
+    prod.wait_for_event("its access entry stays, so it keeps its access").map(drop)
+}
+
+impl Prod<'_> {
+    fn operator_with_eks(&self) -> Result<Replica> {
+        let program = Operator::install(self.lab, &self.cluster, &["--eks", "prod"])?.program(self.lab)?;
+        Replica::start(
+            program.args(["--eks", "prod"]).with(|operator| operator.envs(self.cloud.env(&self.cloud.admin))),
+        )
+    }
 }

@@ -25,7 +25,7 @@ impl Prod<'_> {
         self.cluster.kubectl("wait --timeout 200s iamidentitymapping").args([mapping, &condition]).ok().map(drop)
     }
 
-    fn wait_for_event(&self, text: &str) -> Result<String> {
+    pub(super) fn wait_for_event(&self, text: &str) -> Result<String> {
         let events = || self.cluster.kubectl("get events --all-namespaces").ok();
         wait_for(text, || Ok(Some(events()?).filter(|events| events.contains(text))))
     }
