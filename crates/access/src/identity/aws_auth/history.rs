@@ -70,11 +70,13 @@ pub(in crate::identity) async fn list(client: &Client) -> Result<Vec<Version>, F
     let listed = listed.map_err(|error| api_failure("list the copies of aws-auth", &error))?;
     let version = |metadata: ObjectMeta| {
         let version = metadata.name?.strip_prefix(&name(""))?.parse().ok()?;
-        Some(Version { version, saved: metadata.creation_timestamp?.0 })
+        // A copy that was restored from another cluster's backup can have a number that this one has yet to reach.
+        let is_from_here = metadata.resource_version?.parse().is_ok_and(|saved_at: u64| saved_at > version);
+        Some((is_from_here, Version { version, saved: metadata.creation_timestamp?.0 }))
     };
     let mut versions: Vec<_> = listed.into_iter().filter_map(|revision| version(revision.metadata)).collect();
-    versions.sort_by_key(|version| std::cmp::Reverse(version.version));
-    Ok(versions)
+    versions.sort_by_key(|(is_from_here, version)| std::cmp::Reverse((*is_from_here, version.version)));
+    Ok(versions.into_iter().map(|(_, version)| version).collect())
 }
 
 pub(in crate::identity) async fn load(client: &Client, version: u64) -> Result<ConfigMap, Failure> {

@@ -17,6 +17,7 @@ pub(super) fn tests() -> Vec<Test> {
         odd_yaml_is_read_as_go_reads_it,
         a_login_follows_apply_and_rollback_and_guards_keep_everyone_in,
         concurrent_writers_lose_nothing,
+        the_newest_twenty_versions_are_kept_even_among_those_of_a_restored_backup,
         terraform_maps_a_role_in_the_apply_that_creates_the_cluster,
     ]
 }
@@ -184,6 +185,26 @@ fn concurrent_writers_lose_nothing(lab: &Lab) -> Result<()> {
     ensure!(roles.starts_with(&by_hand) && roles.contains("ROLE/slow"), "{roles}");
     ensure!(owners.iter().all(|owner| roles.matches(&format!("username: {owner}\n")).count() == ROUNDS), "{roles}");
     desk.kreach("plan --owner b -f -").input(list([])).run()?.says("role/b3")?.never_says("role/a").map(drop)
+}
+
+fn the_newest_twenty_versions_are_kept_even_among_those_of_a_restored_backup(lab: &Lab) -> Result<()> {
+    const RESTORED: u64 = 900_000_000;
+    let prod = Prod::start(lab)?;
+    let desk = Desk::new(&prod)?;
+    prod.set_roles(NODES)?;
+    prod.apply(list((RESTORED..RESTORED + 20).map(|version| {
+        let (name, labels) = (format!("kreach-aws-auth-{version}"), json!({ "kreach.dev/aws-auth-history": "v1" }));
+        let metadata = json!({ "name": name, "namespace": "kube-system", "labels": labels });
+        json!({ "apiVersion": "apps/v1", "kind": "ControllerRevision", "metadata": metadata, "revision": version, "data": {} })
+    })))?;
+
+    desk.kreach("apply --yes -f -").input(role_mapping("dev", "dev", &[]).to_string()).ok()?;
+    let listed = desk.kreach("rollback --list").ok()?;
+    let oldest = listed.lines().last().unwrap_or_default();
+    ensure!(listed.lines().count() == 20 && oldest.starts_with(&(RESTORED + 2).to_string()), "{listed}");
+    desk.kreach("rollback --yes").ok()?;
+    ensure!(prod.roles()? == NODES);
+    Ok(())
 }
 
 fn terraform_maps_a_role_in_the_apply_that_creates_the_cluster(lab: &Lab) -> Result<()> {
