@@ -115,6 +115,11 @@ impl Change {
         self.principal.key()
     }
 
+    pub(super) fn takes_more_room(&self) -> bool {
+        let size = |access: &Option<Access>| access.as_ref().map(|access| access.to_string().len());
+        self.action == Action::Adopt || size(&self.after) > size(&self.before)
+    }
+
     pub(super) fn refused(&self, reason: Reason, why: impl fmt::Display) -> Refusal {
         Refusal::of(&self.principal, reason, why)
     }

@@ -283,7 +283,7 @@ impl Planner<'_> {
         }
         let next = store::successor(config_map, &after, &ledger);
         match store::too_large(config_map, &next) {
-            Some(why) => Err(blame(&|change| matches!(change.action, Action::Add | Action::Adopt), &why)),
+            Some(why) => Err(blame(&Change::takes_more_room, &why)),
             None => Ok(Write::ConfigMap { current: config_map.clone().into(), next: next.into() }),
         }
     }

@@ -129,6 +129,10 @@ fn nothing_is_added_near_the_size_limit_but_removals_go_on() {
     let plan = planned(&before, &request(&[mapping("b", &"b".repeat(1024), &[])]));
     assert_eq!(outline(&plan), "remove a, Unwritable");
     assert!(plan.refusals[0].message.contains("1 MiB"), "{plan:?}");
+
+    let before = applied(&before, &request(&[mapping("a", "a", &[]), mapping("b", "b", &[])]));
+    let plan = planned(&before, &request(&[mapping("b", &"b".repeat(1024), &[])]));
+    assert_eq!(outline(&plan), "remove a, Unwritable");
 }
 
 #[test]
