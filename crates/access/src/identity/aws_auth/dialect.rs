@@ -34,8 +34,8 @@ pub(super) fn refused_tab(text: &str, gap: std::ops::Range<usize>, after_plain: 
         let before = text[..at].trim_end_matches([' ', '-']);
         (before.is_empty() || before.ends_with('\n')).then_some((at, at - before.len()))
     });
-    let is_excused =
-        |at: usize, column| after_plain.is_some_and(|indent| column > indent) && text[gap.start..at].trim().is_empty();
+    let blanks_end = gap.end - text[gap.clone()].trim_start().len();
+    let is_excused = |at: usize, column| after_plain.is_some_and(|indent| column > indent) && at < blanks_end;
     line_starts.find(|&(at, column)| !is_excused(at, column)).map(|(at, _)| at)
 }
 

@@ -109,6 +109,12 @@ fn one_slip_empties_the_whole_key() {
 }
 
 #[test]
+fn a_full_config_map_of_blank_lines_with_tabs_is_read() {
+    let roles = format!("- rolearn: a\n{}", "   \t\n".repeat(200_000));
+    assert_eq!(AwsAuth::read([("mapRoles".to_owned(), roles)].into()).entries().count(), 1);
+}
+
+#[test]
 fn json_may_be_indented_with_tabs() {
     assert_eq!(
         roles("[\n\t{\n\t\t\"rolearn\": \"ARN/a\",\n\t\t\"groups\": [\n\t\t\t\"b\"\n\t\t]\n\t}\n]\n").roles.len(),
