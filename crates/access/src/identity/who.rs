@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::principal::Kind;
 use super::{Access, Observed, Place, Principal};
 
 #[derive(Debug, Serialize)]
@@ -19,6 +20,19 @@ pub struct Login {
 pub enum Source {
     AccessEntry(String),
     AwsAuth(Place),
+}
+
+impl Login {
+    /// Whether `caller` is denied all the same: the entry needs an EC2 instance, and the session names none.
+    pub fn lacks_instance(&self, caller: &Principal) -> bool {
+        let is_instance = |session: &str| {
+            let is_word = |id: &str| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            session.strip_prefix("i-").is_some_and(|id| [8, 17].contains(&id.len()) && is_word(id))
+        };
+        let mut names = self.access.groups.iter().chain([&self.access.username]);
+        names.any(|name| name.contains("{{EC2PrivateDNSName}}"))
+            && caller.session.as_deref().map_or(caller.kind != Kind::Role, |session| !is_instance(session))
+    }
 }
 
 impl Observed {

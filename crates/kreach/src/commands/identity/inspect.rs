@@ -80,6 +80,9 @@ impl Who {
             observed.near_misses(&self.arn).iter().map(show::finding).for_each(output::note);
             return Ok(found_if(true));
         };
+        if login.lacks_instance(&self.arn) {
+            output::warning("this login is denied: {{EC2PrivateDNSName}} needs a session named after an EC2 instance");
+        }
         for rival in &login.rivals {
             output::warning(format_args!("{rival} differs only in case, and may be picked instead for any request"));
         }

@@ -40,6 +40,9 @@ fn lint_who_and_import_work_offline_however_the_file_was_saved(lab: &Lab) -> Res
     let login: Value =
         serde_json::from_str(&kreach("who arn:aws:iam::444455556666:user/staff/mira -f auth.yaml --json").ok()?)?;
     ensure!(login["username"] == "mira" && login["groups"] == json!(["readers"]), "{login}");
+    let node_session = |name| kreach(&format!("who arn:aws:sts::444455556666:assumed-role/pool-a/{name} -f auth.yaml"));
+    node_session("mira").run()?.says("this login is denied")?;
+    node_session("i-0123abcd").run()?.exited(0)?.never_says("denied")?;
     kreach("import -f auth.yaml").run()?.exited(0)?.says("name: role-pool-a")?.says("left out: auth.yaml:13")?;
     kreach("lint -f -").input(case("json-one-line.yaml")?).run()?.exited(0)?;
     kreach("lint -f -").input(case("missing-bar.yaml")?).run()?.exited(2)?.says("write `mapRoles: |`")?;
