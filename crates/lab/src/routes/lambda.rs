@@ -16,13 +16,14 @@ pub const LAMBDA: Kind = Kind {
     start: |lab, laptop, cluster| Ok(Box::new(LambdaRoute::start(lab, laptop, cluster, true)?)),
     carries_streams: false,
     connections: 1000,
-    bulk_bytes: 5_000_000,
+    bulk_bytes: 80_000_000,
 };
 
 /// The same, in a region without InvokeWithResponseStream.
 pub const LAMBDA_UNSTREAMED: Kind = Kind {
     name: "lambda-unstreamed",
     start: |lab, laptop, cluster| Ok(Box::new(LambdaRoute::start(lab, laptop, cluster, false)?)),
+    bulk_bytes: 5_000_000,
     ..LAMBDA
 };
 

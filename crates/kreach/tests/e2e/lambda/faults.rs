@@ -1,19 +1,24 @@
 //! The shared fault suite's claims, for a route whose connections end on the client's own machine.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use kreach_lab::harness::Test;
 use kreach_lab::routes::{Kind, LAMBDA};
 use kreach_lab::through::RunningProxy;
-use kreach_lab::{Lab, Sshd, over, tests, wait_for};
+use kreach_lab::{Kubelet, Lab, Sshd, over, tests, wait_for};
 use serde_json::json;
 
-use super::{BOTH_WAYS, Setting};
+use super::{BOTH_WAYS, REQUEST, Setting};
 
 pub(super) fn tests() -> Vec<Test> {
-    let once = tests![a_watch_outlasts_an_outage_but_not_a_lost_route, lambda_is_called_through_the_hop_before_it];
+    let once = tests![
+        a_watch_outlasts_an_outage_but_not_a_lost_route,
+        lambda_is_called_through_the_hop_before_it,
+        many_connections_succeed_beside_a_client_that_stops_reading
+    ];
     let twice =
         BOTH_WAYS.into_iter().flat_map(|kind| over!(kind; lost_packets_delay_or_stop_the_command.needs_namespaces()));
     once.into_iter().chain(twice).collect()
@@ -61,6 +66,31 @@ fn lost_packets_delay_or_stop_the_command(lab: &Lab, kind: Kind) -> Result<()> {
     wire.set_black_hole(true);
     writeln!(run.stdin()?)?;
     run.wait()?.exited(125)?.says("waited 3s")?.never_says("Error from server")?;
+    Ok(())
+}
+
+fn many_connections_succeed_beside_a_client_that_stops_reading(lab: &Lab) -> Result<()> {
+    let setting = Setting::new(lab, LAMBDA)?;
+    let (kubelet, line) = (Kubelet::start(lab, &setting.cluster, &setting.namespace)?, "x".repeat(9999));
+    let lines = LAMBDA.bulk_bytes / (line.len() + 1);
+    (0..lines).for_each(|_| kubelet.log(&line));
+    let proxy = RunningProxy::start(&setting.laptop, setting.laptop.program("kreach proxy"))?;
+    let logs = proxy.kubectl(&format!("-n {} logs app", setting.namespace));
+    let mut stalled = logs.with(|kubectl| kubectl.stdout(Stdio::piped())).spawn()?;
+    let (mut output, mut received) = (stalled.stdout.take().context("no output")?, vec![0]);
+    output.read_exact(&mut received)?;
+
+    let many = setting.laptop.program("python").args([REQUEST, "/livez/ping", "--connections"]);
+    many.arg(LAMBDA.connections.to_string())
+        .env("KUBECONFIG", &proxy.kubeconfig)
+        .run()?
+        .exited(0)?
+        .says("status 200")?;
+    let held = proxy.memory("RssAnon")?;
+    ensure!(held < 64 << 10, "kreach held {held} KiB");
+
+    output.read_to_end(&mut received)?;
+    ensure!(stalled.wait()?.success() && received == format!("{line}\n").repeat(lines).as_bytes());
     Ok(())
 }
 

@@ -20,6 +20,7 @@ parser.add_argument("path")
 parser.add_argument("--method", default="GET")
 parser.add_argument("--header", action="append", default=[])
 parser.add_argument("--body", type=Path)
+parser.add_argument("--connections", type=int, default=1, help="send it over this many at once")
 arguments = parser.parse_args()
 
 config = json.loads(Path(os.environ["KUBECONFIG"]).read_text())
@@ -29,17 +30,24 @@ if plugin := user.get("exec"):
 
 server = urlsplit(cluster["server"])
 first = urlsplit(cluster.get("proxy-url", cluster["server"]))
-connection = HTTPConnection(first.hostname, first.port)
-if first != server:
-    connection.set_tunnel(server.hostname, server.port or 443)
-connection.connect()
 tls = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
-connection.sock = tls.wrap_socket(connection.sock, server_hostname=cluster.get("tls-server-name", server.hostname))
-
 headers = {"Authorization": f"Bearer {user['token']}", "Content-Type": "application/json"}
 headers.update(header.split(": ", 1) for header in arguments.header)
-connection.request(arguments.method, arguments.path, arguments.body and arguments.body.read_bytes(), headers)
+
+
+def send():
+    connection = HTTPConnection(first.hostname, first.port)
+    if first != server:
+        connection.set_tunnel(server.hostname, server.port or 443)
+    connection.connect()
+    connection.sock = tls.wrap_socket(connection.sock, server_hostname=cluster.get("tls-server-name", server.hostname))
+    connection.request(arguments.method, arguments.path, arguments.body and arguments.body.read_bytes(), headers)
+    return connection
+
+
+connection, *others = [send() for _ in range(arguments.connections)]
 reply = connection.getresponse()
+assert all(other.getresponse().status == reply.status for other in others)
 print(f"status {reply.status}\n{str(reply.headers).lower()}", file=sys.stderr, flush=True)
 if "protobuf;stream=watch" in reply.headers.get("Content-Type", ""):
     while length := reply.read(4):

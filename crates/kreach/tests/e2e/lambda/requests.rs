@@ -12,7 +12,11 @@ use super::{BOTH_WAYS, Setting, config_map};
 const RELAY_MEMORY_BYTES: u64 = 32 << 20;
 
 pub(super) fn tests() -> Vec<Test> {
-    let once = tests![a_sleeping_function_is_woken_before_the_child_starts, requests_run_in_parallel_up_to_the_cap];
+    let once = tests![
+        a_sleeping_function_is_woken_before_the_child_starts,
+        requests_run_in_parallel_up_to_the_cap,
+        streaming_is_given_up_only_if_it_fails_twice_where_invoke_works
+    ];
     let twice = BOTH_WAYS.into_iter().flat_map(|kind| {
         over!(kind;
             the_cluster_sees_the_real_user_and_headers_pass_through,
@@ -130,6 +134,16 @@ fn a_sleeping_function_is_woken_before_the_child_starts(lab: &Lab) -> Result<()>
     run.outcome()?.never_says("started")?;
     setting.function.configure(|settings| settings.state = State::Active);
     run.wait()?.exited(0)?.says("kube-system")?;
+    Ok(())
+}
+
+fn streaming_is_given_up_only_if_it_fails_twice_where_invoke_works(lab: &Lab) -> Result<()> {
+    let setting = Setting::new(lab, LAMBDA)?;
+    for (failures, gives_up) in [(1, false), (2, true)] {
+        (0..failures).for_each(|_| setting.function.fail_next(r#""stream":true"#, Fault::LoseReply));
+        let check = setting.laptop.program("kreach -v check").run()?.exited(0)?;
+        ensure!(check.contains("using plain Invoke") == gives_up, "{check}");
+    }
     Ok(())
 }
 

@@ -58,7 +58,7 @@ impl Relay {
             } else {
                 failures += 1;
                 if !setback.may_pass() || failures == FIRST_ATTEMPTS || started.elapsed() > SHORT_PATIENCE / 2 {
-                    return Err(setback.failure);
+                    return Err(relay.explain(setback.failure));
                 }
             }
             backoff.wait().await;
@@ -70,25 +70,29 @@ impl Relay {
         self.attempt(&Request { method: "GET".into(), path: "/version".into(), ..Request::default() }).await.map(drop)
     }
 
+    /// AWS does not say how streaming fails where it is unavailable, so this goes by what works: a plain Invoke
+    /// between two streamed attempts that do not.
     async fn settle_delivery(&mut self) -> Result<(), Setback> {
         let Err(setback) = self.probe().await else { return Ok(()) };
-        // AWS does not say how a region without streaming refuses it, so any lasting refusal is worth a plain try.
-        if self.delivery == Delivery::Whole || setback.may_pass() {
+        if !self.streams() || (setback.may_pass() && setback.progress != Progress::Unknown) {
             return Err(setback);
         }
         self.delivery = Delivery::Whole;
-        let outcome = self.probe().await;
-        match &outcome {
-            Ok(()) => tracing::debug!("using plain Invoke, since streaming failed: {}", setback.failure),
-            Err(_) => self.delivery = Delivery::Streamed,
+        let plain = self.probe().await;
+        self.delivery = Delivery::Streamed;
+        plain?;
+        if let Err(setback) = self.probe().await {
+            tracing::debug!("using plain Invoke, since streaming failed: {}", setback.failure);
+            self.delivery = Delivery::Whole;
         }
-        outcome.map_err(|mut setback| {
-            if setback.failure.kind == FailureKind::Missing && setback.failure.hint.is_none() {
-                setback.failure.hint =
-                    Some(format!("check the function's name, and its region ({})", self.aws.region()));
-            }
-            setback
-        })
+        Ok(())
+    }
+
+    fn explain(&self, failure: Failure) -> Failure {
+        if failure.kind == FailureKind::Missing && failure.hint.is_none() {
+            return failure.with_hint(format!("check the function's name, and its region ({})", self.aws.region()));
+        }
+        failure
     }
 
     pub(super) fn streams(&self) -> bool {
