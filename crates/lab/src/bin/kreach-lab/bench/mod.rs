@@ -2,6 +2,7 @@
 
 mod allowlist;
 mod identity;
+mod lambda;
 mod recovery;
 mod routes;
 mod ssm;
@@ -29,6 +30,8 @@ enum Benchmark {
     Recovery,
     /// The `ssm` hop and the EKS token, beside the AWS CLI and its plugin.
     Ssm,
+    /// What everyday commands and an abandoned watch cost over the Lambda route.
+    Lambda,
 }
 
 impl Args {
@@ -41,6 +44,7 @@ impl Args {
             Benchmark::Identity => identity::run(&lab, &mut report)?,
             Benchmark::Recovery => recovery::run(&lab, &mut report)?,
             Benchmark::Ssm => ssm::run(&lab, &mut report)?,
+            Benchmark::Lambda => lambda::run(&lab, &mut report)?,
         }
         ensure!(report.missed.is_empty(), "missed: {}", report.missed.join("; "));
         Ok(())
