@@ -6,8 +6,8 @@ use kreach_net::Failure;
 use kube::ResourceExt;
 use tokio::sync::mpsc;
 
+use super::Shared;
 use super::report::{Note, Report};
-use super::{Shared, is_forced};
 use crate::allowlist::{Allowlist, Consent, Options, Plan, Progress, Run};
 
 const INTERVAL: Duration = Duration::from_secs(20);
@@ -17,8 +17,8 @@ const MAX_UNREPORTED_NOTES: usize = 1024;
 
 pub(super) async fn repeat(shared: &Shared<'_>, list: Allowlist) {
     let mut report = Report::new(shared, &list);
-    let mut force = is_forced(&list) && !report.is_settled();
     loop {
+        let force = report.may_force();
         let (notes, mut noted) = mpsc::channel(MAX_UNREPORTED_NOTES);
         let reporting = async {
             while let Some(note) = noted.recv().await {
@@ -26,7 +26,6 @@ pub(super) async fn repeat(shared: &Shared<'_>, list: Allowlist) {
             }
         };
         let (outcome, ()) = tokio::join!(pass(shared, &list, force, notes), reporting);
-        force &= outcome.is_err();
         report.outcome(&outcome).await;
         tokio::time::sleep(INTERVAL).await;
     }

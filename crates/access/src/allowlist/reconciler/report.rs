@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kreach_net::{Failure, FailureKind};
 use kube::api::{Patch, PatchParams};
 use kube::runtime::events::EventType;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-use super::{FORCE, Shared};
+use super::{FORCE, Shared, is_forced};
 use crate::allowlist::spec::{Admitted, Status};
 use crate::allowlist::{Action, Allowlist, Line, Plan, Progress};
 use crate::api_failure;
@@ -16,6 +17,8 @@ use crate::operator::{Metric, Metrics, ready_condition};
 
 const APPLIED: &str = "Applied";
 const ADMITS_EVERYONE: &str = "AdmitsEveryone";
+/// The condition that keeps a restarted operator from using the force annotation a second time.
+const FORCE_SPENT: &str = "ForceSpent";
 
 const CHANGES: Metric = Metric::counter("kreach_allowlist_changes_total", "Entries added and removed.");
 const FAILURES: Metric = Metric::counter("kreach_allowlist_failures_total", "Passes that ended in a failure.");
@@ -54,18 +57,22 @@ pub(super) struct Report<'a> {
     list: &'a Allowlist,
     /// As the API server has it.
     status: Status,
+    force_spent: bool,
 }
 
 impl<'a> Report<'a> {
     pub(super) fn new(shared: &'a Shared<'a>, list: &'a Allowlist) -> Self {
-        Self { shared, list, status: list.status.clone().unwrap_or_default() }
+        let status = list.status.clone().unwrap_or_default();
+        let mut current = status.conditions.iter().filter(|said| said.observed_generation == list.metadata.generation);
+        // An annotation that finds nothing to override must not lie in wait for the next objection.
+        let force_spent =
+            is_forced(list) && current.any(|said| [APPLIED, ADMITS_EVERYONE, FORCE_SPENT].contains(&&*said.reason));
+        Self { shared, list, status, force_spent }
     }
 
-    /// Whether this generation has been applied in full.
-    pub(super) fn is_settled(&self) -> bool {
-        let generation = self.list.metadata.generation;
-        let mut current = self.status.conditions.iter().filter(|ready| ready.observed_generation == generation);
-        current.any(|ready| [APPLIED, ADMITS_EVERYONE].contains(&&*ready.reason))
+    /// Whether the object is annotated to skip the guards, and no pass has run to its end since.
+    pub(super) fn may_force(&self) -> bool {
+        is_forced(self.list) && !self.force_spent
     }
 
     pub(super) async fn note(&mut self, note: Note) {
@@ -91,6 +98,7 @@ impl<'a> Report<'a> {
                 return self.publish(self.status.clone(), reason, &failure.one_line()).await;
             }
         };
+        self.force_spent = is_forced(self.list);
         let listed = plan.lines.iter().filter(|line| line.handle.is_some()).map(|line| (&line.source, &line.why));
         let admitted = listed.chain(plan.side_doors.iter().map(|door| (&door.source, &door.why)));
         let status = Status {
@@ -104,7 +112,9 @@ impl<'a> Report<'a> {
         self.gauge(ENTRIES, status.admitted.len() as f64);
         let (reason, message) = match plan.refusals.first() {
             Some(refusal) if refusal.forcible => {
-                let force = format!("annotate with {FORCE}={}", self.list.metadata.generation.unwrap_or_default());
+                let again = if self.force_spent { "remove the spent annotation and then " } else { "" };
+                let force =
+                    format!("{again}annotate with {FORCE}={}", self.list.metadata.generation.unwrap_or_default());
                 ("RemovalsHeld", format!("{}; {}, or {force}", refusal.message, refusal.hint))
             }
             Some(refusal) => ("Refused", format!("{}; {}", refusal.message, refusal.hint)),
@@ -118,6 +128,11 @@ impl<'a> Report<'a> {
         let (previous, ready) = (self.status.conditions.first(), reason == APPLIED);
         self.gauge(READY, f64::from(ready));
         status.conditions = vec![ready_condition(previous, self.list.metadata.generation, ready, reason, message)];
+        if self.force_spent {
+            let (previous, message) = (self.status.conditions.get(1), format!("{FORCE} has been used"));
+            let spent = ready_condition(previous, self.list.metadata.generation, true, FORCE_SPENT, &message);
+            status.conditions.push(Condition { type_: FORCE_SPENT.to_owned(), ..spent });
+        }
         if status == self.status {
             return;
         }

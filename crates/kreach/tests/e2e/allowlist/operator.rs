@@ -27,13 +27,17 @@ fn the_operator_follows_a_new_nat_address_and_a_deleted_object_leaves_its_rules(
     let hub = json!({ "access_key": "stale", "secret_key": "stale", "endpoints": { "api": site.outscale.endpoint() } });
     let own = json!({ "access_key": site.outscale.keys.id, "secret_key": site.outscale.keys.secret, "endpoints": hub["endpoints"] });
     fs_err::write(site.folder.join("osc.json"), json!({ "hub": hub, "own": own }).to_string())?;
-    let program = operator
-        .program(lab)?
-        .args(["--standalone", "--address-service", &site.address_service()])
-        .env("OSC_CONFIG_FILE", site.folder.join("osc.json"))
-        .env("OSC_ENDPOINT_API", managed.outscale.endpoint())
-        .env("SSL_CERT_FILE", lab.authority_file());
-    let replica = Replica::start(program)?;
+    let start = || {
+        Replica::start(
+            operator
+                .program(lab)?
+                .args(["--standalone", "--address-service", &site.address_service()])
+                .env("OSC_CONFIG_FILE", site.folder.join("osc.json"))
+                .env("OSC_ENDPOINT_API", managed.outscale.endpoint())
+                .env("SSL_CERT_FILE", lab.authority_file()),
+        )
+    };
+    let replica = start()?;
     let group = GROUP.replace("{ ", "{ profile: own, ");
 
     // Bad neighbours hold nothing up.
@@ -63,6 +67,9 @@ fn the_operator_follows_a_new_nat_address_and_a_deleted_object_leaves_its_rules(
     wait_for("an event", || Ok(events()?.contains("52.0.0.10/32: no longer wanted").then_some(())))?;
     ensure!(replica.metric(r#"kreach_allowlist_changes_total{name="edge",change="added"}"#)? == Some(2.0));
 
+    // Someone admits the caller by hand, which the spent annotation is no reason to undo.
+    site.outscale.resources().admit("sg-1", 6443, OFFICE);
+
     let object = Infrastructure::osc(&managed, &json!({}))?;
     object.follow_on_outscale(&managed)?;
     put("managed", &object.target(), USUAL)?;
@@ -76,8 +83,13 @@ fn the_operator_follows_a_new_nat_address_and_a_deleted_object_leaves_its_rules(
     let failures = || replica.metric(r#"kreach_allowlist_failures_total{name="locked"}"#);
     wait_for("a second pass with the refused keys", || Ok(failures()?.filter(|count| *count >= 2.0)))?;
     ensure!(site.outscale.refused_logins() == 1, "the operator tried refused keys again");
+
+    ensure!(reaches("edge", "RemovalsHeld")?.contains("remove the spent annotation"));
+    drop(replica);
+    let replica = start()?;
+    wait_for("a pass after the restart", || replica.metric(r#"kreach_allowlist_admits_everyone{name="edge"}"#))?;
     cluster.kubectl("delete apiallowlist --all").ok()?;
     wait_for("the loops to end", || Ok((!replica.get("/metrics")?.contains("kreach_allowlist_ready")).then_some(())))?;
     same(object.allowed_ranges()?, &[NAT, OFFICE])?;
-    same(site.admitted(), &["52.0.0.20/32", "9.9.9.9/32"])
+    same(site.admitted(), &["52.0.0.20/32", "9.9.9.9/32", OFFICE])
 }
