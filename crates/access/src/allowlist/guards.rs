@@ -90,23 +90,43 @@ impl Loss {
     }
 
     pub(super) fn caller(&self, caller: Result<IpAddr, String>) -> Option<Refusal> {
-        match caller {
-            Ok(address) => (self.cuts_off(&address.into()) && !self.leased.covers(&address.into()))
-                .then(|| lock_out(format!("the plan cuts off the caller, {address}"), "add that address to `from`")),
-            Err(why) => Some(lock_out(
-                format!("cannot tell whether the plan cuts off the caller: {why}"),
-                "give the address with --caller, or another --address-service",
-            )),
+        let why = match caller {
+            Ok(address) if self.cuts_off(&address.into()) && !self.leased.covers(&address.into()) => {
+                return Some(lock_out(
+                    format!("the plan cuts off the caller, {address}"),
+                    "add that address to `from`",
+                ));
+            }
+            Ok(address) => self.doubt_about(address)?,
+            Err(why) => why,
+        };
+        Some(lock_out(
+            format!("cannot tell whether the plan cuts off the caller: {why}"),
+            "give the address that it reaches the API from with --caller, or another --address-service",
+        ))
+    }
+
+    /// Why the port may know the caller by another address than this one, and one that goes.
+    fn doubt_about(&self, address: IpAddr) -> Option<String> {
+        let caller = IpNet::from(address);
+        let is_admitted = self.after.covers(&caller) || self.leased.covers(&caller);
+        if address.is_ipv6() && !is_admitted && self.ranges.iter().any(|lost| lost.addr().is_ipv4()) {
+            return Some(format!("{address} says nothing of its IPv4 address"));
         }
+        let private = self.ranges.iter().find(|lost| ranges::is_private(lost))?;
+        (self.node_path == NodePath::Inside && !ranges::is_private(&caller))
+            .then(|| format!("the load balancer is internal, so it may come from {private} rather than {address}"))
     }
 
     pub(super) fn nodes(&self, nodes: &Nodes) -> Vec<Refusal> {
         let inside: Coverage = nodes.inside.iter().copied().collect();
         let within = self.ranges.iter().filter(|range| inside.covers(range));
         let mut refusals: Vec<_> = within.filter(|_| nodes.declared.is_empty()).map(inner_refusal).collect();
-        if self.node_path == NodePath::Inside {
+        if matches!(self.node_path, NodePath::Inside | NodePath::Either) {
             let wider = nodes.inside.iter().filter(|range| self.cuts_off(range) && !self.ranges.contains(range));
             refusals.extend(wider.filter(|_| nodes.declared.is_empty()).map(inner_refusal));
+        }
+        if self.node_path == NodePath::Inside {
             return refusals;
         }
         for (address, gateway) in nodes.gateways.iter().filter(|(address, _)| self.cuts_off(address)) {

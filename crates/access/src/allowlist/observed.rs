@@ -65,8 +65,9 @@ pub(super) enum Standing {
     Supplied,
     /// A Cluster API provider removes it when it next looks.
     Passing,
-    /// On a load balancer that shares the group, and may or may not be the API's.
-    Nearby,
+    /// It admits strangers, but nobody can count on it: it is on a load balancer that may not be the API's, or a
+    /// provider keeps it only until it knows better.
+    Uncertain,
 }
 
 #[derive(Debug, Clone)]
@@ -86,6 +87,8 @@ pub(super) enum NodePath {
     ThroughNat,
     /// From their own addresses, to an internal load balancer.
     Inside,
+    /// By one or the other: the load balancers are of both kinds, or cannot be read.
+    Either,
     /// They use another endpoint.
     Elsewhere,
 }

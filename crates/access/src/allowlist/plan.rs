@@ -160,7 +160,7 @@ impl Plan {
         };
         // A write makes the provider look again; without one, nothing says when it will.
         let lingering: &[_] =
-            if plan.has_changes() { &[Standing::Nearby] } else { &[Standing::Nearby, Standing::Passing] };
+            if plan.has_changes() { &[Standing::Uncertain] } else { &[Standing::Uncertain, Standing::Passing] };
         let admitted: Coverage = plan.lasting_after().chain(plan.observed.doors(lingering)).collect();
         plan.admits_everyone = admitted.admits_everyone();
         plan

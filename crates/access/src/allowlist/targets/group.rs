@@ -41,8 +41,9 @@ impl SecurityGroup {
             Some(name) => behind_balancer(&*cloud, name, &choice.group, port, list, &mut constant).await?,
             None => by_itself(&*cloud, &choice.group, port, &mut constant).await?,
         };
-        if !balancers.is_empty() && balancers.iter().all(|balancer| balancer.internal) {
-            constant.node_path = NodePath::Inside;
+        if balancers.iter().any(|balancer| balancer.internal) {
+            let only_internal = balancers.iter().all(|balancer| balancer.internal);
+            constant.node_path = if only_internal { NodePath::Inside } else { NodePath::Either };
         }
         if let Some(group) = &group {
             constant.quota = quota(&*cloud, group, choice.max_rules, &mut constant.warnings).await?;
@@ -54,7 +55,7 @@ impl SecurityGroup {
         Ok(Self {
             network: network.map(|id| Network { cloud: cloud.clone(), id }),
             neighbours: pairs.filter(|(id, _)| Some(id) != group.as_ref()).collect(),
-            neighbours_standing: if choice.balancer.is_some() { Standing::Lasting } else { Standing::Nearby },
+            neighbours_standing: if choice.balancer.is_some() { Standing::Lasting } else { Standing::Uncertain },
             cloud,
             group,
             owned,
@@ -78,7 +79,11 @@ async fn by_itself(
     let group = exactly_one(cloud.groups(selector).await?, |group| group.id.clone(), &what)?;
     constant.title = format!("security group {} ({})", group.id, cloud.title());
     let found = cloud.balancers(Which::UsingGroup(&group.id)).await;
-    let mut balancers = if_allowed(found, "look for other groups on its load balancers", &mut constant.warnings)?;
+    if found.is_err() {
+        constant.node_path = NodePath::Either;
+    }
+    let mut balancers =
+        if_allowed(found, "see whether its load balancers are internal, or have other groups", &mut constant.warnings)?;
     constant.port = choose_port(port, &balancers);
     for balancer in balancers.extract_if(.., |balancer| !listens(balancer, constant.port)) {
         constant.warnings.push(no_listener(&balancer, constant.port).message);

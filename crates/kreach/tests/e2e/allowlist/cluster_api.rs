@@ -218,6 +218,8 @@ fn an_aws_cluster_gets_ingress_rules_under_its_own_identity(lab: &Lab) -> Result
     let plan = site.kreach("plan")?.env("AWS_SECRET_ACCESS_KEY", "wrong").run()?.exited(3)?;
     plan.says("admits everyone while status.networkStatus.natGatewaysIPs is empty")?;
     ensure!(site.aws.account.count("sts:AssumeRole") == 1);
+    // That lasts only until the provider learns an address, so it keeps nobody in.
+    site.run("plan --caller 9.9.9.9", 1)?.says("cuts off the caller")?;
 
     status["natGatewaysIPs"] = json!(["52.0.0.10"]);
     object.put("AWSCluster", "edge", json!({ "spec": spec, "status": { "networkStatus": status } }))?;

@@ -13,6 +13,8 @@ pub(super) fn tests() -> Vec<Test> {
         cutting_off_the_nodes_or_the_caller_needs_force,
         nodes_that_leave_some_other_way_must_be_declared,
         nodes_reach_an_internal_load_balancer_from_their_own_addresses,
+        a_load_balancer_that_may_be_internal_keeps_the_network_admitted,
+        an_address_that_the_port_may_never_see_does_not_vouch_for_the_caller,
         what_the_target_cannot_take_is_refused_before_any_write,
         a_plan_that_changed_while_the_question_stood_is_not_applied,
     ]
@@ -84,6 +86,30 @@ fn nodes_reach_an_internal_load_balancer_from_their_own_addresses(lab: &Lab) -> 
     site.outscale.resources().put_load_balancer("api", "internal", "vpc-1", &["sg-1"]);
     site.run_without_writing("apply --yes", 1)?.says("cuts off 10.0.0.0/16, which is inside the network")?;
     site.apply(GROUP, "from: [{ cidr: 81.2.69.0/24 }, { cidr: 10.0.0.0/16 }], exclusive: true", 0)?;
+    same(site.admitted(), &["10.0.0.0/16", OFFICE])
+}
+
+fn a_load_balancer_that_may_be_internal_keeps_the_network_admitted(lab: &Lab) -> Result<()> {
+    let site = about_to_close(lab, USUAL)?;
+    site.outscale.account().deny("ReadLoadBalancers");
+    site.run_without_writing("apply --yes", 1)?.says("cuts off 10.0.0.0/16")?.says("cannot see whether")?;
+    site.outscale.account().allow("ReadLoadBalancers");
+    site.outscale.resources().put_load_balancer("inner", "internal", "vpc-1", &["sg-1"]);
+    site.outscale.resources().put_load_balancer("outer", "internet-facing", "vpc-1", &["sg-1"]);
+    site.run_without_writing("apply --yes", 1)?.says("cuts off 10.0.0.0/16")?;
+    site.apply(GROUP, "from: [{ cidr: 81.2.69.0/24 }, { ownNAT: {}, nodes: true }], exclusive: true", 0)?;
+    same(site.admitted(), &[NAT, OFFICE])
+}
+
+fn an_address_that_the_port_may_never_see_does_not_vouch_for_the_caller(lab: &Lab) -> Result<()> {
+    let site = about_to_close(lab, "from: [{ ownNAT: {} }]")?;
+    site.run_without_writing("apply --yes --caller 2001:db8::1", 1)?.says("says nothing of its IPv4 address")?;
+
+    site.outscale.resources().put_load_balancer("api", "internal", "vpc-1", &["sg-1"]);
+    site.outscale.resources().admit("sg-1", 6443, "172.16.0.0/24");
+    site.write(GROUP, "from: [{ cidr: 81.2.69.0/24 }, { cidr: 10.0.0.0/16 }], exclusive: true")?;
+    site.run_without_writing("apply --yes", 1)?.says("it may come from 172.16.0.0/24")?;
+    site.run("apply --yes --caller 10.0.0.5", 0)?;
     same(site.admitted(), &["10.0.0.0/16", OFFICE])
 }
 

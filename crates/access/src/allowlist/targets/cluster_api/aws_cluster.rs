@@ -113,7 +113,7 @@ fn node_rules(object: &Value) -> Vec<SideDoor> {
     let addresses = entries_at(object, NAT_ADDRESSES);
     if addresses.is_empty() {
         let why = "the provider admits everyone while status.networkStatus.natGatewaysIPs is empty";
-        return vec![extra(Peer::Range(IpNet::default()), why, Standing::Lasting)];
+        return vec![extra(Peer::Range(IpNet::default()), why, Standing::Uncertain)];
     }
     addresses.into_iter().map(|entry| supplied(entry, "the provider admits the NAT gateway that it knows")).collect()
 }
