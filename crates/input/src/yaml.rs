@@ -42,6 +42,9 @@ impl Text {
             _ if line.trim_start_matches(' ').starts_with('\t') => {
                 at("this line is indented with a tab").with_hint("YAML is indented with spaces")
             }
+            _ if line.contains('\u{a0}') => {
+                at("this line holds a no-break space").with_hint("it probably came from a web page; retype the spaces")
+            }
             Error::SerdeMissingField { field, .. } => at(&format!("`{field}` is missing")),
             // Any other message may quote the text.
             _ if self.is_secret() => at(&format!("unexpected YAML at column {}", location.column())).with_hint(
@@ -102,6 +105,14 @@ mod tests {
         let error = text("\nprot: 1\n").yaml::<Sample>().unwrap_err();
         assert_eq!(error.to_string(), "f:2: unknown name `prot`");
         assert_eq!(error.hint(), Some("did you mean `port`?"));
+    }
+
+    #[test]
+    fn white_space_that_cannot_be_seen_is_named() {
+        for (yaml, cause) in [("a:\n\tb: 1", "a tab"), ("port:\u{a0}1", "a no-break space")] {
+            let error = text(yaml).yaml::<std::collections::BTreeMap<String, Sample>>().unwrap_err();
+            assert!(error.to_string().ends_with(cause), "{error}");
+        }
     }
 
     #[test]
