@@ -17,6 +17,7 @@ use crate::lock;
 
 pub(crate) const PUBLIC_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 71, 0, 1);
 const MTU: u16 = 9000;
+const LONGEST_QUEUE: Duration = Duration::from_millis(50);
 
 /// A TCP connection, by its two ports in ascending order.
 type Flow = (u16, u16);
@@ -25,6 +26,7 @@ type Flow = (u16, u16);
 struct Faults {
     black_hole: bool,
     delay: Duration,
+    bits_per_second: Option<u32>,
     seen: HashSet<Flow>,
     dropped: HashSet<Flow>,
 }
@@ -78,6 +80,11 @@ impl Wire {
     pub fn set_round_trip(&self, round_trip: Duration) {
         lock(&self.faults).delay = round_trip / 2;
     }
+
+    /// Limits each direction, with a queue of 50 ms that drops what does not fit.
+    pub fn set_bits_per_second(&self, rate: Option<u32>) {
+        lock(&self.faults).bits_per_second = rate;
+    }
 }
 
 pub(crate) fn bring_up_lab_side() -> Result<()> {
@@ -122,11 +129,11 @@ fn carry(from: Arc<Device>, to: Arc<Device>, faults: Weak<Mutex<Faults>>) {
         }
     });
     thread::spawn(move || {
-        let mut buffer = [0; MTU as usize];
+        let (mut buffer, mut busy_until) = ([0; MTU as usize], Instant::now());
         while let Some(faults) = faults.upgrade() {
             let Ok(length) = from.recv_timeout(&mut buffer, Duration::from_millis(500)) else { continue };
             let packet = &buffer[..length];
-            let delay = lock(&faults).admit(packet);
+            let delay = lock(&faults).admit(packet, &mut busy_until);
             match delay {
                 Some(Duration::ZERO) => drop(to.send(packet)),
                 Some(delay) => drop(delayed.try_send((Instant::now() + delay, packet.to_vec()))),
@@ -138,10 +145,17 @@ fn carry(from: Arc<Device>, to: Arc<Device>, faults: Weak<Mutex<Faults>>) {
 
 impl Faults {
     /// The delay for a packet that gets through.
-    fn admit(&mut self, packet: &[u8]) -> Option<Duration> {
+    fn admit(&mut self, packet: &[u8], busy_until: &mut Instant) -> Option<Duration> {
         let flow = flow_of(packet)?;
         self.seen.insert(flow);
-        (!self.black_hole && !self.dropped.contains(&flow)).then_some(self.delay)
+        let queued = busy_until.saturating_duration_since(Instant::now());
+        if self.black_hole || self.dropped.contains(&flow) || queued > LONGEST_QUEUE {
+            return None;
+        }
+        let sending =
+            self.bits_per_second.map_or(Duration::ZERO, |rate| Duration::from_secs(8 * packet.len() as u64) / rate);
+        *busy_until = Instant::now() + queued + sending;
+        Some(self.delay + queued + sending)
     }
 }
 

@@ -5,6 +5,7 @@ mod identity;
 mod lambda;
 mod recovery;
 mod routes;
+mod ssh;
 mod ssm;
 
 use std::path::PathBuf;
@@ -28,6 +29,8 @@ enum Benchmark {
     Identity,
     /// Delay after a dropped flow on each route, and memory with many and stalled clients.
     Recovery,
+    /// The `ssh` hop, beside `ssh -D` and no tunnel.
+    Ssh,
     /// The `ssm` hop and the EKS token, beside the AWS CLI and its plugin.
     Ssm,
     /// What everyday commands and an abandoned watch cost over the Lambda route.
@@ -43,6 +46,7 @@ impl Args {
             Benchmark::Allowlist => allowlist::run(&lab, &mut report)?,
             Benchmark::Identity => identity::run(&lab, &mut report)?,
             Benchmark::Recovery => recovery::run(&lab, &mut report)?,
+            Benchmark::Ssh => ssh::run(&lab, &mut report)?,
             Benchmark::Ssm => ssm::run(&lab, &mut report)?,
             Benchmark::Lambda => lambda::run(&lab, &mut report)?,
         }
