@@ -27,12 +27,14 @@ impl Refusal {
         let message = first(&["/error/message", "/error_description", "/message"])
             .or_else(|| Some(body.split_once("<Message>")?.1.split_once("</Message>")?.0))
             .unwrap_or(if body.trim_start().starts_with('<') { "" } else { &body });
-        let secrets = secrets.iter().filter(|secret| !secret.is_empty());
-        let message = secrets.fold(message.to_owned(), |message, secret| message.replace(secret, "[hidden]"));
-        // Trace ids and timestamps follow the first line.
-        let line = message.trim().lines().next().unwrap_or_default().split(" Trace ID:").next().unwrap_or_default();
-        let message = line.chars().filter(|character| !character.is_control()).take(MAX_MESSAGE_CHARS).collect();
-        Self { status: reply.status(), code: code.map(str::to_owned), message }
+        let shown = |text: &str| {
+            let secrets = secrets.iter().filter(|secret| !secret.is_empty());
+            let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"));
+            // Trace ids and timestamps follow the first line.
+            let line = text.trim().lines().next().unwrap_or_default().split(" Trace ID:").next().unwrap_or_default();
+            line.chars().filter(|character| !character.is_control()).take(MAX_MESSAGE_CHARS).collect()
+        };
+        Self { status: reply.status(), code: code.map(shown), message: shown(message) }
     }
 
     /// `action` completes "cannot …", and `role` is what would allow it.
@@ -74,6 +76,7 @@ mod tests {
             (r#"{"message":"why"}"#, "HTTP 400: why"),
             ("<Error><Code>Nope</Code><Message>why\nRequestId:1</Message></Error>", "HTTP 400: why"),
             ("no route for /api/tokens/hunter2", "HTTP 400: no route for /api/tokens/[hidden]"),
+            (r#"{"error":"no session hunter2","message":"why"}"#, "no session [hidden]: why"),
             ("<html>a gateway's page</html>", "HTTP 400"),
         ] {
             assert_eq!(explained(400, body).message, format!("cannot read it: {said}"));

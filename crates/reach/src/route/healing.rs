@@ -143,7 +143,7 @@ impl Dial for Healing {
                 Err(failure) => {
                     if failure.kind == FailureKind::Denied {
                         // The link was made from settings that may since have been corrected.
-                        hop.set_health(&member, Health::Dead);
+                        member.retire();
                     }
                     return Err(hop.failed(failure));
                 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -37,13 +37,22 @@ pub(super) struct Member {
     /// Asks for a ping now.
     pub doubt: Notify,
     streams: AtomicUsize,
+    retired: AtomicBool,
     burst: Mutex<(Instant, usize)>,
 }
 
 impl Member {
     pub(super) fn new(link: Arc<dyn Link>, target: Target) -> Arc<Self> {
         let (health, burst) = (watch::Sender::new(Health::Answering), Mutex::new((Instant::now(), 0)));
-        Arc::new(Self { link, target, health, doubt: Notify::new(), streams: AtomicUsize::new(0), burst })
+        Arc::new(Self {
+            link,
+            target,
+            health,
+            doubt: Notify::new(),
+            streams: AtomicUsize::new(0),
+            retired: AtomicBool::new(false),
+            burst,
+        })
     }
 
     pub(super) fn is_answering(&self) -> bool {
@@ -51,7 +60,12 @@ impl Member {
     }
 
     pub(super) fn serves(&self, target: &Target) -> bool {
-        self.is_answering() && self.link.accepts(target)
+        self.is_answering() && !self.retired.load(Ordering::Relaxed) && self.link.accepts(target)
+    }
+
+    /// It gets no new streams, and keeps those that it has.
+    pub(super) fn retire(&self) {
+        self.retired.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn streams(&self) -> usize {

@@ -36,8 +36,7 @@ pub struct Gateway {
 pub struct Session {
     auth_token: SecretString,
     websocket_token: Option<SecretString>,
-    #[serde(default)]
-    node_id: String,
+    node_id: Option<String>,
 }
 
 impl Gateway {
@@ -122,7 +121,7 @@ impl Gateway {
     /// Binary messages carry the raw bytes. Bastion can still refuse at the first read, whose error wraps a [`Failure`].
     pub async fn open(&self, session: &Session, stream: Stream) -> Result<WebSocket, Failure> {
         let token = session.websocket_token.as_ref().unwrap_or(&session.auth_token).expose_secret();
-        let (escaped, node) = (path_segment(token), path_segment(&session.node_id));
+        let (escaped, node) = (path_segment(token), path_segment(session.node_id.as_deref().unwrap_or_default()));
         let path = match (self.bastion.pooled, &session.websocket_token) {
             (true, _) => format!("/omni/webtunnel/{escaped}"),
             (false, Some(_)) => format!("/webtunnelv2/{escaped}?X-Node-Id={node}"),
@@ -146,7 +145,8 @@ impl Gateway {
         let token = session.auth_token.expose_secret();
         let escaped = path_segment(token);
         let request = Request::delete(format!("https://{}/api/tokens/{escaped}", self.host));
-        let request = built(request.header("x-node-id", &session.node_id).body(Bytes::new()))?;
+        let request =
+            built(request.header("x-node-id", session.node_id.as_deref().unwrap_or_default()).body(Bytes::new()))?;
         let reply = persistently(&self.azure.http, request).await?;
         if reply.status().is_success() || reply.status() == StatusCode::NOT_FOUND {
             return Ok(());

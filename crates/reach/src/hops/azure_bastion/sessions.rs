@@ -70,7 +70,11 @@ impl Sessions {
         let mut room = Some(room);
         loop {
             let is_last = self.closing.is_cancelled() || started.elapsed() > KEEP_DELETING_FOR;
-            match gateway.delete(session).await {
+            // One that is stuck in an outage must not use up the time for the last.
+            let deleting = gateway.delete(session);
+            let outcome = if is_last { Some(deleting.await) } else { self.closing.run_until_cancelled(deleting).await };
+            let Some(outcome) = outcome else { continue };
+            match outcome {
                 Ok(()) => return,
                 Err(failure) if is_last || failure.kind != FailureKind::Unreachable => {
                     return self.warned.call_once(|| self.ui.warn(&format!("{failure}; it is left for Azure to end")));

@@ -137,7 +137,7 @@ impl Ssh {
 
     async fn record(&self, server: &Server) -> Result<Record, Failure> {
         let machine = match &self.hop.before {
-            Some(before) if self.spec.host.is_none() => before.machine().await?,
+            Some(before) if self.spec.host.is_none() || server.target.is_loopback() => before.machine().await?,
             _ => None,
         };
         let alias = machine.clone().or_else(|| server.config.first("hostkeyalias"));

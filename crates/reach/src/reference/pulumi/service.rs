@@ -35,7 +35,11 @@ pub(super) struct Service {
 
 impl Service {
     pub(super) fn new(address: &Address, http: HttpClient) -> Result<Self, Error> {
-        let base = address.backend_shown().trim_end_matches('/').replacen("://app.", "://api.", 1);
+        let base = match address.backend_shown().trim_end_matches('/') {
+            "https://app.pulumi.com" => "https://api.pulumi.com".to_owned(),
+            // The token goes to no other host than the one that the user named.
+            named => named.to_owned(),
+        };
         let project = address.project.as_deref().ok_or_else(|| address.lacks_project())?;
         let organization = address.organization.as_ref();
         let organization = organization.ok_or_else(|| Error::NeedsCli("a name without its organization".into()))?;

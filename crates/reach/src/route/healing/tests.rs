@@ -26,6 +26,7 @@ struct Network {
 
 struct FakeLink {
     passes_packets: watch::Sender<bool>,
+    refuses_streams: CancellationToken,
     closed: CancellationToken,
 }
 
@@ -35,7 +36,11 @@ impl Connect for Arc<Network> {
         self.attempts.fetch_add(1, Ordering::Relaxed);
         sleep(HANDSHAKE).await;
         lock(&self.refusal).clone().map_or(Ok(()), Err)?;
-        let link = Arc::new(FakeLink { passes_packets: watch::Sender::new(true), closed: CancellationToken::new() });
+        let link = Arc::new(FakeLink {
+            passes_packets: watch::Sender::new(true),
+            refuses_streams: CancellationToken::new(),
+            closed: CancellationToken::new(),
+        });
         lock(&self.links).push(link.clone());
         Ok(link)
     }
@@ -45,7 +50,7 @@ impl Connect for Arc<Network> {
 impl Link for FakeLink {
     async fn open(&self, _: &Target) -> Result<Stream, Failure> {
         self.ping().await;
-        Ok(Box::new(tokio::io::empty()))
+        if self.refuses_streams.is_cancelled() { Err(Failure::denied("no")) } else { Ok(Box::new(tokio::io::empty())) }
     }
 
     async fn ping(&self) {
@@ -127,4 +132,15 @@ async fn a_refused_login_is_tried_fewer_than_five_times_in_any_ten_minutes() {
         sleep(Duration::from_secs(1)).await;
     }
     assert_eq!(network.attempts.load(Ordering::Relaxed), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_stream_cuts_no_open_one_and_the_next_try_uses_a_new_link() {
+    let (hop, network, target) = hop();
+    let _stream = hop.dial(&target).await.unwrap();
+    let first = lock(&network.links)[0].clone();
+    first.refuses_streams.cancel();
+    assert!(hop.dial(&target).await.is_err());
+    sleep(Duration::from_secs(120)).await;
+    assert!(hop.dial(&target).await.is_ok() && !first.closed.is_cancelled());
 }
