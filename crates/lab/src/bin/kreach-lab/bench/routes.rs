@@ -64,7 +64,11 @@ pub(super) fn small_request(connect: Connect<'_>) -> Result<[f64; 2]> {
     bulk.write_all(&u64::from(u32::MAX).to_be_bytes())?;
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) && bulk.read(&mut [0; 65536]).is_ok_and(|length| length > 0) {}
+            while !done.load(Ordering::Relaxed) {
+                if bulk.read_exact(&mut [0; 16384]).is_err() {
+                    break;
+                }
+            }
         });
         std::thread::sleep(Duration::from_secs(2));
         let beside = sample();
