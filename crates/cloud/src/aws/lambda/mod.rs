@@ -45,6 +45,9 @@ pub enum InvokeError {
     /// The function is starting or waking, which can take minutes. It did not run.
     #[error(transparent)]
     NotReady(Failure),
+    /// Lambda is there, but has no room for it. It did not run.
+    #[error(transparent)]
+    Throttled(Failure),
     /// The function did not run.
     #[error(transparent)]
     NotRun(Failure),
@@ -102,7 +105,7 @@ fn classify(refusal: &Refusal) -> InvokeError {
     } else if let Some((_, hint)) = BROKEN.iter().find(|(code, _)| *code == refusal.code) {
         InvokeError::NotRun(Failure { kind: FailureKind::Invalid, ..failure }.with_hint(*hint))
     } else if refusal.is_throttling() {
-        InvokeError::NotRun(failure.with_hint("raise the function's or the account's concurrency limit"))
+        InvokeError::Throttled(failure.with_hint("raise the function's or the account's concurrency limit"))
     } else if refusal.status.is_client_error() && refusal.status != http::StatusCode::REQUEST_TIMEOUT {
         InvokeError::NotRun(failure)
     } else {
@@ -122,7 +125,7 @@ mod tests {
     #[test]
     fn only_a_known_refusal_counts_as_not_having_run() {
         assert!(matches!(classified(502, "ResourceNotReadyException"), InvokeError::NotReady(_)));
-        assert!(matches!(classified(429, "TooManyRequestsException"), InvokeError::NotRun(_)));
+        assert!(matches!(classified(429, "TooManyRequestsException"), InvokeError::Throttled(_)));
         let broken = classified(502, "InvalidSubnetIDException");
         assert!(matches!(broken, InvokeError::NotRun(Failure { kind: FailureKind::Invalid, .. })));
         for (status, code) in [(500, "ServiceException"), (502, "HTTP 502"), (503, "New"), (408, "HTTP 408")] {

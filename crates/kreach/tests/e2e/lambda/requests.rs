@@ -14,6 +14,7 @@ const RELAY_MEMORY_BYTES: u64 = 32 << 20;
 pub(super) fn tests() -> Vec<Test> {
     let once = tests![
         a_sleeping_function_is_woken_before_the_child_starts,
+        a_slow_request_survives_holding_the_last_slot,
         requests_run_in_parallel_up_to_the_cap,
         streaming_is_given_up_only_if_it_fails_twice_where_invoke_works
     ];
@@ -144,6 +145,16 @@ fn streaming_is_given_up_only_if_it_fails_twice_where_invoke_works(lab: &Lab) ->
         let check = setting.laptop.program("kreach -v check").run()?.exited(0)?;
         ensure!(check.contains("using plain Invoke") == gives_up, "{check}");
     }
+    Ok(())
+}
+
+/// Its second try, and the checks of the route, are all throttled.
+fn a_slow_request_survives_holding_the_last_slot(lab: &Lab) -> Result<()> {
+    let setting = Setting::new(lab, super::BOTH_WAYS[1])?;
+    setting.configure(&json!({ "route-timeout": "8s" }))?;
+    setting.function.configure(|settings| settings.concurrency = 1);
+    setting.run("kubectl get --raw /debug/pprof/allocs?seconds=12").ok()?;
+    ensure!(setting.function.usage().refused > 0, "nothing was throttled");
     Ok(())
 }
 

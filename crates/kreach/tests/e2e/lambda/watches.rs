@@ -23,6 +23,7 @@ pub(super) fn tests() -> Vec<Test> {
         opening_events_and_errors_match_the_api_servers_own,
         only_a_token_from_kreach_is_renewed,
         an_idle_watch_without_bookmarks_keeps_its_position_fresh,
+        a_slice_that_the_relay_cut_does_not_move_the_position,
     ];
     once.into_iter()
         .chain(BOTH_WAYS.into_iter().flat_map(|kind| over!(kind; a_thousand_events_arrive_once_each_and_in_order)))
@@ -183,19 +184,32 @@ fn only_a_token_from_kreach_is_renewed(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn an_idle_watch_without_bookmarks_keeps_its_position_fresh(lab: &Lab) -> Result<()> {
-    let setting = Setting::new(lab, LAMBDA)?;
-    setting.function.configure(|settings| settings.timeout = Duration::from_secs(12));
+/// A watch of a resource that sends no bookmarks, and the position that it starts from, which the cluster has passed.
+fn idle_watch(lab: &Lab, setting: &Setting) -> Result<(kreach_lab::Process, String)> {
     let events = format!("/api/v1/namespaces/{}/events", setting.namespace);
     let list: Value = serde_json::from_str(&setting.admin("get --raw").arg(&events).ok()?)?;
     let position = format!("resourceVersion={}", list["metadata"]["resourceVersion"].as_str().context("no version")?);
     setting.create(["moves-the-cluster-on".to_owned()], String::new)?;
+    Ok((setting.request(lab, &[&format!("{events}?watch=1&{position}")]).start()?, position))
+}
 
-    let mut watch = setting.request(lab, &[&format!("{events}?watch=1&{position}")]).start()?;
+fn an_idle_watch_without_bookmarks_keeps_its_position_fresh(lab: &Lab) -> Result<()> {
+    let setting = Setting::new(lab, LAMBDA)?;
+    let (mut watch, position) = idle_watch(lab, &setting)?;
     let moved_on = |_: &_| (setting.function.count("watch=true") > setting.function.count(&position)).then_some(());
     watch.wait_until("a slice from a newer position", moved_on)?;
     ensure!(watch.outcome()?.stdout.is_empty());
     // No slice may be asked to outlast the minute within which an abandoned watch must stop costing.
     ensure!(setting.function.count("timeoutSeconds=45") >= 3 && setting.function.count(r#""millis":50000"#) >= 3);
+    Ok(())
+}
+
+/// Its silence may have been a stall, with events waiting behind it.
+fn a_slice_that_the_relay_cut_does_not_move_the_position(lab: &Lab) -> Result<()> {
+    let setting = Setting::new(lab, LAMBDA)?;
+    setting.function.configure(|settings| settings.timeout = Duration::from_secs(12));
+    let (mut watch, position) = idle_watch(lab, &setting)?;
+    watch.wait_until("a third slice", |_| (setting.function.count("watch=true") >= 3).then_some(()))?;
+    ensure!(setting.function.count(&position) >= 3);
     Ok(())
 }

@@ -105,7 +105,10 @@ impl Carrier {
                     return;
                 }
                 match self.relay.probe().await {
-                    Ok(()) => *lock(&self.last_heard) = Instant::now(),
+                    // The slow request that is being checked on may itself hold the last slot.
+                    Ok(()) | Err(Setback { progress: Progress::Throttled, .. }) => {
+                        *lock(&self.last_heard) = Instant::now()
+                    }
                     Err(setback) => {
                         failure = setback.failure;
                         sleep(interval / 4).await;

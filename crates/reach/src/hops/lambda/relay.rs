@@ -134,7 +134,8 @@ impl Relay {
         };
         tokio::select! {
             frames = self.invoke(pool, payload.clone(), patience) => frames,
-            frames = second => frames,
+            // It may be throttled by the very invocation that it doubts.
+            Ok(frames) = second => Ok(frames),
         }
     }
 

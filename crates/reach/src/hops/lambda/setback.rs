@@ -17,6 +17,8 @@ pub(super) struct Setback {
 pub(super) enum Progress {
     /// Nowhere, because the function is still starting.
     Waking,
+    /// Nowhere, because Lambda had no room for it.
+    Throttled,
     /// It certainly did not reach the API server.
     NotSent,
     /// The API server may have acted on it.
@@ -36,7 +38,7 @@ impl Setback {
 
     /// Whether the request could be sent again without running twice, or without that mattering.
     pub(super) fn is_harmless(&self, is_read: bool) -> bool {
-        is_read || matches!(self.progress, Progress::Waking | Progress::NotSent)
+        is_read || matches!(self.progress, Progress::Waking | Progress::Throttled | Progress::NotSent)
     }
 
     /// Whether the same request might fare better in a moment.
@@ -49,6 +51,7 @@ impl From<InvokeError> for Setback {
     fn from(error: InvokeError) -> Self {
         match error {
             InvokeError::NotReady(failure) => Self { failure, progress: Progress::Waking },
+            InvokeError::Throttled(failure) => Self { failure, progress: Progress::Throttled },
             InvokeError::NotRun(failure) => Self::not_sent(failure),
             InvokeError::MayHaveRun(failure) => Self::unknown(failure),
         }

@@ -31,7 +31,9 @@ impl Status {
     pub(super) fn of_setback(setback: &Setback, is_read: bool) -> Self {
         let failure = setback.failure.one_line();
         match setback.progress {
-            Progress::Waking | Progress::NotSent => Self::new(StatusCode::SERVICE_UNAVAILABLE, failure),
+            Progress::Waking | Progress::Throttled | Progress::NotSent => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, failure)
+            }
             _ if is_read => Self::new(StatusCode::BAD_GATEWAY, failure),
             _ => Self::new(
                 StatusCode::BAD_GATEWAY,

@@ -133,6 +133,9 @@ impl Log {
                 new.extend_from_slice(if self.timestamps { line } else { text });
             }
         }
+        if std::mem::take(&mut self.seam.gap) {
+            self.follower.carrier.ui.warn("a log was rotated or its container restarted; lines may be missing there");
+        }
         new.truncate(self.room);
         self.room -= new.len();
         if !new.is_empty() {

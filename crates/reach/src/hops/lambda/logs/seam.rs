@@ -19,6 +19,8 @@ pub(super) struct Seam {
     newest: Timestamp,
     /// Copies of the last line that this slice has yet to repeat.
     to_skip: usize,
+    /// A slice did not start where the last one ended, so lines between them may be gone.
+    pub gap: bool,
 }
 
 impl Seam {
@@ -41,6 +43,7 @@ impl Seam {
             self.to_skip -= usize::from(self.last == Some((time, digest)));
             return None;
         }
+        self.gap |= self.to_skip > 0;
         if self.last.is_some_and(|(last, _)| last != time) {
             self.copies.clear();
         }
@@ -85,6 +88,7 @@ mod tests {
         seam.admit(line(0, "gone").1.as_bytes());
         seam.rewind();
         assert_eq!(seam.admit(line(1, "new").1.as_bytes()), Some(&b"new\n"[..]));
+        assert!(seam.gap, "the user must hear that lines may be missing");
     }
 
     proptest! {

@@ -12,6 +12,7 @@ use encoding::{Encoding, Kind, Page};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderValue, Response};
 use kreach_net::Failure;
+use kreach_relay::wire::Ending;
 pub(super) use plan::Plan;
 use plan::Start;
 use tokio::time::Instant;
@@ -61,6 +62,8 @@ struct Watch {
 
 enum SliceEnd {
     Resume,
+    /// The relay ended it, so its silence may have been a stall and says nothing about the cluster.
+    Cut,
     Broken(Setback),
     /// The API server sent an error event, a 410 for instance, and the client has it.
     Final,
@@ -91,9 +94,10 @@ impl Watch {
                 SliceEnd::Final => return Ok(()),
                 _ if moved => self.follower.progressed(),
                 SliceEnd::Broken(setback) => self.follower.stumbled(setback.into()).await?,
-                SliceEnd::Resume if lasted < TOO_BRIEF => {
+                SliceEnd::Resume | SliceEnd::Cut if lasted < TOO_BRIEF => {
                     self.follower.stumbled(Stop::unreadable("a watch that keeps ending at once")).await?;
                 }
+                SliceEnd::Cut => self.follower.progressed(),
                 SliceEnd::Resume => {
                     self.follower.progressed();
                     // Some resources, Events for one, send no bookmarks, and an idle position expires in minutes.
@@ -125,7 +129,11 @@ impl Watch {
             match reply.next().await {
                 Ok(Piece::Data(data)) if buffer.len() < MAX_EVENT_BYTES => buffer.extend_from_slice(&data),
                 Ok(Piece::Data(_)) => return Err(Stop::unreadable("a watch event of over 16 MiB")),
-                Ok(Piece::End(_)) => return Ok(SliceEnd::Resume),
+                Ok(Piece::End(Ending::Complete)) if buffer.is_empty() => return Ok(SliceEnd::Resume),
+                Ok(Piece::End(_)) if buffer.is_empty() => return Ok(SliceEnd::Cut),
+                Ok(Piece::End(_)) => {
+                    return Ok(SliceEnd::Broken(Setback::unknown(Failure::unreachable("a watch event was cut short"))));
+                }
                 Err(setback) => return Ok(SliceEnd::Broken(setback)),
             }
             while let Some(bytes) = self.encoding.split_event(&mut buffer) {
