@@ -18,7 +18,9 @@ impl ResourceId {
     pub fn new(subscription: &str, group: &str, kind: &str, name: &str) -> Result<Self, Failure> {
         for (what, value) in [("subscription", subscription), ("resource group", group), ("resource", name)] {
             if !is_segment(value) {
-                return Err(Failure::invalid(format!("{:?} cannot name an Azure {what}", shortened(value))));
+                return Err(Failure::invalid(format!(
+                    "the name of the Azure {what} is empty, or holds a slash or a space"
+                )));
             }
         }
         format!("/subscriptions/{subscription}/resourceGroups/{group}/providers/{kind}/{name}").parse()
@@ -51,11 +53,7 @@ fn is_segment(text: &str) -> bool {
     !matches!(text, "" | "." | "..") && !text.contains(forbidden)
 }
 
-/// A reference to the wrong output can put a key here, so only the start is ever shown.
-fn shortened(text: &str) -> String {
-    text.lines().next().unwrap_or_default().chars().take(40).collect()
-}
-
+/// Errors do not quote the text: a reference to the wrong output can put a secret here.
 impl FromStr for ResourceId {
     type Err = Failure;
 
@@ -67,7 +65,7 @@ impl FromStr for ResourceId {
             && segments.iter().all(|segment| is_segment(segment))
             && fixed.iter().all(|(at, word)| segments[*at].eq_ignore_ascii_case(word));
         if !well_formed {
-            return Err(Failure::invalid(format!("{:?} does not begin an Azure resource id", shortened(text)))
+            return Err(Failure::invalid("the value is not an Azure resource id")
                 .with_hint("one looks like /subscriptions/S/resourceGroups/G/providers/NAMESPACE/TYPE/NAME"));
         }
         Ok(Self { segments })

@@ -30,6 +30,8 @@ pub(crate) fn tests() -> Vec<Test> {
         a_watch_in_a_black_hole_is_not_a_success_even_over_a_command_hop.needs_namespaces(),
         ten_thousand_connections_leave_nothing_behind,
     ));
+    // Its streams are separate connections, so it notices a stall in its own way.
+    tests.extend(over!(routes::AZURE_BASTION; a_stalled_connection_stops_the_command.needs_namespaces()));
     tests
 }
 
@@ -210,7 +212,7 @@ fn a_stalled_connection_stops_the_command(lab: &Lab, kind: Kind) -> Result<()> {
     run.wait_for_output("echoed")?;
     scene.laptop.wire()?.set_black_hole(true);
     writeln!(keyboard, "lost")?;
-    run.wait()?.exited(125)?.says("hop 1 (ssh")?.says("waited 5s")?;
+    run.wait()?.exited(125)?.says(&format!("hop 1 ({}", kind.name))?.says("waited 5s")?;
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use aws_lc_rs::hmac;
 use base64::prelude::*;
 use percent_encoding::percent_decode_str;
 
-use super::{Entra, query, random, with_headers};
+use super::{Entra, TENANT, query, random, with_headers};
 use crate::serve::{self, Request, Response, Server, header};
 use crate::{Lab, lock};
 
@@ -67,6 +67,11 @@ impl Account {
         let admitted = query(request).get("sig") == Some(&self.signature)
             || header(request, "authorization") == Some(&self.shared_key(request))
             || (takes_tokens && self.entra.admits(request, AUDIENCE));
+        if !admitted && header(request, "authorization").is_some_and(|value| value.starts_with("Bearer ")) {
+            let challenge = format!("Bearer authorization_uri=https://login.azure.test/{TENANT}/oauth2/authorize");
+            let refusal = error(401, "InvalidAuthenticationInfo", "Server failed to authenticate the request.");
+            return with_headers(refusal, [("www-authenticate", &challenge)]);
+        }
         if !admitted || request.method() != "GET" {
             return error(403, "AuthenticationFailed", "Server failed to authenticate the request.");
         }

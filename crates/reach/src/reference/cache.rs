@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use kreach_net::{Failure, FailureKind};
+use kreach_net::Failure;
 use tokio::time::Instant;
 
 use crate::lock;
@@ -11,11 +11,13 @@ use crate::lock;
 /// One source. Callers that come while it is being read share that reading, or its failure.
 pub(super) struct Slot<T> {
     last: tokio::sync::Mutex<Last<T>>,
-    /// Once it is doubted: the age at which the reading is replaced.
+    /// Once it is doubted: the age at which the outcome is replaced.
     max_age: Mutex<Option<Duration>>,
+    read_began: Mutex<Instant>,
 }
 
 struct Last<T> {
+    /// The latest that succeeded.
     reading: Option<Arc<T>>,
     failure: Option<Failure>,
     at: Instant,
@@ -23,39 +25,42 @@ struct Last<T> {
 
 impl<T> Default for Slot<T> {
     fn default() -> Self {
-        Self { last: Last { reading: None, failure: None, at: Instant::now() }.into(), max_age: Mutex::default() }
+        let last = Last { reading: None, failure: None, at: Instant::now() };
+        Self { last: last.into(), max_age: Mutex::default(), read_began: Instant::now().into() }
     }
 }
 
 impl<T> Slot<T> {
-    /// `read` is given the reading that it replaces. That one stays in use while its source is out of reach.
-    pub(super) async fn get<F>(&self, read: impl FnOnce(Option<Arc<T>>) -> F) -> Result<Arc<T>, Failure>
+    /// `read` is given the reading that it replaces. If it fails, it is tried again after `retry_after`.
+    pub(super) async fn get<F>(
+        &self,
+        retry_after: Duration,
+        read: impl FnOnce(Option<Arc<T>>) -> F,
+    ) -> Result<Arc<T>, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
         let asked = Instant::now();
         let mut last = self.last.lock().await;
-        let is_old = lock(&self.max_age).is_some_and(|max_age| last.at.elapsed() >= max_age);
-        match (&last.reading, &last.failure) {
-            (Some(reading), _) if !is_old => return Ok(reading.clone()),
-            (None, Some(failure)) if last.at > asked => return Err(failure.clone()),
-            _ => {}
+        let is_current = last.at > asked || lock(&self.max_age).is_none_or(|max_age| last.at.elapsed() < max_age);
+        let held = last.failure.clone().map(Err).or_else(|| last.reading.clone().map(Ok));
+        if let Some(outcome) = held.filter(|_| is_current) {
+            return outcome;
         }
-        let outcome = match (read(last.reading.clone()).await, last.reading.take()) {
-            (Err(failure), Some(previous)) if failure.kind == FailureKind::Unreachable => {
-                tracing::debug!("keeping an earlier value: {failure}");
-                Ok(previous)
-            }
-            (outcome, _) => {
-                *lock(&self.max_age) = None;
-                outcome.map(Arc::new)
-            }
-        };
-        *last = Last { reading: outcome.clone().ok(), failure: outcome.clone().err(), at: Instant::now() };
+        *lock(&self.read_began) = Instant::now();
+        let outcome = read(last.reading.clone()).await.map(Arc::new);
+        *lock(&self.max_age) = outcome.is_err().then_some(retry_after);
+        let reading = outcome.clone().ok().or(last.reading.take());
+        *last = Last { reading, failure: outcome.clone().err(), at: Instant::now() };
         outcome
     }
 
-    /// Has the source read again at its first use once the reading is `max_age` old.
+    /// When the reading under way began, or now if there is none.
+    pub(super) fn reading_since(&self) -> Instant {
+        if self.last.try_lock().is_ok() { Instant::now() } else { *lock(&self.read_began) }
+    }
+
+    /// Has the source read again at its first use once the last outcome is `max_age` old.
     pub(super) fn doubt(&self, max_age: Duration) {
         let mut current = lock(&self.max_age);
         *current = Some(current.map_or(max_age, |current| current.min(max_age)));
@@ -72,34 +77,31 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    async fn get(slot: &Slot<u32>, reads: &Cell<u32>, failure: Option<Failure>) -> Option<u32> {
+    async fn get(slot: &Slot<u32>, reads: &Cell<u32>, works: bool) -> Option<u32> {
         let read = async |_| {
             reads.set(reads.get() + 1);
             sleep(SECOND).await;
-            failure.map_or(Ok(reads.get()), Err)
+            if works { Ok(reads.get()) } else { Err(Failure::denied("no")) }
         };
-        slot.get(read).await.ok().map(|reading| *reading)
+        slot.get(Duration::ZERO, read).await.ok().map(|reading| *reading)
     }
 
     #[tokio::test(start_paused = true)]
     async fn callers_share_one_reading_and_one_failure() {
         let (slot, reads) = Default::default();
-        let refused = || get(&slot, &reads, Some(Failure::denied("no")));
-        assert_eq!((tokio::join!(refused(), refused()), reads.get()), ((None, None), 1));
-        assert_eq!(tokio::join!(get(&slot, &reads, None), get(&slot, &reads, None)), (Some(2), Some(2)));
+        assert_eq!(tokio::join!(get(&slot, &reads, false), get(&slot, &reads, false)), (None, None));
+        assert_eq!(tokio::join!(get(&slot, &reads, true), get(&slot, &reads, true)), (Some(2), Some(2)));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_doubted_reading_is_replaced_once_old_but_outlives_an_outage_of_its_source() {
+    async fn a_reading_is_replaced_only_once_it_is_doubted_and_old() {
         let (slot, reads) = Default::default();
-        assert_eq!(get(&slot, &reads, None).await, Some(1));
+        assert_eq!(get(&slot, &reads, true).await, Some(1));
+        sleep(SECOND * 5).await;
+        assert_eq!(get(&slot, &reads, true).await, Some(1));
         slot.doubt(SECOND * 10);
-        assert_eq!(get(&slot, &reads, None).await, Some(1));
-        sleep(SECOND * 10).await;
-        assert_eq!(get(&slot, &reads, Some(Failure::unreachable("down"))).await, Some(1));
-        sleep(SECOND * 10).await;
-        assert_eq!(get(&slot, &reads, None).await, Some(3));
-        slot.doubt(Duration::ZERO);
-        assert_eq!(get(&slot, &reads, Some(Failure::denied("revoked"))).await, None);
+        assert_eq!(get(&slot, &reads, true).await, Some(1));
+        sleep(SECOND * 5).await;
+        assert_eq!(get(&slot, &reads, true).await, Some(2));
     }
 }

@@ -4,6 +4,7 @@
 mod cache;
 mod clouds;
 mod output;
+mod project;
 mod pulumi;
 mod reading;
 mod resolver;
@@ -17,7 +18,7 @@ use serde::Deserialize;
 
 const KINDS: &str = "`file`, `env`, `pulumi`, `terraform`, `aws-secret`, `aws-parameter` and `azure-secret`";
 
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "Written")]
 pub struct Reference {
     source: Source,

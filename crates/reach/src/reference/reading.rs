@@ -20,6 +20,7 @@ pub(super) enum Reading {
     State(terraform::Outputs),
 }
 
+#[derive(Clone)]
 pub(super) struct Taken {
     pub text: SecretString,
     /// It is an output that its tool shows in plans and logs.

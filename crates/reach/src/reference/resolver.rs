@@ -1,50 +1,19 @@
 //! Fetches references when they are first needed, reading each source once.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use kreach_cloud::aws::{AwsSettings, secrets};
 use kreach_net::Failure;
-use kreach_net::proxy::EnvironmentProxy;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::cache::Slot;
 use super::clouds::Clouds;
-use super::reading::{Reading, Taken};
+use super::project::Project;
+use super::reading::Taken;
 use super::{Reference, Source};
 use crate::config::Value;
-use crate::{Ui, lock, paths};
-
-/// A route that is down doubts its references at every attempt; a cloud is asked again no more often than this.
-const REMOTE_REREAD: Duration = Duration::from_secs(10);
-/// An output that is not there may be about to be deployed.
-const MISSING_REREAD: Duration = Duration::from_secs(1);
-
-/// What the clusters of one kreach.yaml share, for as long as any of them is in use.
-struct Project {
-    root: PathBuf,
-    clouds: Arc<Clouds>,
-    slots: Mutex<HashMap<Source, Arc<Slot<Reading>>>>,
-    warned: Mutex<Vec<Reference>>,
-}
-
-impl Project {
-    fn at(root: &Path) -> Arc<Self> {
-        static IN_USE: Mutex<Vec<Weak<Project>>> = Mutex::new(Vec::new());
-        let mut in_use = lock(&IN_USE);
-        in_use.retain(|project| project.strong_count() > 0);
-        in_use.iter().filter_map(Weak::upgrade).find(|project| project.root == root).unwrap_or_else(|| {
-            let clouds = Arc::new(Clouds::new(Arc::new(EnvironmentProxy::from_env())));
-            let project =
-                Arc::new(Self { root: root.to_owned(), clouds, slots: Mutex::default(), warned: Mutex::default() });
-            in_use.push(Arc::downgrade(&project));
-            project
-        })
-    }
-}
+use crate::{Ui, paths};
 
 pub(crate) struct Resolver {
     project: Arc<Project>,
@@ -79,14 +48,15 @@ impl Resolver {
     pub(crate) async fn key(&self, value: &Value) -> Result<SecretString, Failure> {
         let Value::Reference(reference) = value else { return self.secret(value).await };
         let Taken { text, exposed } = self.take(reference).await?;
-        let mut warned = lock(&self.project.warned);
-        if exposed && !warned.contains(reference) {
-            warned.push(Reference::clone(reference));
+        if exposed {
             let fix =
                 if matches!(reference.source, Source::Terraform(_)) { "`sensitive = true`" } else { "`pulumi.secret`" };
-            self.ui.warn(&format!(
-                "{reference} is used as a key, but is not marked secret; mark it with {fix}, and replace the key"
-            ));
+            self.project.warn_once(
+                &*self.ui,
+                format!(
+                    "{reference} is used as a key, but is not marked secret; mark it with {fix}, and replace the key"
+                ),
+            );
         }
         Ok(text)
     }
@@ -124,20 +94,12 @@ impl Resolver {
 
     /// Has every source read again when it is next used: a file at once, and a cloud unless it has only just been.
     pub(crate) fn forget(&self) {
-        for (source, slot) in lock(&self.project.slots).iter() {
-            slot.doubt(if matches!(source, Source::File(_)) { Duration::ZERO } else { REMOTE_REREAD });
-        }
+        self.project.doubt();
     }
 
     async fn take(&self, reference: &Reference) -> Result<Taken, Failure> {
-        let Project { root, clouds, slots, .. } = &*self.project;
-        let source = &with_defaults(reference.source.clone(), &self.aws);
-        let slot = lock(slots).entry(source.clone()).or_default().clone();
-        let read = |previous: Option<Arc<Reading>>| async move {
-            let _progress = self.ui.progress(&format!("reading {reference}"));
-            Reading::of(source, root, clouds, previous.as_deref()).await
-        };
-        slot.get(read).await?.take(reference, &*self.ui).await.inspect_err(|_| slot.doubt(MISSING_REREAD))
+        let source = with_defaults(reference.source.clone(), &self.aws);
+        self.project.take(Reference { source, ..reference.clone() }, &self.ui).await
     }
 }
 
@@ -149,4 +111,28 @@ fn with_defaults(mut source: Source, cluster: &AwsSettings) -> Source {
         item.settings = AwsSettings { region, ..if own.profile.is_some() { own } else { cluster.clone() } };
     }
     source
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::AwsItem;
+    use super::*;
+
+    #[test]
+    fn an_aws_reference_takes_from_the_cluster_only_what_it_leaves_out() {
+        let settings = |region: &str, profile: &str, role: &str| {
+            let [region, profile, role_arn] =
+                [region, profile, role].map(|text| (!text.is_empty()).then(|| text.into()));
+            AwsSettings { region, profile, role_arn }
+        };
+        let secret = |id: &str, settings| Source::AwsSecret(AwsItem { id: id.into(), settings });
+        let (cluster, arn) = (settings("home", "team", "role"), "arn:aws:secretsmanager:away:1:secret:a");
+        for (id, own, used) in [
+            ("a", settings("", "", ""), cluster.clone()),
+            ("a", settings("", "mine", ""), settings("home", "mine", "")),
+            (arn, settings("other", "", ""), settings("away", "team", "role")),
+        ] {
+            assert_eq!(with_defaults(secret(id, own), &cluster), secret(id, used));
+        }
+    }
 }

@@ -5,7 +5,7 @@ use kreach_lab::azure::Upgrade;
 use kreach_lab::harness::Test;
 use kreach_lab::routes::{AzureRoute, Route};
 use kreach_lab::through::RunningProxy;
-use kreach_lab::{Lab, Laptop, Outcome, tests, wait_for};
+use kreach_lab::{Lab, Laptop, Outcome, Sshd, tests, wait_for};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -17,6 +17,7 @@ pub(super) fn tests() -> Vec<Test> {
         sessions_are_deleted_on_every_way_out,
         a_connection_past_the_limit_fails_alone,
         a_route_that_cannot_work_is_refused_on_load,
+        the_bastion_is_reached_through_the_hop_before_it,
     ]
 }
 
@@ -119,5 +120,21 @@ fn a_route_that_cannot_work_is_refused_on_load(lab: &Lab) -> Result<()> {
         configure(&laptop, &entry)?;
         laptop.program("kreach check").run()?.exited(2)?.says(cause)?;
     }
+    Ok(())
+}
+
+fn the_bastion_is_reached_through_the_hop_before_it(lab: &Lab) -> Result<()> {
+    let ((route, laptop), sshd) = (set_up(lab)?, Sshd::start(lab, lab.public_address())?);
+    let mut entry = route.entry();
+    entry["via"] = json!([sshd.hop(), entry["via"][0]]);
+    configure(&laptop, &entry)?;
+    laptop.program("kreach run -- kubectl get namespace default").ok()?;
+    ensure!(route.left_open() == 0, "the session must be deleted while the hop before is still up");
+
+    *kreach_lab::lock(&sshd.settings) = "AllowTcpForwarding no".into();
+    sshd.restart(lab)?;
+    let sessions = route.bastion.sessions_created();
+    laptop.program("kreach check").run()?.exited(1)?.says("hop 1 (ssh")?;
+    ensure!(route.bastion.sessions_created() == sessions);
     Ok(())
 }

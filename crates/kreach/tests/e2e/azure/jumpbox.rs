@@ -4,8 +4,10 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use kreach_lab::azure::TENANT;
 use kreach_lab::harness::Test;
 use kreach_lab::routes::{AzureRoute, Route};
+use kreach_lab::through::RunningProxy;
 use kreach_lab::{Lab, Laptop, Sshd, descendants, tests};
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -17,6 +19,8 @@ pub(super) fn tests() -> Vec<Test> {
         a_new_teammate_connects_and_no_secret_is_left_anywhere,
         the_host_key_is_remembered_under_the_machines_id,
         a_machine_can_be_given_by_its_address,
+        a_replaced_jumpbox_is_found_without_a_restart,
+        a_stack_in_another_of_the_users_tenants_is_read,
     ]
 }
 
@@ -98,4 +102,41 @@ fn a_machine_can_be_given_by_its_address(lab: &Lab) -> Result<()> {
     entry["via"][1]["ssh"]["host"] = json!("10.0.0.5");
     configure(&laptop, &entry)?;
     laptop.program("kreach check").run()?.failed()?.says("reaches only its `target`").map(drop)
+}
+
+fn a_replaced_jumpbox_is_found_without_a_restart(lab: &Lab) -> Result<()> {
+    let ((route, laptop), cluster) = (set_up(lab)?, lab.cluster()?);
+    let route = route.logged_in(&laptop);
+    let mut entry = route.entry();
+    entry["via"][0]["azure-bastion"]["target"] = json!({ "file": laptop.write("jumpbox", AzureRoute::jumpbox_id())? });
+    configure(&laptop, &entry)?;
+    let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy --route-timeout 45s"))?;
+    let mut open = proxy.api(&cluster)?;
+    open.ping()?;
+
+    let (successor, id) = (Sshd::start(lab, Ipv4Addr::LOCALHOST)?, AzureRoute::jumpbox_id() + "-2");
+    successor.authorize(&[&route.jumpbox()?.key.public])?;
+    route.bastion.connect(&id, 22, successor.port);
+    laptop.write("jumpbox", &id)?;
+    // The old machine lives on, and must not be taken for the new one.
+    route.jumpbox()?.restart(lab)?;
+    open.ending();
+    proxy.api(&cluster)?.ping()?;
+    ensure!(successor.logins() > 0);
+    Ok(())
+}
+
+fn a_stack_in_another_of_the_users_tenants_is_read(lab: &Lab) -> Result<()> {
+    let (route, laptop) = set_up(lab)?;
+    let calls = route.azure.log_in_with_az(&laptop)?;
+    std::fs::rename(laptop.bin().join("az"), laptop.bin().join("az-at-work"))?;
+    let elsewhere = json!({ "accessToken": "of-another-tenant", "expires_on": 4_000_000_000_u32 });
+    laptop.script(
+        "az",
+        &format!("case \"$*\" in *--tenant=*|*--subscription=*) az-at-work \"$@\";; *) echo '{elsewhere}';; esac"),
+    )?;
+    laptop.program("kreach check").ok()?;
+    let calls = std::fs::read_to_string(calls)?;
+    ensure!(calls.matches(&format!("--tenant={TENANT}")).count() == 2, "{calls}");
+    Ok(())
 }

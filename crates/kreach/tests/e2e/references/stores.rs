@@ -1,12 +1,19 @@
 //! Terraform's outputs, and the secret stores of AWS and Azure.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Result, ensure};
 use base64::prelude::*;
-use kreach_lab::aws::{Cloud, Moto, REGION};
+use futures_util::future::BoxFuture;
+use kreach_lab::aws::{Call, Cloud, Moto, REGION, Service};
 use kreach_lab::azure::Azure;
 use kreach_lab::harness::Test;
 use kreach_lab::pulumi::{PROJECT_LAYOUT, Stack};
-use kreach_lab::{Lab, Laptop, Sshd, tests};
+use kreach_lab::routes::token_source;
+use kreach_lab::serve::Response;
+use kreach_lab::through::RunningProxy;
+use kreach_lab::{Lab, Laptop, SshKey, Sshd, tests, wait_for};
 use serde_json::json;
 
 use super::pulumi::output;
@@ -19,6 +26,7 @@ pub(super) fn tests() -> Vec<Test> {
         aws_stores_and_a_stack_in_s3_under_kms_are_read,
         a_whole_kubeconfig_can_come_from_key_vault,
         sources_are_read_once_and_side_by_side,
+        a_reconnect_takes_a_rotated_key_and_outlasts_a_lost_output,
     ]
 }
 
@@ -59,9 +67,26 @@ fn terraform_and_opentofu_outputs_are_read_from_a_file_or_a_folder(lab: &Lab) ->
     fails(&laptop, from("new", "word"), &["it may need `terraform init`"])
 }
 
+/// When on, S3 as a caller without `s3:ListBucket` sees it: a missing object is forbidden.
+struct Unlistable {
+    moto: Arc<Moto>,
+    on: AtomicBool,
+}
+
+impl Service for Unlistable {
+    fn answer<'a>(self: Arc<Self>, call: &'a mut Call) -> BoxFuture<'a, Option<Response>> {
+        Box::pin(async move {
+            let response = self.moto.clone().answer(call).await?;
+            let hidden = self.on.load(Ordering::Relaxed) && call.service == "s3" && response.status() == 404;
+            Some(if hidden { call.error(403, "AccessDenied", "Access Denied") } else { response })
+        })
+    }
+}
+
 fn aws_stores_and_a_stack_in_s3_under_kms_are_read(lab: &Lab) -> Result<()> {
     let (cloud, laptop) = (Cloud::start(lab)?, Laptop::new(lab)?);
-    cloud.serve(Moto::start(lab)?);
+    let moto = Arc::new(Unlistable { moto: Moto::start(lab)?, on: AtomicBool::new(false) });
+    cloud.serve(moto.clone());
     cloud.log_in(&laptop, &cloud.admin);
     let script = laptop.write("fill.py", include_str!("fill_aws.py"))?;
     let fill = |step: &str, input: String| {
@@ -86,6 +111,10 @@ fn aws_stores_and_a_stack_in_s3_under_kms_are_read(lab: &Lab) -> Result<()> {
     ensure!(cloud.account.count("secretsmanager:GetSecretValue") == 2, "{:?}", cloud.account.calls());
     fails(&laptop, json!({ "aws-secret": "prod/login", "field": "usr" }), &["it has: user, port"])?;
     fails(&laptop, json!({ "aws-parameter": "/other" }), &["ParameterNotFound", REGION])?;
+    fails(&laptop, output("s3://state/other", "word"), &["does not exist"])?;
+    moto.on.store(true, Ordering::Relaxed);
+    gives(&laptop, &references[4..], &["treasure"])?;
+    fails(&laptop, output("s3://state/other", "word"), &["allow s3:GetObject on s3://state/other/.pulumi/stacks"])?;
     cloud.account.deny("kms:Decrypt");
     fails(&laptop, references[4].clone(), &["allow kms:Decrypt on alias/stack"])?;
 
@@ -134,4 +163,45 @@ fn sources_are_read_once_and_side_by_side(lab: &Lab) -> Result<()> {
     ensure!(laptop.program("kreach run one,two -- printenv TEAM").ok()? == "data\n");
     ensure!(laptop.read("begun")?.lines().count() == 3, "{}", laptop.read("begun")?);
     Ok(())
+}
+
+fn a_reconnect_takes_a_rotated_key_and_outlasts_a_lost_output(lab: &Lab) -> Result<()> {
+    let (laptop, cluster, sshd) = (Laptop::new(lab)?, lab.cluster()?, Sshd::start(lab, lab.public_address())?);
+    token_source(&laptop, &cluster)?;
+    let store = |key: Option<&SshKey>| {
+        let mut state = json!({ "version": 4, "outputs": {} });
+        if let Some(key) = key {
+            state["outputs"]["key"] = json!({ "value": key.private()?, "sensitive": true });
+        }
+        laptop.write("terraform.tfstate", state.to_string())
+    };
+    let mut hop = sshd.hop();
+    hop["ssh"]["key"] = json!({ "terraform": "terraform.tfstate", "output": "key" });
+    configure(&laptop, &json!({ "via": [hop] }))?;
+    store(Some(&sshd.key))?;
+    let mut proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
+    let reconnect = |proxy: &RunningProxy| {
+        let mut open = proxy.api(&cluster)?;
+        open.ping()?;
+        sshd.restart(lab)?;
+        open.ending();
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        proxy.api(&cluster)?.ping()
+    };
+
+    let rotated = SshKey::generate(lab, "ecdsa", "")?;
+    sshd.authorize(&[&sshd.key.public, &rotated.public])?;
+    store(Some(&rotated))?;
+    wait_for("the new key to be used", || {
+        reconnect(&proxy).map(|()| sshd.log().contains("ssh2: ECDSA").then_some(()))
+    })?;
+    store(None)?;
+    wait_for("the output to be missed", || {
+        reconnect(&proxy)?;
+        Ok(proxy
+            .process
+            .outcome()?
+            .contains("has no output `key`; it has none; going on with its earlier")
+            .then_some(()))
+    })
 }

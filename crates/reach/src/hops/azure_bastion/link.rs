@@ -2,7 +2,6 @@
 //! the link is alive for as long as the Bastion can be reached, whatever becomes of any one of them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -26,13 +25,20 @@ pub(super) struct BastionLink {
     capacity: usize,
     sessions: Arc<Sessions>,
     made: Instant,
-    outdated: AtomicBool,
+    /// Once cancelled, new streams go to a new link. Those that it has are left alone.
+    outdated: CancellationToken,
 }
 
 impl BastionLink {
-    pub(super) fn new(gateway: Gateway, target: Target, capacity: usize, sessions: Arc<Sessions>) -> Self {
+    pub(super) fn new(
+        gateway: Gateway,
+        target: Target,
+        capacity: usize,
+        sessions: Arc<Sessions>,
+        outdated: CancellationToken,
+    ) -> Self {
         let shared = Arc::new(Shared { gateway, pulse: Pulse::default(), closed: CancellationToken::new() });
-        Self { shared, target, capacity, sessions, made: Instant::now(), outdated: AtomicBool::new(false) }
+        Self { shared, target, capacity, sessions, made: Instant::now(), outdated }
     }
 }
 
@@ -42,14 +48,14 @@ impl Link for BastionLink {
         let room = self.sessions.reserve(self.capacity).await?;
         let opened = self.sessions.open(self.shared.clone(), room).await.inspect_err(|failure| {
             if failure.kind != FailureKind::Rejected && self.made.elapsed() > SUSPECT_AFTER {
-                self.outdated.store(true, Ordering::Relaxed);
+                self.outdated.cancel();
             }
         });
         Ok(Box::new(opened?))
     }
 
     fn accepts(&self, target: &Target) -> bool {
-        *target == self.target && !self.outdated.load(Ordering::Relaxed)
+        *target == self.target && !self.outdated.is_cancelled()
     }
 
     async fn ping(&self) {

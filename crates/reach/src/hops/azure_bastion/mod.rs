@@ -5,20 +5,22 @@ mod pulse;
 mod relay;
 mod sessions;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use kreach_cloud::azure::bastion::{self, Bastion, Gateway, Machine};
 use kreach_cloud::azure::{ResourceId, aks};
 use kreach_net::{Failure, Target};
 use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
 
 use self::link::BastionLink;
 use self::sessions::Sessions;
 use super::{Hop, HopContext, Place};
 use crate::config::{Problem, Value};
 use crate::context::AzureChoice;
+use crate::lock;
 use crate::route::{Connect, Link};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -64,7 +66,8 @@ impl Hop for AzureBastionSpec {
 
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {
         let sessions = Sessions::new(hop.context.ui.clone());
-        Box::new(AzureBastion { spec: self.clone(), hop, sessions, connected_before: AtomicBool::new(false) })
+        let (connected_before, current) = Default::default();
+        Box::new(AzureBastion { spec: self.clone(), hop, sessions, connected_before, current })
     }
 }
 
@@ -85,10 +88,20 @@ struct AzureBastion {
     hop: HopContext,
     sessions: Arc<Sessions>,
     connected_before: AtomicBool,
+    /// The machine's id when it was last resolved, and what outdates the links to it.
+    current: Mutex<(String, CancellationToken)>,
+}
+
+/// Where the hop leads just now. A reference can change that while kreach runs.
+struct Ends {
+    bastion: ResourceId,
+    machine: Machine,
+    machine_id: String,
+    outdated: CancellationToken,
 }
 
 impl AzureBastion {
-    async fn ends(&self) -> Result<(ResourceId, Machine), Failure> {
+    async fn ends(&self) -> Result<Ends, Failure> {
         let (spec, context) = (&self.spec, &self.hop.context);
         let own = AzureChoice {
             name: Some(spec.name.clone()),
@@ -101,14 +114,25 @@ impl AzureBastion {
                 None => context.azure_resource(aks::KIND, &AzureChoice::default()).await.map(Machine::Resource),
             }
         };
-        tokio::try_join!(context.azure_resource(bastion::KIND, &own), machine)
+        let (bastion, machine) = tokio::try_join!(context.azure_resource(bastion::KIND, &own), machine)?;
+        let machine_id = match &machine {
+            Machine::Resource(id) => id.to_string(),
+            // An address means something only in the network of this one Bastion.
+            Machine::Address(address) => format!("{bastion}/{address}"),
+        };
+        let mut current = lock(&self.current);
+        if current.0 != machine_id {
+            // Or the old machine's host key would be remembered under the new one's id.
+            std::mem::replace(&mut *current, (machine_id.clone(), CancellationToken::new())).1.cancel();
+        }
+        Ok(Ends { bastion, machine, machine_id, outdated: current.1.child_token() })
     }
 }
 
 #[async_trait]
 impl Connect for AzureBastion {
     async fn connect(&self, target: &Target) -> Result<Arc<dyn Link>, Failure> {
-        let (id, machine) = self.ends().await?;
+        let Ends { bastion, machine, outdated, .. } = self.ends().await?;
         if !self.hop.is_last && !means(target, &machine) {
             return Err(Failure::invalid(format!(
                 "the next hop asks for {target}, but a Bastion reaches only its `target`"
@@ -119,13 +143,13 @@ impl Connect for AzureBastion {
         if self.hop.before.is_some() {
             azure = azure.through(self.hop.dial())?;
         }
-        let bastion = Bastion::look_up(&azure, &id).await?;
+        let bastion = Bastion::look_up(&azure, &bastion).await?;
         let gateway = Gateway::to(&azure, &bastion, &machine, target.port()).await?;
         // A link that replaces a quiet one must not hide an outage. The first is about to be used anyway.
         if self.connected_before.swap(true, Ordering::Relaxed) {
             gateway.dial().await?;
         }
-        Ok(Arc::new(BastionLink::new(gateway, target.clone(), bastion.capacity(), self.sessions.clone())))
+        Ok(Arc::new(BastionLink::new(gateway, target.clone(), bastion.capacity(), self.sessions.clone(), outdated)))
     }
 
     fn refusals_can_lock_out(&self) -> bool {
@@ -133,11 +157,7 @@ impl Connect for AzureBastion {
     }
 
     async fn machine(&self) -> Result<Option<String>, Failure> {
-        Ok(Some(match self.ends().await? {
-            (_, Machine::Resource(id)) => id.to_string(),
-            // An address means something only in the network of this one Bastion.
-            (bastion, Machine::Address(address)) => format!("{bastion}/{address}"),
-        }))
+        Ok(Some(self.ends().await?.machine_id))
     }
 
     async fn close(&self) {
