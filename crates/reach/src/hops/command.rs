@@ -50,6 +50,10 @@ impl Hop for CommandSpec {
         Ok(())
     }
 
+    fn values(&self) -> Vec<&Value> {
+        self.0.iter().collect()
+    }
+
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {
         Box::new(CommandHop { words: self.0.clone(), hop })
     }

@@ -139,10 +139,7 @@ impl Connect for AzureBastion {
             ))
             .with_hint("leave out that hop's `host`, or write localhost"));
         }
-        let mut azure = self.hop.context.azure()?;
-        if self.hop.before.is_some() {
-            azure = azure.through(self.hop.dial())?;
-        }
+        let azure = self.hop.context.azure()?.through(self.hop.cloud_dial())?;
         let bastion = Bastion::look_up(&azure, &bastion).await?;
         let gateway = Gateway::to(&azure, &bastion, &machine, target.port()).await?;
         // A link that replaces a quiet one must not hide an outage. The first is about to be used anyway.

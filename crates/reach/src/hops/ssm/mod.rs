@@ -62,6 +62,11 @@ impl Hop for SsmSpec {
         true
     }
 
+    fn values(&self) -> Vec<&Value> {
+        let keys = [&self.instance, &self.document, &self.region, &self.profile, &self.role_arn];
+        keys.into_iter().flatten().chain(self.tags.values()).collect()
+    }
+
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {
         Box::new(start::Ssm::new(self.clone(), hop))
     }
