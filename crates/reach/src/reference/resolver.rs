@@ -99,7 +99,8 @@ impl Resolver {
 
     async fn take(&self, reference: &Reference) -> Result<Taken, Failure> {
         let source = with_defaults(reference.source.clone(), &self.aws);
-        self.project.take(Reference { source, ..reference.clone() }, &self.ui).await
+        // Boxed, or every future that needs a value would be as large and as deep as all the readers together.
+        Box::pin(self.project.take(Reference { source, ..reference.clone() }, &self.ui)).await
     }
 }
 

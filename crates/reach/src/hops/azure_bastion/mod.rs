@@ -122,7 +122,6 @@ impl AzureBastion {
         };
         let mut current = lock(&self.current);
         if current.0 != machine_id {
-            // Or the old machine's host key would be remembered under the new one's id.
             std::mem::replace(&mut *current, (machine_id.clone(), CancellationToken::new())).1.cancel();
         }
         Ok(Ends { bastion, machine, machine_id, outdated: current.1.child_token() })
@@ -154,7 +153,12 @@ impl Connect for AzureBastion {
     }
 
     async fn machine(&self) -> Result<Option<String>, Failure> {
-        Ok(Some(self.ends().await?.machine_id))
+        let connected_to = lock(&self.current).0.clone();
+        if self.ends().await?.machine_id != connected_to {
+            // The caller's stream leads to the old machine, whose host key must not go under the new one's id.
+            return Err(Failure::unreachable("its `target` has just changed").with_hint("try again"));
+        }
+        Ok(Some(connected_to))
     }
 
     async fn close(&self) {
