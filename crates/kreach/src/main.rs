@@ -30,15 +30,22 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    if kreach_provider::is_requested() {
+        return run(commands::provider::serve());
+    }
     let cli = Cli::parse();
     output::start_logging(cli.verbose);
+    run(cli.command.run())
+}
+
+fn run(command: impl Future<Output = error::Result>) -> ExitCode {
     child::raise_file_limit();
     // Libraries that build their own TLS settings look here.
     let _ = std::sync::Arc::unwrap_or_clone(kreach_net::tls::provider()).install_default();
     // One thread carries as much as several do, for less CPU.
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
-            let outcome = runtime.block_on(cli.command.run());
+            let outcome = runtime.block_on(command);
             // A name look-up or an unanswered prompt must not hold up the exit.
             runtime.shutdown_background();
             outcome

@@ -17,7 +17,7 @@ use std::sync::OnceLock;
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{kill, killpg};
 use nix::unistd::Pid;
-pub(crate) use stop::Victims;
+pub(crate) use stop::{Victims, stop_cluster_provider};
 use tokio::process::Command;
 
 use crate::error::{Error, Result};

@@ -75,6 +75,20 @@ impl Victims {
     }
 }
 
+/// Kills the cluster provider of this Terraform that holds the socket, or all of them if its holder is not known.
+/// Terraform then fails as it does on any error, and so needs no interrupt. Returns whether any was killed.
+pub(crate) fn stop_cluster_provider(parent: Pid, socket_inode: Option<u32>) -> bool {
+    let (table, mut family) = (processes::running(), vec![parent]);
+    processes::add_descendants(&mut family, &table);
+    let holder = socket_inode.and_then(|inode| family.into_iter().find(|pid| processes::holds_socket(*pid, inode)));
+    let is_doomed = |pid: &Pid| holder.is_none_or(|it| it == *pid) && terraform::uses_cluster(*pid) == Some(true);
+    let children = table.iter().filter(|process| process.parent == parent).map(|process| process.pid);
+    let doomed: Vec<_> = children.filter(is_doomed).collect();
+    let any = !doomed.is_empty();
+    kill_families(doomed, &table);
+    any
+}
+
 fn kill_families(mut doomed: Vec<Pid>, table: &[Process]) {
     processes::add_descendants(&mut doomed, table);
     for pid in doomed {

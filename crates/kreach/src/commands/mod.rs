@@ -4,6 +4,7 @@ mod allowlist;
 mod check;
 mod identity;
 mod operator;
+pub(crate) mod provider;
 mod proxy;
 mod relay;
 mod run;
@@ -34,6 +35,9 @@ pub(crate) enum Command {
     Credential(token::PluginArgs),
     #[command(name = "__guard", hide = true)]
     Guard(guard::Args),
+    /// Use kreach as a Terraform or OpenTofu provider, with no wrapper
+    #[command(subcommand)]
+    Provider(provider::Command),
     /// Check and change who may log in: IAM principals, in aws-auth or as EKS access entries
     #[command(subcommand)]
     Identity(identity::Command),
@@ -55,6 +59,7 @@ impl Command {
             Self::Relay(command) => command.run(),
             Self::Credential(args) => args.run().await,
             Self::Guard(args) => args.run().await,
+            Self::Provider(command) => command.run().await,
             Self::Identity(command) => command.run().await,
             Self::Operator(args) => args.run().await,
             Self::Allowlist(command) => command.run().await,

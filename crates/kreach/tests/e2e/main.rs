@@ -7,6 +7,7 @@ mod faults;
 mod identity;
 mod lambda;
 mod local_proxy;
+mod provider;
 mod references;
 mod session;
 mod ssh;
@@ -26,6 +27,7 @@ fn main() -> anyhow::Result<ExitCode> {
         identity::tests(),
         lambda::tests(),
         local_proxy::tests(),
+        provider::tests(),
         references::tests(),
         session::tests(),
         ssh::tests(),

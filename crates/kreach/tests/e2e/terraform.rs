@@ -37,7 +37,7 @@ fn installed(lab: &Lab, kind: Kind) -> Result<Scene> {
     Ok(scene)
 }
 
-fn still_has_release(scene: &Scene) -> Result<()> {
+pub(crate) fn still_has_release(scene: &Scene) -> Result<()> {
     let state = scene.laptop.read("terraform.tfstate")?;
     ensure!(state.contains("helm_release"), "the state lost the release: {state:?}");
     ensure!(!scene.laptop.project().join(".terraform.tfstate.lock.info").exists(), "the state is still locked");

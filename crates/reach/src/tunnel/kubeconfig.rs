@@ -87,12 +87,10 @@ async fn user(tunnel: &Tunnel, cluster: &Cluster, terraform: bool) -> Value {
     let mut entry = json!(cluster.known_server().map(|server| server.impersonation.clone()).unwrap_or_default());
     // client-go fails on a plugin that prints no credential.
     if !matches!(cluster.credential().await, Ok(None)) {
-        let socket = tunnel.folder.socket().to_string_lossy().into_owned();
-        let mut args = vec!["__credential", "--socket", &socket, cluster.name()];
-        args.extend(terraform.then_some("--terraform"));
+        let (command, args) = tunnel.credential_plugin(cluster.name(), terraform);
         entry["exec"] = json!({
             "apiVersion": "client.authentication.k8s.io/v1",
-            "command": tunnel.program.to_string_lossy(),
+            "command": command,
             "args": args,
             "interactiveMode": "Never",
             "provideClusterInfo": true,

@@ -15,7 +15,7 @@ pub(crate) use folder::is_generated_path;
 use futures_util::future::{join_all, try_join_all};
 use kreach_net::{Failure, FailureKind, Target};
 pub use kubeconfig::is_generated;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -119,6 +119,18 @@ impl Tunnel {
         ];
         let outer = std::env::var_os("KUBECONFIG").filter(|list| !is_generated_path(list.as_ref()));
         EXPORTED_VARIABLES.into_iter().zip(values).chain(outer.map(|list| (OUTER_KUBECONFIG, list))).collect()
+    }
+
+    /// The proxy, for a client whose failures are reported as [`Trouble::terraform`].
+    pub fn terraform_proxy_url(&self) -> SecretString {
+        self.proxy.password.url(Client { terraform: true, cluster: None }, self.port)
+    }
+
+    /// The command and arguments of an exec plugin that asks this tunnel for a cluster's credential.
+    pub fn credential_plugin(&self, cluster: &str, terraform: bool) -> (String, Vec<String>) {
+        let socket = self.folder.socket().to_string_lossy().into_owned();
+        let args = ["__credential", "--socket", &socket, cluster].into_iter().chain(terraform.then_some("--terraform"));
+        (self.program.to_string_lossy().into_owned(), args.map(str::to_owned).collect())
     }
 
     pub fn clusters(&self) -> &[Arc<Cluster>] {
