@@ -1,6 +1,6 @@
 //! The arguments that choose a cluster, shared by every command that needs one.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kreach_reach::cluster::EksSpec;
@@ -72,10 +72,7 @@ impl Selection {
             (None, None) if !self.via.is_empty() && self.config.is_none() => {
                 vec![Entry { name: "default".to_owned(), root: here, spec: ClusterSpec::default() }]
             }
-            (None, names) => {
-                let path = self.config.clone().map_or_else(|| config::locate(&here), |path| Ok(Some(path)))?;
-                from_file(&Config::load(&path.ok_or_else(no_file)?)?, names)?
-            }
+            (None, names) => from_file(&Config::load(&config_file(self.config.as_deref())?)?, names)?,
         };
         if !self.via.is_empty() {
             // Parsed here because clap's error would repeat the text, and with it any password.
@@ -84,6 +81,14 @@ impl Selection {
             entries.iter_mut().try_for_each(|entry| entry.spec.set_route(hops.clone()))?;
         }
         Ok(entries)
+    }
+}
+
+/// The kreach.yaml that was given, else the nearest.
+pub(crate) fn config_file(given: Option<&Path>) -> Result<PathBuf> {
+    match given {
+        Some(path) => Ok(path.to_owned()),
+        None => config::locate(&std::env::current_dir()?)?.ok_or_else(no_file),
     }
 }
 
@@ -100,5 +105,5 @@ fn from_file(config: &Config, names: Option<&str>) -> Result<Vec<Entry>> {
 
 fn no_file() -> Error {
     Error::usage(format!("there is no {} in this folder or any above it", config::FILE_NAME))
-        .with_hint("write one, name one with --config, or give the route with --via ssh://USER@HOST")
+        .with_hint("write one with `kreach init`, name one with --config, or give the route with --via ssh://USER@HOST")
 }

@@ -39,6 +39,17 @@ impl Terminal {
         self.spinners.set_draw_target(ProgressDrawTarget::hidden());
     }
 
+    /// `None` if there is nobody to ask, or they end their input.
+    pub(crate) async fn line(&self, prompt: &str) -> Option<String> {
+        let prompt = output::printable(prompt);
+        let answer = self.ask(move || {
+            let (mut terminal, mut answer) = (controlling()?, String::new());
+            write!(terminal, "{prompt}").ok()?;
+            (BufReader::new(terminal).read_line(&mut answer).ok()? > 0).then_some(answer)
+        });
+        answer.await
+    }
+
     async fn ask<T: Send + 'static>(&self, ask: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
         let _one_at_a_time = self.asking.lock().await;
         if !self.can_ask() {
@@ -88,14 +99,8 @@ impl Ui for Terminal {
     }
 
     async fn confirm(&self, question: &str) -> bool {
-        let question = output::printable(question);
-        let answer = self.ask(move || {
-            let (mut terminal, mut answer) = (controlling()?, String::new());
-            write!(terminal, "{question} [y/N] ").ok()?;
-            BufReader::new(terminal).read_line(&mut answer).ok()?;
-            Some(answer)
-        });
-        answer.await.is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+        let answer = self.line(&format!("{question} [y/N] ")).await;
+        answer.is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase()))
     }
 
     async fn passphrase(&self, prompt: &str) -> Option<SecretString> {

@@ -5,6 +5,8 @@ pub mod cluster;
 pub mod config;
 mod context;
 pub mod hops;
+pub mod init;
+pub mod on_demand;
 mod paths;
 mod proxy;
 mod reference;

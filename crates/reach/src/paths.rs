@@ -36,10 +36,20 @@ pub(crate) fn create_private_folder(folder: &Path) -> io::Result<()> {
 
 /// Replaces a file in one step with one that only its owner can read.
 pub(crate) fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+    replace(path, content, |_| Ok(()))
+}
+
+/// The same, for a file that must be whole after a power cut.
+pub(crate) fn write_durably(path: &Path, content: &[u8]) -> io::Result<()> {
+    replace(path, content, std::fs::File::sync_all)
+}
+
+fn replace(path: &Path, content: &[u8], finish: fn(&std::fs::File) -> io::Result<()>) -> io::Result<()> {
     let write = || {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(content)?;
+        finish(file.as_file())?;
         file.persist(path).map(drop).map_err(|error| error.error)
     };
     write().map_err(|error| naming(path, &error))

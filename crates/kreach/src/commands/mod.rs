@@ -3,12 +3,18 @@
 mod allowlist;
 mod check;
 mod identity;
+mod init;
+mod kubeconfig;
+mod on_demand;
 mod operator;
 pub(crate) mod provider;
 mod proxy;
 mod relay;
 mod run;
+mod schema;
 mod shell;
+mod status;
+mod stop;
 mod token;
 
 use crate::child::guard;
@@ -31,6 +37,20 @@ pub(crate) enum Command {
     /// Package the Lambda function that a `lambda` hop calls
     #[command(subcommand)]
     Relay(relay::Command),
+    /// Print or merge a context that connects on demand, for plain kubectl, k9s and editors
+    Kubeconfig(kubeconfig::Args),
+    /// List the on-demand contexts and their tunnels
+    Status(status::Args),
+    /// End on-demand tunnels
+    Stop(stop::Args),
+    /// Write a kreach.yaml from your kubeconfig
+    Init(init::Args),
+    /// Print the JSON Schema of kreach.yaml, for editors
+    Schema,
+    #[command(name = "__on-demand", hide = true)]
+    OnDemand(on_demand::PluginArgs),
+    #[command(name = "__tunnel", hide = true)]
+    Tunnel(on_demand::TunnelArgs),
     #[command(name = "__credential", hide = true)]
     Credential(token::PluginArgs),
     #[command(name = "__guard", hide = true)]
@@ -57,6 +77,13 @@ impl Command {
             Self::Check(args) => args.run().await,
             Self::Token(args) => args.run().await,
             Self::Relay(command) => command.run(),
+            Self::Kubeconfig(args) => args.run().await,
+            Self::Status(args) => args.run().await,
+            Self::Stop(args) => args.run().await,
+            Self::Init(args) => args.run().await,
+            Self::OnDemand(args) => args.run().await,
+            Self::Tunnel(args) => args.run().await,
+            Self::Schema => schema::run(),
             Self::Credential(args) => args.run().await,
             Self::Guard(args) => args.run().await,
             Self::Provider(command) => command.run().await,

@@ -5,8 +5,10 @@ mod azure;
 mod clients;
 mod faults;
 mod identity;
+mod init;
 mod lambda;
 mod local_proxy;
+mod on_demand;
 mod provider;
 mod references;
 mod session;
@@ -25,8 +27,10 @@ fn main() -> anyhow::Result<ExitCode> {
         clients::tests(),
         faults::tests(),
         identity::tests(),
+        init::tests(),
         lambda::tests(),
         local_proxy::tests(),
+        on_demand::tests(),
         provider::tests(),
         references::tests(),
         session::tests(),

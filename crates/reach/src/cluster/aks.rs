@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use kreach_cloud::azure::{Account, ResourceId, aks};
 use kreach_input::Text;
 use kreach_net::Failure;
+use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use tokio::sync::Mutex;
@@ -16,7 +17,7 @@ use crate::config::{Problem, Value};
 use crate::context::{AzureChoice, Context};
 use crate::reference::input_failure;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct AksSpec {
     /// The cluster's name, or its whole resource id.

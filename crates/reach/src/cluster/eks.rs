@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use kreach_cloud::aws::{Aws, eks, sts};
 use kreach_net::Failure;
 use kreach_net::tls::Trust;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::source::decode_pem;
@@ -13,7 +14,7 @@ use super::{ApiServer, Credential, Source, SourceSpec};
 use crate::config::Value;
 use crate::context::{AwsChoice, Context};
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct EksSpec {
     name: Value,

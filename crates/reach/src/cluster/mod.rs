@@ -25,7 +25,7 @@ use kreach_net::http::Connector;
 use kreach_net::proxy::Proxy;
 use kreach_net::{Dial, Direct, Failure, Stream, Target};
 pub use kubeconfig::KubeconfigSpec;
-pub(crate) use kubeconfig::OUTER_KUBECONFIG;
+pub(crate) use kubeconfig::{ContextSummary, OUTER_KUBECONFIG, Origin, users_contexts, users_kubeconfigs};
 pub use proof::{Identity, Proof, Step};
 use secrecy::{ExposeSecret, SecretString};
 pub use source::{ApiServer, Impersonation};
@@ -152,6 +152,24 @@ impl Cluster {
             }
         }
         Ok(held.clone())
+    }
+
+    /// The last credential, if it is still good. Fetches nothing.
+    pub(crate) async fn held_credential(&self) -> Option<Credential> {
+        self.credential.lock().await.clone().filter(|credential| !credential.is_stale())
+    }
+
+    /// Takes a credential that another process has fetched.
+    pub(crate) async fn keep_credential(&self, credential: Credential) {
+        *self.credential.lock().await = Some(credential);
+    }
+
+    /// The API server's own address, even where clients know it by a local name.
+    pub(crate) async fn real_target(&self) -> Result<Target, Failure> {
+        match &self.facade {
+            Some(facade) => facade.real_server().await,
+            None => Ok(self.server().await?.target.clone()),
+        }
     }
 
     /// The caller and the cluster's name in EKS, for an `eks` cluster.

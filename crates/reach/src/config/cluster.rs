@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use kreach_input::InputError;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::{Location, Spanned};
 
@@ -18,19 +19,31 @@ pub const DEFAULT_ROUTE_TIMEOUT: Duration = Duration::from_secs(25);
 /// Terraform's providers give up on a connection at about 60 s, and then forget releases.
 const LONGEST_ROUTE_TIMEOUT: Duration = Duration::from_secs(45);
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct ClusterSpec {
+    /// An EKS cluster, looked up with your AWS login.
     pub eks: Option<EksSpec>,
+    /// An AKS cluster, looked up with your Azure login.
     pub aks: Option<AksSpec>,
+    /// A context of a kubeconfig. With no source at all: your current context.
     pub kubeconfig: Option<KubeconfigSpec>,
+    /// The hops, in order. With none: direct.
     #[serde(deserialize_with = "nullable")]
+    #[schemars(with = "Option<Vec<HopSpec>>")]
     pub via: Vec<Spanned<HopSpec>>,
+    /// What the proxy may reach besides the API server, each as HOST:PORT.
     #[serde(deserialize_with = "nullable")]
+    #[schemars(with = "Option<Vec<Value>>")]
     pub destinations: Vec<Spanned<Value>>,
+    /// Variables for the child of `run` and `shell`.
     #[serde(deserialize_with = "nullable")]
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
     pub env: BTreeMap<String, Value>,
+    /// Start even if the cluster or its route does not exist yet.
     pub lazy: bool,
+    /// How long a connection waits for a route that is down, from 1s to 45s.
+    #[schemars(with = "Option<super::schema::Time>")]
     pub route_timeout: Option<RouteTimeout>,
 }
 
@@ -50,7 +63,8 @@ impl ClusterSpec {
 
     /// With none named, the current context of the user's kubeconfig.
     pub(crate) fn source(&self) -> &dyn SourceSpec {
-        self.sources().next().unwrap_or(&KubeconfigSpec::CURRENT)
+        static CURRENT: KubeconfigSpec = KubeconfigSpec::CURRENT;
+        self.sources().next().unwrap_or(&CURRENT)
     }
 
     /// Whether its route ends TLS on this machine, so that clients must trust a local CA.

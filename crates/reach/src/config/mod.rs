@@ -2,6 +2,7 @@
 
 mod cluster;
 mod locate;
+mod schema;
 mod value;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,8 @@ use std::path::{Path, PathBuf};
 pub use cluster::{ClusterSpec, DEFAULT_ROUTE_TIMEOUT, RouteTimeout};
 use kreach_input::{InputError, Text, nearest};
 pub use locate::{FILE_NAME, locate};
+pub use schema::json_schema;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 pub use value::Value;
@@ -17,12 +20,17 @@ pub(crate) use value::{Problem, nullable, parse_port};
 
 const FORMAT_VERSION: u32 = 1;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "kreach.yaml")]
 struct File {
+    /// The version of this format.
     #[serde(default, rename = "version")]
+    #[schemars(with = "Option<u32>", range(min = 1, max = FORMAT_VERSION))]
     _version: Option<Value>,
+    /// The clusters, by name.
     #[serde(default, deserialize_with = "nullable")]
+    #[schemars(with = "BTreeMap<String, Option<ClusterSpec>>")]
     clusters: BTreeMap<String, Spanned<ClusterSpec>>,
 }
 

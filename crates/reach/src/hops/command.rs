@@ -14,6 +14,7 @@ use futures_util::future::{BoxFuture, Shared, try_join_all};
 use kreach_net::{Dial, Failure, Stream, Target};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
@@ -30,7 +31,7 @@ const STDERR_KEPT: usize = 2000;
 /// How long a program gets to exit, after closing its output or after SIGTERM.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct CommandSpec(Vec<Value>);
 

@@ -12,13 +12,14 @@ use std::sync::Arc;
 
 use kreach_net::{Dial, Direct};
 pub use lambda::LocalIdentity;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{ClusterSpec, Problem, Value};
 use crate::context::Context;
 use crate::route::{Connect, Healing};
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum HopSpec {
     Ssh(ssh::SshSpec),

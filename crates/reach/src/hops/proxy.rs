@@ -5,13 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use kreach_net::proxy::{Proxy, ProxyUrl};
 use kreach_net::{Failure, Target};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Hop, HopContext, Place};
 use crate::config::{Problem, Value};
 use crate::route::{Connect, Link, Stateless};
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct ProxySpec(pub(crate) Value);
 

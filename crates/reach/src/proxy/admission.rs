@@ -32,6 +32,18 @@ impl Client {
 
 pub(crate) struct Password(SecretString);
 
+impl From<SecretString> for Password {
+    fn from(secret: SecretString) -> Self {
+        Self(secret)
+    }
+}
+
+impl From<Password> for SecretString {
+    fn from(password: Password) -> Self {
+        password.0
+    }
+}
+
 impl Password {
     pub(crate) fn random() -> io::Result<Self> {
         let mut bytes = [0; 16];

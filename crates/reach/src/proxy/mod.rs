@@ -51,6 +51,8 @@ pub(crate) struct Proxy {
     pub directory: Directory,
     pub password: Password,
     pub alarm: Alarm,
+    /// Each open connection holds a clone.
+    pub connections: Arc<()>,
 }
 
 impl Proxy {
@@ -73,6 +75,7 @@ impl Proxy {
     }
 
     async fn handle(self: Arc<Self>, mut socket: TcpStream, entrance: Entrance) {
+        let _counted = self.connections.clone();
         let _ = socket.set_nodelay(true);
         // Until a clean end is known, closing must reset: even `kill -9` then reaches the client as an error.
         let _ = SockRef::from(&socket).set_linger(Some(Duration::ZERO));

@@ -14,6 +14,7 @@ use std::fmt;
 
 pub(crate) use reading::{input_failure, read_file};
 pub(crate) use resolver::Resolver;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 const KINDS: &str = "`file`, `env`, `pulumi`, `terraform`, `aws-secret`, `aws-parameter` and `azure-secret`";
@@ -46,9 +47,10 @@ struct AwsItem {
     settings: kreach_cloud::aws::AwsSettings,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct Written {
+#[schemars(rename = "Reference", description = "A value that is fetched when it is first needed.")]
+pub(crate) struct Written {
     file: Option<String>,
     env: Option<String>,
     pulumi: Option<String>,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use kreach_net::{Failure, Target};
 use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
@@ -44,18 +45,26 @@ enum Reply {
 
 /// The ExecCredential, as JSON. Fails with `Unreachable` only if that kreach has gone.
 pub async fn ask(socket: &Path, request: CredentialRequest) -> Result<SecretString, Failure> {
-    let exchange = async {
-        let mut stream = UnixStream::connect(socket).await?;
-        check_peer(&stream)?;
-        send(&mut stream, &Request::CredentialV1(request)).await?;
-        receive(&mut stream).await
-    };
-    match exchange.await {
+    match exchange(socket, &Request::CredentialV1(request)).await {
         Ok(Reply::Credential(json)) => Ok(json.into()),
         Ok(Reply::Refused(why)) => Err(Failure::denied(why)),
         Err(error) => Err(Failure::unreachable(format!("the kreach that wrote this kubeconfig has ended: {error}"))
             .with_hint("run the command under `kreach run`, or start `kreach proxy` again")),
     }
+}
+
+/// Says nothing to a listener of another user's.
+pub(crate) async fn exchange<T: DeserializeOwned>(socket: &Path, request: &impl Serialize) -> std::io::Result<T> {
+    let mut stream = UnixStream::connect(socket).await?;
+    check_peer(&stream)?;
+    send(&mut stream, request).await?;
+    receive(&mut stream).await
+}
+
+/// Refuses a caller who is another user.
+pub(crate) async fn read_request<T: DeserializeOwned>(stream: &mut UnixStream) -> std::io::Result<T> {
+    check_peer(stream)?;
+    timeout(REQUEST_TIMEOUT, receive(stream)).await?
 }
 
 pub(super) async fn serve(listener: UnixListener, proxy: Arc<Proxy>) {
@@ -72,8 +81,7 @@ pub(super) async fn serve(listener: UnixListener, proxy: Arc<Proxy>) {
 }
 
 async fn answer(mut stream: UnixStream, proxy: Arc<Proxy>) -> std::io::Result<()> {
-    check_peer(&stream)?;
-    let Request::CredentialV1(request) = timeout(REQUEST_TIMEOUT, receive(&mut stream)).await??;
+    let Request::CredentialV1(request) = read_request(&mut stream).await?;
     let reply = match credential(&proxy, &request).await {
         Ok(json) => Reply::Credential(json.expose_secret().to_owned()),
         Err(failure) => {
@@ -110,7 +118,7 @@ async fn credential(proxy: &Proxy, request: &CredentialRequest) -> Result<Secret
     Ok(credential.to_exec_json(&request.api_version))
 }
 
-fn server_target(server: &str) -> Result<Target, Failure> {
+pub(crate) fn server_target(server: &str) -> Result<Target, Failure> {
     if server.contains("://") { Target::of_url(server) } else { Target::of_url(&format!("https://{server}")) }
 }
 
@@ -125,12 +133,12 @@ fn check_peer(stream: &UnixStream) -> std::io::Result<()> {
     if same_user { Ok(()) } else { Err(std::io::ErrorKind::PermissionDenied.into()) }
 }
 
-async fn send(stream: &mut UnixStream, message: &impl Serialize) -> std::io::Result<()> {
+pub(crate) async fn send(stream: &mut UnixStream, message: &impl Serialize) -> std::io::Result<()> {
     stream.write_all(&serde_json::to_vec(message)?).await?;
     stream.shutdown().await
 }
 
-async fn receive<T: serde::de::DeserializeOwned>(stream: &mut UnixStream) -> std::io::Result<T> {
+async fn receive<T: DeserializeOwned>(stream: &mut UnixStream) -> std::io::Result<T> {
     let mut message = Vec::new();
     stream.take(MAX_MESSAGE_BYTES).read_to_end(&mut message).await?;
     serde_json::from_slice(&message).map_err(|_| std::io::ErrorKind::UnexpectedEof.into())

@@ -63,7 +63,7 @@ pub(super) async fn generate(tunnel: &Tunnel, terraform: bool) -> Value {
     })
 }
 
-fn server(cluster: &Cluster, proxy_url: String) -> Value {
+pub(crate) fn server(cluster: &Cluster, proxy_url: String) -> Value {
     let mut entry =
         json!({ "server": format!("https://{}", placeholder_host(cluster.name())), "proxy-url": proxy_url });
     if let Some(identity) = cluster.local_identity() {

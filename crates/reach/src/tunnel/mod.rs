@@ -15,6 +15,7 @@ pub(crate) use folder::is_generated_path;
 use futures_util::future::{join_all, try_join_all};
 use kreach_net::{Failure, FailureKind, Target};
 pub use kubeconfig::is_generated;
+pub(crate) use kubeconfig::server as cluster_entry;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::mpsc;
@@ -43,10 +44,21 @@ impl Tunnel {
     /// Listens on `port`, or on any if it is 0, but connects nothing. `program` is the kreach that clients will run
     /// for credentials. Call [`Tunnel::close`] on every way out.
     pub fn open(clusters: Vec<Arc<Cluster>>, port: u16, program: &Path) -> Result<Self, Failure> {
+        Self::open_with(clusters, port, program, Password::random().map_err(local_failure)?)
+    }
+
+    /// For a kubeconfig that outlives the tunnel.
+    pub(crate) fn open_with(
+        clusters: Vec<Arc<Cluster>>,
+        port: u16,
+        program: &Path,
+        password: Password,
+    ) -> Result<Self, Failure> {
         let listener = listen(port)?;
         let open = || {
             let (folder, (alarm, troubles)) = (RunFolder::create()?, Alarm::new());
-            let proxy = Arc::new(Proxy { directory: Directory(clusters), password: Password::random()?, alarm });
+            let proxy =
+                Arc::new(Proxy { directory: Directory(clusters), password, alarm, connections: Arc::default() });
             let (port, copy) = (listener.local_addr()?.port(), listener.as_fd().try_clone_to_owned()?);
             let mut tasks = JoinSet::new();
             tasks.spawn(control::serve(UnixListener::bind(folder.socket())?, proxy.clone()));
@@ -139,6 +151,11 @@ impl Tunnel {
 
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// How many clients' connections are open.
+    pub(crate) fn connections(&self) -> usize {
+        Arc::strong_count(&self.proxy.connections) - 1
     }
 
     /// The listening socket. While anyone holds a copy, clients wait instead of being refused.

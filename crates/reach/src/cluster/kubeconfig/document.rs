@@ -8,6 +8,7 @@ use kreach_net::proxy::ProxyUrl;
 use kreach_net::tls::Trust;
 use serde::{Deserialize, Deserializer};
 
+use super::exec::Exec;
 use super::user::User;
 use crate::Ui;
 use crate::cluster::source::decode_pem;
@@ -59,14 +60,14 @@ struct ClusterEntry {
     extensions: Vec<Extension>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Extension {
     name: String,
     #[serde(default)]
     extension: serde_json::Value,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct ContextEntry {
     cluster: String,
@@ -74,6 +75,30 @@ struct ContextEntry {
     user: Option<String>,
     #[serde(deserialize_with = "given")]
     namespace: Option<String>,
+    #[serde(deserialize_with = "nullable")]
+    extensions: Vec<Extension>,
+}
+
+impl ContextEntry {
+    fn on_demand_mark(&self) -> Option<&serde_json::Value> {
+        self.extensions.iter().find(|found| found.name == crate::on_demand::EXTENSION).map(|found| &found.extension)
+    }
+
+    /// An on-demand context leads back to kreach, so the context that it stands in front of takes its place.
+    fn real(&self, name: &str) -> Result<Self, Failure> {
+        let Some(mark) = self.on_demand_mark() else { return Ok(self.clone()) };
+        mark.get("source").and_then(|source| Self::deserialize(source).ok()).ok_or_else(|| {
+            Failure::invalid(format!("the context `{name}` is one of kreach's own"))
+                .with_hint("name the cluster's real context with `kubeconfig: {context: NAME}` in kreach.yaml")
+        })
+    }
+}
+
+/// The names of the contexts that kreach did not write, each once.
+pub(super) fn own_contexts(documents: &[Document]) -> Vec<&str> {
+    let mut seen = std::collections::HashSet::new();
+    let first = documents.iter().flat_map(|document| &document.contexts).filter(|named| seen.insert(&named.name));
+    first.filter(|named| named.entry.on_demand_mark().is_none()).map(|named| named.name.as_str()).collect()
 }
 
 /// Go writes an unset string as an empty one.
@@ -84,6 +109,8 @@ pub(super) fn given<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>
 /// One context, with the cluster and user that it names.
 pub(in crate::cluster) struct Selection {
     pub context: String,
+    /// Its cluster, user and namespace, by name.
+    pub entry: serde_json::Value,
     pub server: ApiServer,
     /// What the cluster's entry has to say to exec plugins.
     pub exec_config: Option<serde_json::Value>,
@@ -99,6 +126,10 @@ impl Selection {
 
     pub(in crate::cluster) async fn credential(&self, ui: &dyn Ui) -> Result<Option<Credential>, Failure> {
         self.user.credential(self, ui).await
+    }
+
+    pub(super) fn plugin(&self) -> Option<&Exec> {
+        self.user.exec.as_ref()
     }
 
     /// `None` if the user has no exec plugin.
@@ -126,7 +157,8 @@ pub(super) fn select(documents: &[Document], context: Option<String>) -> Result<
         Failure::invalid("the kubeconfig has no current context")
             .with_hint("give `kubeconfig: {context: NAME}` in kreach.yaml, or run `kubectl config use-context`")
     })?;
-    let (chosen, _) = find(documents, "context", &context, |document| &document.contexts)?;
+    let chosen = find(documents, "context", &context, |document| &document.contexts)?.0.real(&context)?;
+    let entry = serde_json::json!({ "cluster": chosen.cluster, "user": chosen.user, "namespace": chosen.namespace });
     let (cluster, cluster_folder) = find(documents, "cluster", &chosen.cluster, |document| &document.clusters)?;
     let mut server = cluster.server(cluster_folder)?;
     server.namespace = chosen.namespace.clone();
@@ -137,7 +169,14 @@ pub(super) fn select(documents: &[Document], context: Option<String>) -> Result<
         server.impersonation = find(documents, "user", name, |document| &document.impersonations)?.0.clone();
     }
     let for_plugins = cluster.extensions.iter().find(|extension| extension.name == "client.authentication.k8s.io/exec");
-    Ok(Selection { context, server, exec_config: for_plugins.map(|found| found.extension.clone()), user, user_folder })
+    Ok(Selection {
+        context,
+        entry,
+        server,
+        exec_config: for_plugins.map(|found| found.extension.clone()),
+        user,
+        user_folder,
+    })
 }
 
 fn find<'a, T>(

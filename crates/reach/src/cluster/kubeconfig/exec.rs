@@ -8,7 +8,7 @@ use base64::prelude::*;
 use kreach_input::MAX_FILE_BYTES;
 use kreach_net::Failure;
 use kreach_net::tls::Trust;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
@@ -21,25 +21,25 @@ use crate::{Ui, paths};
 /// Long enough for a login in a browser.
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Exec {
     api_version: String,
-    command: String,
+    pub command: String,
     #[serde(deserialize_with = "nullable")]
     pub args: Vec<String>,
     #[serde(deserialize_with = "nullable")]
-    env: Vec<Variable>,
+    pub env: Vec<Variable>,
     provide_cluster_info: bool,
     interactive_mode: Option<String>,
     #[serde(deserialize_with = "given")]
     install_hint: Option<String>,
 }
 
-#[derive(Clone, Deserialize)]
-struct Variable {
-    name: String,
-    value: String,
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Variable {
+    pub name: String,
+    pub value: String,
 }
 
 impl Exec {

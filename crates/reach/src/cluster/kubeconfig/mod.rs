@@ -2,9 +2,10 @@
 
 mod document;
 mod exec;
+mod survey;
 mod user;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,8 +13,10 @@ use document::Document;
 pub(super) use document::Selection;
 use kreach_input::Text;
 use kreach_net::Failure;
+use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
+pub(crate) use survey::{ContextSummary, Origin, users_contexts};
 use tokio::sync::OnceCell;
 
 use super::{ApiServer, Credential, Source, SourceSpec};
@@ -25,7 +28,7 @@ use crate::reference::{input_failure, read_file};
 /// Holds the user's own KUBECONFIG while a child has kreach's, so that kreach inside kreach still finds theirs.
 pub(crate) const OUTER_KUBECONFIG: &str = "KREACH_OUTER_KUBECONFIG";
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct KubeconfigSpec {
     /// Without it or `from`: KUBECONFIG, else ~/.kube/config.
@@ -34,10 +37,20 @@ pub struct KubeconfigSpec {
     from: Option<Value>,
     /// Without it: the current context.
     context: Option<Value>,
+    /// Stands in for KUBECONFIG, if it is not empty.
+    #[serde(skip)]
+    pinned_files: Vec<PathBuf>,
 }
 
 impl KubeconfigSpec {
-    pub(crate) const CURRENT: Self = Self { path: None, from: None, context: None };
+    pub(crate) const CURRENT: Self = Self { path: None, from: None, context: None, pinned_files: Vec::new() };
+
+    fn files(&self) -> Result<Vec<PathBuf>, Failure> {
+        match &self.pinned_files[..] {
+            [] => users_files(),
+            pinned => Ok(pinned.iter().filter(|path| path.is_file()).cloned().collect()),
+        }
+    }
 }
 
 impl SourceSpec for KubeconfigSpec {
@@ -71,31 +84,39 @@ impl Kubeconfig {
 
     async fn read(&self, context: Option<String>) -> Result<Selection, Failure> {
         let resolver = &self.context.resolver;
-        let parse = |name: &str, text: &str, folder| {
-            Document::parse(&Text::from_bytes(name, text.as_bytes()).map_err(input_failure)?.secret(), folder)
-        };
-        let from_file = |path: &PathBuf| {
-            let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned()));
-            parse(&path.display().to_string(), read_file(path)?.expose_secret(), folder.unwrap_or_default())
-        };
         let documents = match (&self.spec.from, resolver.optional(self.spec.path.as_ref()).await?) {
             (Some(from), _) => {
                 vec![parse("the kubeconfig", resolver.secret(from).await?.expose_secret(), resolver.root().to_owned())?]
             }
-            (None, Some(path)) => vec![from_file(&paths::resolve(resolver.root(), &path))?],
-            (None, None) => users_files()?.iter().map(from_file).collect::<Result<_, _>>()?,
+            (None, Some(path)) => vec![read_document(&paths::resolve(resolver.root(), &path))?],
+            (None, None) => self.spec.files()?.iter().map(|path| read_document(path)).collect::<Result<_, _>>()?,
         };
         document::select(&documents, context)
     }
 }
 
-/// As for kubectl, entries of KUBECONFIG that do not exist are skipped.
-fn users_files() -> Result<Vec<PathBuf>, Failure> {
+fn parse(name: &str, text: &str, folder: PathBuf) -> Result<Document, Failure> {
+    Document::parse(&Text::from_bytes(name, text.as_bytes()).map_err(input_failure)?.secret(), folder)
+}
+
+fn read_document(path: &Path) -> Result<Document, Failure> {
+    let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned()));
+    parse(&path.display().to_string(), read_file(path)?.expose_secret(), folder.unwrap_or_default())
+}
+
+/// The files that the user's kubectl would read, whether or not they exist.
+pub(crate) fn users_kubeconfigs() -> Vec<PathBuf> {
     let own = std::env::var_os("KUBECONFIG").filter(|list| !crate::tunnel::is_generated_path(list.as_ref()));
     let list = own.or_else(|| std::env::var_os(OUTER_KUBECONFIG)).filter(|list| !list.is_empty());
     let list = list.unwrap_or_else(|| paths::home().join(".kube/config").into());
-    let files: Vec<_> = std::env::split_paths(&list).filter(|path| path.is_file()).collect();
+    std::env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect()
+}
+
+/// As for kubectl, entries of KUBECONFIG that do not exist are skipped.
+fn users_files() -> Result<Vec<PathBuf>, Failure> {
+    let (files, missing): (Vec<_>, Vec<_>) = users_kubeconfigs().into_iter().partition(|path| path.is_file());
     if files.is_empty() {
+        let list = std::env::join_paths(missing).unwrap_or_default();
         return Err(Failure::missing(format!("there is no kubeconfig at {}", list.display()))
             .with_hint("set KUBECONFIG, or give `kubeconfig: {path: FILE}` in kreach.yaml"));
     }

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use kreach_cloud::azure::bastion::{self, Bastion, Gateway, Machine};
 use kreach_cloud::azure::{ResourceId, aks};
 use kreach_net::{Failure, Target};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
@@ -23,7 +24,7 @@ use crate::context::AzureChoice;
 use crate::lock;
 use crate::route::{Connect, Link};
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct AzureBastionSpec {
     /// The Bastion's name, or its whole resource id.

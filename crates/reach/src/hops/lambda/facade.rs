@@ -45,7 +45,7 @@ impl Facade {
         })
     }
 
-    pub(super) async fn real_server(&self) -> Result<Target, Failure> {
+    pub(crate) async fn real_server(&self) -> Result<Target, Failure> {
         let known = lock(&self.real_server).clone();
         match known {
             Some(target) => Ok(target),

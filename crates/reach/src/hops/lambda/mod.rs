@@ -28,6 +28,7 @@ pub use identity::LocalIdentity;
 use kreach_cloud::aws::lambda::{Delivery, Function};
 use kreach_net::{Failure, Target};
 use relay::Relay;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use server::Server;
 
@@ -38,7 +39,7 @@ use crate::route::{Connect, Link, Stateless};
 
 const DEFAULT_CONCURRENCY: usize = 32;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct LambdaSpec {
     function: Value,

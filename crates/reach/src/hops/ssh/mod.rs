@@ -12,13 +12,14 @@ mod transport;
 
 use kreach_net::Target;
 use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Hop, HopContext, Place};
 use crate::config::{Problem, Value, parse_port};
 use crate::route::Connect;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct SshSpec {
     /// A name, an address, or an alias from ~/.ssh/config. Without it: the machine that the hop before ends on.
@@ -32,6 +33,12 @@ pub struct SshSpec {
 }
 
 impl SshSpec {
+    /// The keys that [`Self::from_authority`] sets, as kreach.yaml has them.
+    pub(crate) fn authority_keys(&self) -> serde_json::Value {
+        let [host, port, user] = [&self.host, &self.port, &self.user].map(|key| key.as_ref()?.literal());
+        serde_json::json!({ "host": host, "port": port.and_then(|port| parse_port(port).ok()), "user": user })
+    }
+
     /// Reads `[USER@]HOST[:PORT]`, as `--via` and ProxyJump write it. The host may be empty.
     pub(super) fn from_authority(text: &str) -> Result<Self, String> {
         let text = text.trim_end_matches('/');

@@ -17,19 +17,21 @@ mod streams;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Hop, HopContext, Place};
 use crate::config::{Problem, Value, nullable};
 use crate::route::Connect;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct SsmSpec {
     /// The bastion's id.
     instance: Option<Value>,
     /// Or tags that it has, all of them.
     #[serde(deserialize_with = "nullable")]
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
     tags: BTreeMap<String, Value>,
     /// A session document of your own, in place of AWS's.
     document: Option<Value>,

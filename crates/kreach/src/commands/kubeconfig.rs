@@ -1,0 +1,89 @@
+//! `kreach kubeconfig`: a context that connects on demand.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use kreach_reach::config::Config;
+use kreach_reach::on_demand::{Merge, Merged, Proposal, Settings};
+
+use crate::confirm::Confirm;
+use crate::error::Result;
+use crate::output;
+use crate::select::config_file;
+use crate::signals::Signals;
+use crate::terminal::Terminal;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A cluster from kreach.yaml; optional when the file has only one
+    cluster: Option<String>,
+    /// Add the context to your kubeconfig, after a backup, instead of printing it
+    #[arg(long)]
+    merge: bool,
+    /// End the tunnel after this long without a connection, from 2s to 24h [default: as before, else 15m]
+    #[arg(long, value_name = "TIME", value_parser = idle_time)]
+    idle: Option<Duration>,
+    /// The tunnel's loopback port [default: as before if it is free, else any free one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+    #[command(flatten)]
+    confirm: Confirm,
+    #[arg(from_global)]
+    config: Option<PathBuf>,
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result {
+        let (config, name) = (config_file(self.config.as_deref())?, self.cluster.as_deref());
+        // Shows a mistake in the file at its line.
+        Config::load(&config)?.entry(name)?;
+        let settings = Settings { port: self.port, idle: self.idle };
+        let proposal = Proposal::new(&config, name, settings, &lasting_program()?, Terminal::new()).await?;
+        if self.merge {
+            self.merge(&proposal).await?;
+        } else {
+            proposal.store().await?;
+            output::yaml(&[proposal.document()])?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn merge(&self, proposal: &Proposal) -> Result<()> {
+        let (name, merge) = (proposal.cluster(), Merge::plan(proposal)?);
+        let file = merge.file.display();
+        let route =
+            if proposal.route().is_empty() { "a direct connection".into() } else { proposal.route().join(", ") };
+        let renaming = merge.displaced.as_ref().map(|new| format!(" Your context `{name}` will be kept as `{new}`."));
+        let question = format!(
+            "Using the context will start {route} without asking.{}\nAdd `{name}` to {file}?",
+            renaming.unwrap_or_default()
+        );
+        self.confirm.ask(&question).await?;
+        // Dying of a signal would leave kubectl's lock behind.
+        match Signals::catch()?.interrupt(async { Ok(merge.apply().await?) }).await? {
+            Merged::Unchanged => output::note(format!("{file} already has the context `{name}`")),
+            Merged::Created => output::note(format!("created {file} with the context `{name}`")),
+            Merged::Changed { backup } => {
+                output::note(format!("put the context `{name}` in {file}; the old file is at {}", backup.display()));
+            }
+        }
+        if let Some(new) = &merge.displaced {
+            output::note(format!("the context that had this name is now `{new}`"));
+        }
+        output::note(format!("try `kubectl --context {} get namespaces`", shlex::try_quote(name).unwrap_or_default()));
+        Ok(())
+    }
+}
+
+/// This program by its name on PATH, where it has one: package managers link to a path that an upgrade removes.
+fn lasting_program() -> Result<PathBuf> {
+    let (this, path) = (fs_err::canonicalize(std::env::current_exe()?)?, std::env::var_os("PATH").unwrap_or_default());
+    let mut on_path = std::env::split_paths(&path).map(|folder| folder.join("kreach"));
+    Ok(on_path.find(|link| link.is_absolute() && link.canonicalize().is_ok_and(|real| real == this)).unwrap_or(this))
+}
+
+fn idle_time(text: &str) -> std::result::Result<Duration, &'static str> {
+    let time = text.parse::<jiff::SignedDuration>().ok().and_then(|time| Duration::try_from(time).ok());
+    time.filter(|time| (2..=24 * 3600).contains(&time.as_secs())).ok_or("give a time from 2s to 24h, such as 30m")
+}

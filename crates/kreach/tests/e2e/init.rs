@@ -1,0 +1,95 @@
+//! `kreach init`, and the schema that editors check its file against.
+
+use anyhow::{Result, ensure};
+use kreach_input::Text;
+use kreach_lab::harness::Test;
+use kreach_lab::{Lab, Laptop, Terminal, tests};
+use serde_json::{Value, json};
+
+use crate::ssh::Bastion;
+
+pub(crate) fn tests() -> Vec<Test> {
+    tests![
+        its_file_passes_check_and_is_never_overwritten,
+        it_asks_for_each_route_and_knows_eks_and_aks_contexts,
+        the_schema_and_kreach_agree_on_the_shape_of_a_file,
+    ]
+}
+
+fn its_file_passes_check_and_is_never_overwritten(lab: &Lab) -> Result<()> {
+    let Bastion { laptop, sshd, cluster } = &Bastion::new(lab)?;
+    std::fs::remove_file(laptop.project().join("kreach.yaml"))?;
+    laptop.write(laptop.home().join(".ssh/id_ed25519"), sshd.key.private()?)?;
+    let host = format!("[{}]:{} {}\n", sshd.address, sshd.port, sshd.host_key.public);
+    laptop.write(laptop.home().join(".ssh/known_hosts"), host)?;
+
+    laptop.program("kreach init").run()?.exited(2)?.says("--via")?;
+    laptop.program("kreach init lba --yes").run()?.exited(2)?.says("no usable context")?;
+    laptop.program("kreach init --via http://me:hunter2@proxy.invalid:3128").run()?.exited(2)?.never_says("hunter2")?;
+    let line = format!("kreach init --via ssh://ops@{}:{}", sshd.address, sshd.port);
+    laptop.program(&line).run()?.exited(0)?.says("kreach check lab")?;
+    laptop.program("kreach check lab").ok()?;
+
+    let written = laptop.read("kreach.yaml")?;
+    laptop.program("kreach init --yes").run()?.exited(2)?.says("exists already")?;
+    ensure!(
+        laptop.read("kreach.yaml")? == written && written.starts_with('#') && !written.contains(&cluster.admin_token)
+    );
+    Ok(())
+}
+
+fn it_asks_for_each_route_and_knows_eks_and_aks_contexts(lab: &Lab) -> Result<()> {
+    let laptop = Laptop::new(lab)?;
+    laptop.write(laptop.home().join(".kube/config"), include_str!("vendors.kubeconfig"))?;
+    let mut terminal = Terminal::start(laptop.program("kreach init"))?;
+    terminal.expect("cluster/prod: ")?.send("bastion\n")?.expect("write a hop as")?;
+    terminal.expect("cluster/prod: ")?.send("ssm://i-0123456789abcdef0 ssh://ops@:2222\n")?;
+    terminal.expect("eksctl.io: ")?.send("lambda://relay\n")?.expect("Route to data: ")?.send("\n")?;
+    terminal.expect("Route to vaulted: ")?.send("\n")?.expect("Route to kind-kind: ")?.send("skip\n")?.exits(0)?;
+
+    let written: Option<Value> = Text::read(&laptop.project().join("kreach.yaml"))?.yaml()?;
+    let role = "arn:aws:iam::111122223333:role/admin";
+    let clusters = json!({
+        "prod": {
+            "eks": { "name": "prod", "region": "eu-west-1", "profile": "work", "role-arn": role },
+            "via": [{ "ssm": { "instance": "i-0123456789abcdef0" } }, { "ssh": { "port": 2222, "user": "ops" } }],
+        },
+        "prod-2": { "eks": { "name": "prod", "region": "us-east-2" }, "via": [{ "lambda": { "function": "relay" } }] },
+        "data": { "aks": { "name": "data", "resource-group": "my_group" } },
+        "vaulted": { "kubeconfig": { "context": "vaulted" } },
+    });
+    ensure!(written == Some(json!({ "version": 1, "clusters": clusters })), "{written:?}");
+    ensure!(schema_accepts(lab, &laptop, &["kreach.yaml".to_owned()])? == [true]);
+    Ok(())
+}
+
+fn the_schema_and_kreach_agree_on_the_shape_of_a_file(lab: &Lab) -> Result<()> {
+    let laptop = Laptop::new(lab)?;
+    let cases = [
+        ("{via: null, env: null, lazy: true, route-timeout: 30}", true),
+        ("{eks: {name: {env: A}}, via: [{ssm: {tags: {Name: a}}}], destinations: ['a:1'], env: {A: 1}}", true),
+        ("{kubeconfig: {from: {terraform: ., output: a}}, via: [{command: [nc, 22]}, {proxy: 'http://a:1'}]}", true),
+        ("{aks: {name: a, resource-group: b}, via: [{azure-bastion: {name: a}}], route-timeout: 9s}", true),
+        ("{vai: []}", false),
+        ("{eks: {region: a}}", false),
+        ("{via: [{shh: {host: a}}]}", false),
+        ("{via: [{ssh: {host: {flie: a}}}]}", false),
+        ("{via: [{lambda: {function: a, streaming: [1]}}]}", false),
+    ];
+    let files: Vec<_> = (0..cases.len()).map(|number| format!("{number}.yaml")).collect();
+    for (file, (entry, valid)) in files.iter().zip(cases) {
+        laptop.write(file, format!("clusters:\n  prod: {entry}\n"))?;
+        // A file that is read whole is refused only for lacking this cluster, before anything is looked up.
+        let outcome = laptop.program(&format!("kreach token absent --config {file}")).run()?.exited(2)?;
+        ensure!(outcome.contains("has no cluster `absent`") == valid, "{entry}: {outcome:?}");
+    }
+    let accepted = schema_accepts(lab, &laptop, &files)?;
+    ensure!(accepted == cases.map(|(_, valid)| valid), "{accepted:?}");
+    Ok(())
+}
+
+fn schema_accepts(lab: &Lab, laptop: &Laptop, files: &[String]) -> Result<Vec<bool>> {
+    let script = laptop.write("validate.py", include_str!("validate_schema.py"))?;
+    let python = laptop.program("env").args(lab.tools().program("python")).arg(script).args(files);
+    Ok(serde_json::from_str(&python.input(laptop.program("kreach schema").ok()?).ok()?)?)
+}

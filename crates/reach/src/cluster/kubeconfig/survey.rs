@@ -1,0 +1,83 @@
+//! What `init` and on-demand contexts need to know about a kubeconfig, short of its credentials.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use kreach_net::Failure;
+use serde::{Deserialize, Serialize};
+
+use super::{Kubeconfig, KubeconfigSpec, document, read_document, users_files};
+use crate::Cluster;
+use crate::config::Value;
+
+/// Where a cluster was found, so that it can be found again after KUBECONFIG or the current context has changed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// Empty if the entry names its own kubeconfig.
+    pub files: Vec<PathBuf>,
+    pub context: String,
+    /// The context's cluster, user and namespace.
+    pub entry: serde_json::Value,
+    /// A digest of the user's exec plugin.
+    pub plugin: Option<String>,
+}
+
+impl KubeconfigSpec {
+    pub(crate) fn pin(&mut self, origin: &Origin) {
+        self.context = Some(Value::Text(origin.context.clone()));
+        self.pinned_files.clone_from(&origin.files);
+    }
+}
+
+impl Cluster {
+    /// `None` unless it comes from a kubeconfig. Runs no plugin.
+    pub(crate) async fn origin(&self) -> Result<Option<Origin>, Failure> {
+        let entry = &self.entry.spec;
+        if entry.eks.is_some() || entry.aks.is_some() {
+            return Ok(None);
+        }
+        let spec = entry.kubeconfig.clone().unwrap_or(KubeconfigSpec::CURRENT);
+        let files = if spec.path.is_none() && spec.from.is_none() { spec.files()? } else { Vec::new() };
+        let source = Kubeconfig { spec, context: self.context.clone(), first: Default::default() };
+        let selection = source.selection().await?;
+        Ok(Some(Origin {
+            files: files.iter().filter_map(|file| std::path::absolute(file).ok()).collect(),
+            context: selection.context.clone(),
+            entry: selection.entry.clone(),
+            plugin: selection.plugin().map(|exec| crate::on_demand::digest(serde_json::json!(exec))),
+        }))
+    }
+}
+
+pub(crate) struct ContextSummary {
+    pub name: String,
+    pub cluster: String,
+    pub user: String,
+    pub host: String,
+    /// The exec plugin's program and arguments.
+    pub plugin: Vec<String>,
+    pub plugin_env: BTreeMap<String, String>,
+}
+
+/// The contexts of the user's kubeconfig that kreach can use, but for its own.
+pub(crate) fn users_contexts() -> Result<Vec<ContextSummary>, Failure> {
+    let documents = users_files()?.iter().map(|file| read_document(file)).collect::<Result<Vec<_>, _>>()?;
+    let summarise = |name: &str| {
+        let selection = document::select(&documents, Some(name.to_owned())).ok()?;
+        let (named, exec) =
+            (|key: &str| selection.entry[key].as_str().unwrap_or_default().to_owned(), selection.plugin());
+        Some(ContextSummary {
+            name: name.to_owned(),
+            cluster: named("cluster"),
+            user: named("user"),
+            host: selection.server.target.host().to_owned(),
+            plugin: exec.iter().flat_map(|exec| [&exec.command].into_iter().chain(&exec.args)).cloned().collect(),
+            plugin_env: exec
+                .iter()
+                .flat_map(|exec| &exec.env)
+                .map(|set| (set.name.clone(), set.value.clone()))
+                .collect(),
+        })
+    };
+    Ok(document::own_contexts(&documents).into_iter().filter_map(summarise).collect())
+}

@@ -1,0 +1,51 @@
+//! The JSON Schema of kreach.yaml, for editors. It comes from the types that read the file, and describes only shape.
+
+use std::borrow::Cow;
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+
+use super::{File, Value};
+use crate::reference::Written;
+
+/// In draft 7, which every editor reads.
+pub fn json_schema() -> serde_json::Value {
+    SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().to_value()
+}
+
+impl JsonSchema for Value {
+    fn schema_name() -> Cow<'static, str> {
+        "Value".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({
+            "anyOf": [{ "type": ["string", "integer", "boolean"] }, generator.subschema_for::<Written>()],
+        })
+    }
+}
+
+/// A time such as `25s`, or a number of seconds.
+pub(super) struct Time;
+
+impl JsonSchema for Time {
+    fn schema_name() -> Cow<'static, str> {
+        "Time".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({ "type": ["string", "integer"] })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_published_schema_is_current() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/kreach.schema.json");
+        assert!(
+            fs_err::read_to_string(path).unwrap() == format!("{:#}\n", super::json_schema()),
+            "run `cargo run --bin kreach -- schema > docs/kreach.schema.json`"
+        );
+    }
+}

@@ -1,0 +1,39 @@
+//! Contexts that connect on demand: kubectl runs kreach as its exec plugin, and that starts a [`Tunnel`](crate::Tunnel)
+//! in the background unless one is running.
+//!
+//! A [`Proposal`] makes the context and its record. [`credential`] is the plugin, and [`Service`] the tunnel's process.
+
+mod merge;
+mod pin;
+mod plugin;
+mod proposal;
+mod record;
+mod service;
+mod splice;
+mod wire;
+
+use std::time::Duration;
+
+use kreach_net::Failure;
+pub use merge::{Merge, Merged};
+pub use plugin::credential;
+pub use proposal::{Proposal, Settings};
+pub use record::Slot;
+pub use service::Service;
+pub use wire::{Status, startup_report};
+
+/// Marks a context as kreach's, and says which context it stands in front of.
+pub(crate) const EXTENSION: &str = "kreach.dev/on-demand";
+/// Of the record, the extension and the messages on the socket.
+const FORMAT_VERSION: u32 = 1;
+const POLL: Duration = Duration::from_millis(20);
+
+fn local(error: impl ToString) -> Failure {
+    Failure::rejected(error.to_string())
+}
+
+/// The same for the same data, whatever the order of its keys.
+pub(crate) fn digest(mut value: serde_json::Value) -> String {
+    value.sort_all_objects();
+    hex::encode(&aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, value.to_string().as_bytes()).as_ref()[..16])
+}

@@ -1,0 +1,111 @@
+//! The exec plugin of an on-demand context: it finds or starts the tunnel, and only then gives out the credential.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use kreach_net::Failure;
+use secrecy::ExposeSecret;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use super::record::{LAST_FAILURE, Record, STARTING};
+use super::wire::{Reply, Request, Startup};
+use super::{Slot, local};
+use crate::Ui;
+use crate::cluster::Credential;
+use crate::tunnel::control::server_target;
+
+/// client-go runs its plugin again only when the credential expires, and that is what restarts a tunnel that has gone.
+const LONGEST_LOAN: Duration = Duration::from_secs(30);
+
+/// `stamp` comes from the context, and `server` from the client. `tunnel` is the command that runs a
+/// [`Service`](super::Service) for this slot and prints its [`startup_report`](super::startup_report).
+pub async fn credential(
+    slot: &Slot,
+    stamp: &str,
+    server: Option<&str>,
+    tunnel: Command,
+    ui: Arc<dyn Ui>,
+) -> Result<Credential, Failure> {
+    let record = slot.record()?;
+    admit(&record, stamp, server)?;
+    let request = Request::CredentialV1 { stamp: stamp.to_owned() };
+    let reply = match slot.ask(&request).await? {
+        Some(reply @ (Reply::Credential(_) | Reply::LogIn)) => Some(reply),
+        _ => start(slot, &record, &request, tunnel).await?,
+    };
+    let mut credential = match reply {
+        Some(Reply::Credential(json)) => Credential::from_exec_json(json.expose_secret().as_bytes())?,
+        Some(Reply::LogIn) => log_in(slot, &record, &request, ui).await?,
+        _ => return Err(ended(slot)),
+    };
+    // Shorter than the idle time, so that the port is still held for as long as the client uses the credential.
+    let loan = SystemTime::now() + LONGEST_LOAN.min(record.idle() / 2);
+    credential.expires = Some(credential.expires.map_or(loan, |expires| expires.min(loan)));
+    Ok(credential)
+}
+
+fn admit(record: &Record, stamp: &str, server: Option<&str>) -> Result<(), Failure> {
+    let name = &record.pin.cluster;
+    if stamp != record.stamp() {
+        return Err(record.pin.outdated(format!("a later `kreach kubeconfig` has replaced this context for `{name}`")));
+    }
+    record.pin.entry()?;
+    match server.map(server_target).transpose()? {
+        Some(target) if target != server_target(&record.url)? => {
+            Err(Failure::denied(format!("the credential for `{name}` will not be sent to {target}"))
+                .with_hint("use a context of that cluster's own"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Of many calls at once, one starts the tunnel. The others share its outcome, so that a refused login is tried once.
+async fn start(slot: &Slot, record: &Record, request: &Request, mut tunnel: Command) -> Result<Option<Reply>, Failure> {
+    let arrived = Timestamp::now();
+    let _starting = slot.lock(STARTING).await?;
+    match slot.ask(request).await? {
+        Some(Reply::Outdated) => drop(slot.stop().await?),
+        Some(reply) => return Ok(Some(reply)),
+        None => {}
+    }
+    let startup = match slot.read(LAST_FAILURE)? {
+        Some(failed @ Startup::Failed { at, .. }) if (arrived..Timestamp::now()).contains(&at) => failed,
+        _ => {
+            record.pin.config.parent().into_iter().for_each(|root| _ = tunnel.current_dir(root));
+            let mut child = tunnel.stdout(Stdio::piped()).spawn().map_err(local)?;
+            let mut report = String::new();
+            if let Some(stdout) = child.stdout.take() {
+                BufReader::new(stdout).read_line(&mut report).await.map_err(local)?;
+            }
+            serde_json::from_str(&report).map_err(|_| ended(slot))?
+        }
+    };
+    match startup.clone() {
+        Startup::Ready => slot.ask(request).await,
+        Startup::Failed { message, hint, .. } => {
+            slot.write(LAST_FAILURE, &startup)?;
+            Err(Failure { hint, ..Failure::unreachable(message).in_step(&record.pin.cluster) })
+        }
+    }
+}
+
+/// Logs in here, where there may be a terminal.
+async fn log_in(slot: &Slot, record: &Record, request: &Request, ui: Arc<dyn Ui>) -> Result<Credential, Failure> {
+    let _one_prompt_at_a_time = slot.lock(STARTING).await?;
+    if let Some(Reply::Credential(json)) = slot.ask(request).await? {
+        return Credential::from_exec_json(json.expose_secret().as_bytes());
+    }
+    let credential = record.pin.cluster(ui, record.identity()).await?.credential().await?;
+    let credential = credential
+        .ok_or_else(|| Failure::invalid(format!("the user of `{}` has no credential", record.pin.cluster)))?;
+    // A login can take minutes, so this also confirms again that the tunnel holds the port.
+    slot.ask(&Request::KeepV1(credential.to_exec_json(""))).await?.map(|_| credential).ok_or_else(|| ended(slot))
+}
+
+fn ended(slot: &Slot) -> Failure {
+    Failure::unreachable("the on-demand tunnel ended before it could be used")
+        .with_hint(format!("try again, or read {}", slot.log().display()))
+}

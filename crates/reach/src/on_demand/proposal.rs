@@ -1,0 +1,154 @@
+//! Works out an on-demand context and its record, and stores nothing until told to.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use kreach_net::Failure;
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::pin::{self, Pin};
+use super::record::{Record, StoredCertificate};
+use super::wire::Request;
+use super::{EXTENSION, FORMAT_VERSION, Slot, local};
+use crate::proxy::{self, Client, Password};
+use crate::reference::input_failure;
+use crate::{Cluster, Ui};
+
+const DEFAULT_IDLE: Duration = Duration::from_secs(15 * 60);
+/// Below the ports that outgoing connections and NodePort services take.
+const PORTS: Range<u16> = 15_000..20_000;
+const RENEW_CERTIFICATE_AFTER: SignedDuration = SignedDuration::from_hours(365 * 24);
+
+/// What is left out stays as it was at the last merge.
+pub struct Settings {
+    pub port: Option<u16>,
+    pub idle: Option<Duration>,
+}
+
+pub struct Proposal {
+    slot: Slot,
+    record: Record,
+    document: Value,
+    route: Vec<String>,
+}
+
+impl Proposal {
+    /// Looks the cluster up, but connects no hop. `program` is the kreach that clients will run.
+    pub async fn new(
+        config: &Path,
+        name: Option<&str>,
+        settings: Settings,
+        program: &Path,
+        ui: Arc<dyn Ui>,
+    ) -> Result<Self, Failure> {
+        let config = std::path::absolute(config).map_err(local)?;
+        let (entry, digest) = pin::read_entry(&config, name).map_err(input_failure)?;
+        let (name, slot) = (entry.name.clone(), Slot::of(&config, &entry.name));
+        let earlier = slot.record().ok();
+
+        let young =
+            |stored: &StoredCertificate| Timestamp::now().duration_since(stored.signed) < RENEW_CERTIFICATE_AFTER;
+        let kept = earlier.as_ref().and_then(|record| record.certificate.clone()).filter(young);
+        let certificate = entry.spec.ends_tls().then(|| kept.unwrap_or_else(|| StoredCertificate::sign(&name)));
+        let cluster = Cluster::with_identity(entry, ui, certificate.as_ref().map(StoredCertificate::identity));
+        let (server, origin) = (pin::server_digest(&cluster).await?, cluster.origin().await?);
+        if origin.as_ref().is_some_and(|origin| origin.plugin.is_none()) && cluster.credential().await?.is_none() {
+            return Err(Failure::invalid(format!("the user of `{name}` has no credential"))
+                .with_hint("kubectl starts a tunnel only by asking for one; use `kreach run` instead"));
+        }
+
+        let port = choose_port(&slot, settings.port, earlier.as_ref()).await?;
+        let same_port = earlier.as_ref().filter(|record| record.port == port);
+        let record = Record {
+            pin: Pin { cluster: name, config, entry: digest, origin, server },
+            url: cluster.server().await?.url.clone(),
+            port,
+            proxy_password: match same_port {
+                Some(record) => record.proxy_password.clone(),
+                None => Password::random().map_err(local)?.into(),
+            },
+            idle_seconds: settings.idle.or(earlier.as_ref().map(Record::idle)).unwrap_or(DEFAULT_IDLE).as_secs(),
+            certificate,
+        };
+        let route = cluster.route().hops().iter().map(|hop| hop.step().to_owned()).collect();
+        Ok(Self { document: document(&slot, &record, &cluster, program), slot, record, route })
+    }
+
+    pub fn cluster(&self) -> &str {
+        &self.record.pin.cluster
+    }
+
+    /// The hops that the context will start.
+    pub fn route(&self) -> &[String] {
+        &self.route
+    }
+
+    /// A kubeconfig that holds only this context.
+    pub fn document(&self) -> &Value {
+        &self.document
+    }
+
+    /// Makes the context work, and ends a tunnel that runs on other terms.
+    pub async fn store(&self) -> Result<(), Failure> {
+        let terms = |record: &Record| (record.stamp(), record.idle_seconds);
+        let is_same = self.slot.record().is_ok_and(|earlier| terms(&earlier) == terms(&self.record));
+        self.slot.save(&self.record)?;
+        if !is_same {
+            self.slot.stop().await?;
+        }
+        Ok(())
+    }
+}
+
+async fn choose_port(slot: &Slot, wanted: Option<u16>, earlier: Option<&Record>) -> Result<u16, Failure> {
+    let others = Slot::all()?.into_iter().filter(|other| other != slot);
+    let reserved: Vec<_> = others.filter_map(|other| Some(other.record().ok()?.port)).collect();
+    let earlier = earlier.map(|record| record.port);
+    let is_running = slot.ask(&Request::StatusV1).await?.is_some();
+    let is_free =
+        |port: &u16| !reserved.contains(port) && ((is_running && earlier == Some(*port)) || proxy::bind(*port).is_ok());
+    let found = match wanted {
+        Some(port) => Some(port).filter(is_free),
+        None => earlier.into_iter().chain(std::iter::repeat_with(|| fastrand::u16(PORTS)).take(100)).find(is_free),
+    };
+    found.ok_or_else(|| local("the port is in use, or belongs to another context").with_hint("choose one with --port"))
+}
+
+fn document(slot: &Slot, record: &Record, cluster: &Cluster, program: &Path) -> Value {
+    let (name, server) = (&record.pin.cluster, cluster.known_server());
+    let own_name = format!("kreach:{name}");
+    let proxy_url = Password::from(record.proxy_password.clone()).url(Client::default(), record.port);
+    let entry = crate::tunnel::cluster_entry(cluster, proxy_url.expose_secret().to_owned());
+
+    let mut user = json!(server.as_ref().map(|server| server.impersonation.clone()).unwrap_or_default());
+    user["exec"] = json!({
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": program.to_string_lossy(),
+        "args": ["__on-demand", slot.0.to_string_lossy(), record.stamp()],
+        "interactiveMode": "IfAvailable",
+        "provideClusterInfo": true,
+        "installHint": format!("kreach has moved; run `{}`", record.pin.merge_command()),
+    });
+
+    let mut extension = json!({ "version": FORMAT_VERSION });
+    if let Some(origin) = record.pin.origin.as_ref().filter(|origin| !origin.files.is_empty()) {
+        extension["source"] = origin.entry.clone();
+    }
+    let mut context = json!({ "cluster": own_name, "user": own_name });
+    if let Some(namespace) = server.and_then(|server| server.namespace.clone()) {
+        context["namespace"] = namespace.into();
+    }
+    context["extensions"] = json!([{ "name": EXTENSION, "extension": extension }]);
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "clusters": [{ "name": own_name, "cluster": entry }],
+        "users": [{ "name": own_name, "user": user }],
+        "contexts": [{ "name": name, "context": context }],
+    })
+}

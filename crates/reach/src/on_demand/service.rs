@@ -1,0 +1,162 @@
+//! The tunnel's own process: it holds the port, answers on the private socket, and ends when idle.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kreach_net::{Failure, FailureKind};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::record::{ADDRESS, RUNNING, Record};
+use super::wire::{Activity, Address, PATIENCE, Reply, Request};
+use super::{POLL, Slot, local};
+use crate::cluster::Credential;
+use crate::tunnel::{TroubleKind, control};
+use crate::{Cluster, Tunnel, Ui, lock};
+
+const API_VERSION: &str = "client.authentication.k8s.io/v1";
+const TICK: Duration = Duration::from_secs(1);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Call [`Service::close`] on every way out.
+pub struct Service {
+    slot: Slot,
+    tunnel: Tunnel,
+    shared: Arc<Shared>,
+    _running: File,
+}
+
+struct Shared {
+    record: Record,
+    cluster: Arc<Cluster>,
+    started: Timestamp,
+    /// By the wall clock, so that a laptop's sleep counts as idle.
+    used: Mutex<Timestamp>,
+    stop: CancellationToken,
+}
+
+impl Service {
+    /// Takes the port, but connects no hop.
+    pub async fn open(slot: Slot, ui: Arc<dyn Ui>, program: &Path) -> Result<Self, Failure> {
+        let running = timeout(PATIENCE, slot.lock(RUNNING)).await.map_err(|_| slot.stuck())??;
+        let _ = std::fs::remove_file(slot.0.join(ADDRESS));
+        let record = slot.record()?;
+        let cluster = record.pin.cluster(ui, record.identity()).await?;
+        let password = record.proxy_password.clone().into();
+        let tunnel = Tunnel::open_with(vec![cluster.clone()], record.port, program, password).map_err(|failure| {
+            let command = record.pin.merge_command();
+            failure.with_hint(format!("if another program has the port, end it or move with `{command}`"))
+        })?;
+        let now = Timestamp::now();
+        let shared = Shared { record, cluster, started: now, used: now.into(), stop: CancellationToken::new() };
+        Ok(Self { slot, tunnel, shared: shared.into(), _running: running })
+    }
+
+    /// Proves the route, and only then opens the socket on which plugins find this tunnel.
+    pub async fn start(&self) -> Result<UnixListener, Failure> {
+        self.shared.cluster.prove().await.failure.map_or(Ok(()), Err)?;
+        let listener = UnixListener::bind(self.socket()).map_err(local)?;
+        self.slot.write(ADDRESS, &Address { socket: self.socket(), pid: std::process::id() })?;
+        self.shared.touch();
+        Ok(listener)
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.tunnel.folder().join("demand")
+    }
+
+    /// Serves until there is a reason to end, and returns it.
+    pub async fn serve(&mut self, listener: UnixListener, mut warn: impl FnMut(String)) -> &'static str {
+        let (mut requests, mut ticks) = (JoinSet::new(), tokio::time::interval(TICK));
+        let reason = loop {
+            tokio::select! {
+                biased;
+                () = self.shared.stop.cancelled() => break "it was asked to stop",
+                accepted = listener.accept() => match accepted {
+                    Ok((stream, _)) => drop(requests.spawn(self.shared.clone().answer(stream, self.tunnel.connections()))),
+                    Err(_) => sleep(POLL).await,
+                },
+                Some(_) = requests.join_next() => {}
+                trouble = self.tunnel.trouble() => {
+                    warn(trouble.failure.one_line());
+                    // The next call starts afresh, with a terminal to ask on and its own environment.
+                    if trouble.kind == TroubleKind::RouteLost && trouble.failure.kind != FailureKind::Unreachable {
+                        break "its route cannot come back unaided";
+                    }
+                }
+                _ = ticks.tick() => {
+                    if self.tunnel.connections() > 0 || !requests.is_empty() {
+                        self.shared.touch();
+                    } else if Timestamp::now() > self.shared.ends() {
+                        break "it was idle";
+                    }
+                    if !self.socket().exists() {
+                        break "its socket was removed";
+                    }
+                }
+            }
+        };
+        drop(listener);
+        // Lets the client whose request ended the tunnel read its answer.
+        sleep(Duration::from_millis(200)).await;
+        reason
+    }
+
+    pub async fn close(self) {
+        self.tunnel.close().await;
+        let _ = std::fs::remove_file(self.slot.0.join(ADDRESS));
+    }
+}
+
+impl Shared {
+    fn touch(&self) {
+        *lock(&self.used) = Timestamp::now();
+    }
+
+    fn ends(&self) -> Timestamp {
+        lock(&self.used).checked_add(self.record.idle()).unwrap_or(Timestamp::MAX)
+    }
+
+    async fn answer(self: Arc<Self>, mut stream: UnixStream, connections: usize) -> std::io::Result<()> {
+        let reply = match control::read_request(&mut stream).await? {
+            Request::CredentialV1 { stamp } if stamp != self.record.stamp() => Reply::Outdated,
+            Request::CredentialV1 { .. } => {
+                self.touch();
+                let credential = timeout(LOGIN_TIMEOUT, self.credential()).await.ok().flatten();
+                credential.map_or(Reply::LogIn, |credential| Reply::Credential(credential.to_exec_json(API_VERSION)))
+            }
+            Request::KeepV1(json) => {
+                if let Ok(credential) =
+                    Credential::from_exec_json(secrecy::ExposeSecret::expose_secret(&json).as_bytes())
+                {
+                    self.cluster.keep_credential(credential).await;
+                }
+                Reply::Done
+            }
+            Request::StatusV1 => Reply::Status(Activity {
+                pid: std::process::id(),
+                started: self.started,
+                connections,
+                ends: self.ends(),
+            }),
+            Request::StopV1 => {
+                self.stop.cancel();
+                Reply::Done
+            }
+        };
+        control::send(&mut stream, &reply).await
+    }
+
+    /// The kubeconfig's own plugin may want a terminal, so it is left to the caller to run.
+    async fn credential(&self) -> Option<Credential> {
+        match self.record.pin.plugin() {
+            Some(_) => self.cluster.held_credential().await,
+            None => self.cluster.credential().await.ok()?,
+        }
+    }
+}

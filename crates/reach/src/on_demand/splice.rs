@@ -1,0 +1,136 @@
+//! Adds named items to a kubeconfig's lists by editing its lines, so that comments and layout survive.
+//!
+//! The result is parsed and compared with what was meant. Where the layout defeats the edit, the data is written anew.
+
+use std::ops::Range;
+
+use kreach_input::Text;
+use kreach_net::Failure;
+use serde_json::Value;
+
+use super::local;
+
+pub(super) const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
+
+/// It replaces any item of the same name.
+pub(super) struct Item {
+    pub list: &'static str,
+    pub value: Value,
+}
+
+/// `document` is `text`, parsed. `None` if it has these items already.
+pub(super) fn put(text: &str, document: &Value, items: &[Item]) -> Result<Option<String>, Failure> {
+    let (mut meant, mut edited) = (document.clone(), Some(text.to_owned()));
+    for item in items {
+        let mut list = meant[item.list].as_array().cloned().unwrap_or_default();
+        let index = list.iter().position(|old| old["name"] == item.value["name"]);
+        match index {
+            Some(index) if list[index] == item.value => continue,
+            Some(index) => list[index] = item.value.clone(),
+            None => list.push(item.value.clone()),
+        }
+        meant[item.list] = list.into();
+        edited = edited.and_then(|text| edit(&text, item, index));
+    }
+    if meant == *document {
+        return Ok(None);
+    }
+    let anew = if text.trim_start().starts_with('{') { Some(format!("{meant:#}\n")) } else { to_yaml(&meant) };
+    let says_it = |text: &String| parse(text).as_ref() == Some(&meant);
+    edited.into_iter().chain(anew).find(says_it).map(Some).ok_or_else(|| {
+        local("the kubeconfig cannot be rewritten without changing it")
+            .with_hint("leave out --merge, and save the output")
+    })
+}
+
+fn parse(text: &str) -> Option<Value> {
+    Text::from_bytes("kubeconfig", text.as_bytes()).ok()?.yaml().ok()?
+}
+
+fn to_yaml(value: &Value) -> Option<String> {
+    serde_saphyr::to_string(value).ok()
+}
+
+/// Replaces the item at `index`, or with none appends.
+fn edit(text: &str, item: &Item, index: Option<usize>) -> Option<String> {
+    let mut lines: Vec<String> = text.lines().map(str::to_owned).collect();
+    let heading = format!("{}:", item.list);
+    let at = lines.iter().position(|line| line.starts_with(&heading)).unwrap_or_else(|| {
+        lines.push(heading.clone());
+        lines.len() - 1
+    });
+    let rest = lines[at][heading.len()..].trim_start();
+    if let Some(comment) = ["[]", "null", "~"].iter().find_map(|empty| rest.strip_prefix(empty)) {
+        lines[at] = format!("{heading}{comment}");
+    }
+    let (spans, indent) = item_spans(&lines, at + 1);
+    let end = spans.last().map_or(at + 1, |span| span.end);
+    let span = index.map_or(Some(end..end), |index| spans.get(index).cloned())?;
+    let comments = lines[span.clone()].iter().filter(|line| line.trim_start().starts_with('#')).cloned();
+    let yaml = to_yaml(&Value::Array(vec![item.value.clone()]))?;
+    let new: Vec<_> = comments.chain(yaml.lines().map(|line| format!("{:indent$}{line}", ""))).collect();
+    lines.splice(span, new);
+    Some(lines.join("\n") + "\n")
+}
+
+/// The lines of each item of the block list that starts at line `from`, and the indentation of its dashes.
+fn item_spans(lines: &[String], from: usize) -> (Vec<Range<usize>>, usize) {
+    let (mut spans, mut dashes) = (Vec::<Range<usize>>::new(), None);
+    for (number, line) in lines.iter().enumerate().skip(from) {
+        let content = line.trim_start();
+        if content.is_empty() || content.starts_with('#') {
+            continue;
+        }
+        let indent = line.len() - content.len();
+        if indent == *dashes.get_or_insert(indent) && (content == "-" || content.starts_with("- ")) {
+            spans.push(number..number + 1);
+        } else if let Some(span) = spans.last_mut().filter(|_| indent > 0) {
+            span.end = number + 1;
+        } else {
+            break;
+        }
+    }
+    (spans, dashes.unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn with_user(text: &str, name: &str) -> Option<String> {
+        let item = Item { list: "users", value: json!({ "name": name, "user": { "as": "new" } }) };
+        put(text, &parse(text).unwrap_or_else(|| json!({})), &[item]).unwrap()
+    }
+
+    #[test]
+    fn every_other_line_stays_as_it_was() {
+        let new = "- name: b\n  user:\n    as: new\n";
+        for (before, after) in [
+            ("# mine\nusers:\n- name: a # first\n  user: {}\n", "\n# later\nkind: Config\n"),
+            ("users: # none yet\n", "kind: 'Config'\n"),
+        ] {
+            assert_eq!(with_user(&format!("{before}{after}"), "b").unwrap(), format!("{before}{new}{after}"));
+        }
+        assert_eq!(with_user("users: [] # none\n", "b").unwrap(), format!("users: # none\n{new}"));
+        assert_eq!(with_user("# empty", "b").unwrap(), format!("# empty\nusers:\n{new}"));
+        assert_eq!(with_user(&format!("users:\n{new}"), "b"), None);
+    }
+
+    #[test]
+    fn an_item_of_the_same_name_is_replaced_in_place() {
+        let edited = with_user("users:\n  - name: b\n    # why\n    user: {as: old}\n  - name: c\n", "b").unwrap();
+        assert_eq!(edited, "users:\n    # why\n  - name: b\n    user:\n      as: new\n  - name: c\n");
+    }
+
+    #[test]
+    fn other_layouts_keep_their_data() {
+        for text in [r#"{"x": "007", "users": [{"name": "a"}]}"#, "x: '007'\nusers: [{name: a}]\n...\n"] {
+            let edited = with_user(text, "no: #").unwrap();
+            let users = json!([{ "name": "a" }, { "name": "no: #", "user": { "as": "new" } }]);
+            assert_eq!(parse(&edited).unwrap(), json!({ "x": "007", "users": users }));
+            assert_eq!(edited.starts_with('{'), text.starts_with('{'));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What is said on an on-demand tunnel's private socket, and the asking side of it.
+//!
+//! An upgrade may replace the plugin while a tunnel runs, so changes here must be additions.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kreach_net::Failure;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::Slot;
+use super::record::{ADDRESS, RUNNING, exposed};
+use crate::tunnel::control;
+
+/// Longer than the tunnel gives itself for any request, or for closing its route.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Request {
+    CredentialV1 {
+        stamp: String,
+    },
+    /// An ExecCredential from a login in the foreground, for later calls.
+    KeepV1(#[serde(serialize_with = "exposed")] SecretString),
+    StatusV1,
+    StopV1,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Reply {
+    /// The tunnel holds the port. This is an ExecCredential.
+    Credential(#[serde(serialize_with = "exposed")] SecretString),
+    /// The tunnel holds the port, but a login needs the caller's terminal or environment.
+    LogIn,
+    /// The tunnel is from another merge.
+    Outdated,
+    Status(Activity),
+    Done,
+}
+
+/// A running tunnel.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Activity {
+    pub pid: u32,
+    pub started: Timestamp,
+    pub connections: usize,
+    /// When it will end unless it is used.
+    pub ends: Timestamp,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub cluster: String,
+    pub config: PathBuf,
+    pub port: u16,
+    pub log: PathBuf,
+    /// Whether its entry no longer is the one that was merged.
+    pub changed: bool,
+    pub tunnel: Option<Activity>,
+}
+
+/// How a start ended: the only thing that a tunnel's process prints to its standard output.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Startup {
+    Ready,
+    Failed { message: String, hint: Option<String>, at: Timestamp },
+}
+
+/// What a tunnel's process tells the plugin that started it.
+pub fn startup_report(failure: Option<&Failure>) -> String {
+    let failed = |failure: &Failure| Startup::Failed {
+        message: failure.to_string(),
+        hint: failure.hint.clone(),
+        at: Timestamp::now(),
+    };
+    serde_json::json!(failure.map_or(Startup::Ready, failed)).to_string()
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Address {
+    pub socket: PathBuf,
+    pub pid: u32,
+}
+
+impl Slot {
+    /// `None` if no tunnel of this user's is listening.
+    pub(super) async fn ask(&self, request: &Request) -> Result<Option<Reply>, Failure> {
+        let Some(Address { socket, .. }) = self.read(ADDRESS)? else { return Ok(None) };
+        timeout(PATIENCE, control::exchange(&socket, request)).await.map(io::Result::ok).map_err(|_| self.stuck())
+    }
+
+    pub(super) fn stuck(&self) -> Failure {
+        let failure = Failure::unreachable("the on-demand tunnel does not answer");
+        match self.read(ADDRESS) {
+            Ok(Some(Address { pid, .. })) => failure.with_hint(format!("end its process, {pid}, and try again")),
+            _ => failure.with_hint("it may be waiting at a prompt in another terminal"),
+        }
+    }
+
+    pub fn cluster(&self) -> Result<String, Failure> {
+        Ok(self.record()?.pin.cluster)
+    }
+
+    pub async fn status(&self) -> Result<Status, Failure> {
+        let record = self.record()?;
+        let tunnel = match self.ask(&Request::StatusV1).await? {
+            Some(Reply::Status(activity)) => Some(activity),
+            _ => None,
+        };
+        let (changed, pin) = (record.pin.entry().is_err(), record.pin);
+        Ok(Status { cluster: pin.cluster, config: pin.config, port: record.port, log: self.log(), changed, tunnel })
+    }
+
+    /// Returns once the tunnel has closed its route and its port. False if none was running.
+    pub async fn stop(&self) -> Result<bool, Failure> {
+        if self.ask(&Request::StopV1).await?.is_none() {
+            return Ok(false);
+        }
+        // A client may start the next tunnel before the lock is seen to be free.
+        let replaced = async {
+            while !matches!(self.ask(&Request::StatusV1).await, Ok(Some(_))) {
+                tokio::time::sleep(super::POLL).await;
+            }
+        };
+        tokio::select! {
+            ended = timeout(PATIENCE, self.lock(RUNNING)) => ended.map_err(|_| self.stuck())?.map(|_| true),
+            () = replaced => Ok(true),
+        }
+    }
+}
