@@ -62,6 +62,11 @@ impl OutscaleError {
         }
     }
 
+    /// Outscale answered no, so the call will not take effect later.
+    pub fn is_final_refusal(&self) -> bool {
+        matches!(self.numbers().0, 400 | 403)
+    }
+
     /// What a rule that exists already gives, among other things.
     pub fn is_conflict(&self) -> bool {
         self.numbers().0 == StatusCode::CONFLICT

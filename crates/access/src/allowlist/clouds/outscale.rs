@@ -96,10 +96,25 @@ impl Cloud for Outscale {
             && let Err(error) = self.create_inbound_rule(group, port, &range.to_string()).await
             && !(error.is_conflict() && has_rule(self, group, port, range).await?)
         {
+            if error.is_final_refusal()
+                && let Err(failure) = take_back(self, group, port, range, &line.claims).await
+            {
+                tracing::debug!("cannot take back the mark for {range}: {failure}");
+            }
             return Err(error.into());
         }
         Ok(())
     }
+}
+
+/// Drops the marks of a rule that was refused. Whoever then makes that rule by hand must not find it taken for kreach's.
+async fn take_back(cloud: &Outscale, group: &str, port: u16, range: IpNet, claims: &[Claim]) -> Result<(), Failure> {
+    if !has_rule(cloud, group, port, range).await? {
+        for (key, value) in claims.iter().map(|claim| claim.tag(&scope(port, range))) {
+            cloud.delete_tag(group, &Tag { key, value }).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Outscale documents no code for a duplicate or an absent rule, so a failed write is judged by what is there.

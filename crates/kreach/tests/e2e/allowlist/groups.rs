@@ -108,7 +108,8 @@ fn a_failed_addition_removes_nothing(lab: &Lab) -> Result<()> {
     site.apply(GROUP, &format!("{USUAL}, exclusive: true"), 1)?.says("allow api:CreateSecurityGroupRule")?;
     same(site.admitted(), &[EVERYONE])?;
 
-    // The mark of the rule that never came must not claim one that someone else makes later.
+    // A run that is killed can still leave the mark of a rule that never came. It must not claim a later one.
+    site.outscale.resources().tag("sg-1", "kreach.dev/v1/6443/52.0.0.10/32/list/edge", "owned");
     site.outscale.account().allow("CreateSecurityGroupRule");
     site.apply(GROUP, "from: [{ cidr: 81.2.69.0/24 }]", 3)?.says("a mark whose entry is gone")?;
     ensure!(site.marks() == 1);

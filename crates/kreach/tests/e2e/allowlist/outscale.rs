@@ -15,6 +15,7 @@ pub(super) fn tests() -> Vec<Test> {
         every_page_of_another_accounts_gateways_is_found_by_tags,
         throttling_is_waited_out_but_a_refused_login_is_final,
         a_client_certificate_is_presented,
+        a_rule_made_by_hand_after_kreachs_was_refused_stays,
     ]
 }
 
@@ -64,6 +65,18 @@ fn throttling_is_waited_out_but_a_refused_login_is_final(lab: &Lab) -> Result<()
     refused.says("does not try these keys again")?.never_says("hunter2")?;
     ensure!(site.outscale.refused_logins() == 1);
     site.apply("outscale: { securityGroup: sg-9 }", USUAL, 1)?.says("found no security group sg-9").map(drop)
+}
+
+fn a_rule_made_by_hand_after_kreachs_was_refused_stays(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    site.outscale.account().deny("CreateSecurityGroupRule");
+    site.apply(GROUP, "from: [{ cidr: 9.9.9.9 }]", 1)?;
+    site.run("lease 8.8.8.8 --yes", 1)?;
+    ensure!(site.marks() == 0);
+    site.outscale.account().allow("CreateSecurityGroupRule");
+    site.outscale.resources().admit("sg-1", 6443, "9.9.9.9/32");
+    site.apply(GROUP, "from: [{ ownNAT: {} }]", 0)?;
+    same(site.admitted(), &[NAT, "9.9.9.9/32"])
 }
 
 fn a_client_certificate_is_presented(lab: &Lab) -> Result<()> {
