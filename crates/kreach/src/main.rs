@@ -2,6 +2,7 @@
 
 mod api_client;
 mod child;
+mod cli;
 mod commands;
 mod confirm;
 mod error;
@@ -13,27 +14,13 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
-/// Use a Kubernetes API server with no public endpoint as if it had one.
-#[derive(Parser)]
-#[command(name = "kreach", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-    /// The kreach.yaml to use [default: the nearest one, from this folder upward]
-    #[arg(long, global = true, env = "KREACH_CONFIG", value_name = "FILE", help_heading = "Global options")]
-    config: Option<std::path::PathBuf>,
-    /// Log what kreach does to stderr; twice for more. Secrets are never logged.
-    #[arg(long, short, global = true, action = clap::ArgAction::Count, help_heading = "Global options")]
-    verbose: u8,
-}
+use cli::Cli;
 
 fn main() -> ExitCode {
     if kreach_provider::is_requested() {
         return run(commands::provider::serve());
     }
-    let cli = Cli::parse();
+    let cli = Cli::parse_or_exit();
     output::start_logging(cli.verbose);
     run(cli.command.run())
 }

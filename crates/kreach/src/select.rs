@@ -14,11 +14,12 @@ use crate::error::{Error, Result};
 pub(crate) struct Selection {
     #[arg(from_global)]
     config: Option<PathBuf>,
-    /// A hop as a URL, such as ssh://ops@bastion; repeat it for a chain. It replaces CLUSTER's route, or without
-    /// CLUSTER leads to your kubeconfig's current context
+    /// A hop: `ssh://USER@HOST:PORT` (user and port optional), `ssm://INSTANCE`, `lambda://FUNCTION`, or the URL of an
+    /// HTTP or SOCKS5 proxy; repeat it for a chain. It replaces CLUSTER's route. Without CLUSTER or --config, no
+    /// kreach.yaml is read, and the route leads to --eks or to your kubeconfig's current context
     #[arg(long, value_name = "HOP")]
     via: Vec<String>,
-    /// Use this EKS cluster, with the region and credentials of your environment and no kreach.yaml
+    /// Use this EKS cluster in place of CLUSTER, with the AWS region and credentials of your environment
     #[arg(long, value_name = "NAME")]
     eks: Option<String>,
 }
@@ -30,7 +31,7 @@ pub(crate) struct Patience {
     /// Start even if the cluster or its route does not exist yet, and look again at the first connection
     #[arg(long)]
     lazy: bool,
-    /// How long a connection waits for a route that is down, from 1s to 45s [default: 25s]
+    /// How long a connection waits for a route that is down, from 1s to 45s [default: the cluster's, else 25s]
     #[arg(long, value_name = "TIME", env = "KREACH_ROUTE_TIMEOUT")]
     route_timeout: Option<RouteTimeout>,
 }

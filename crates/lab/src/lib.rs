@@ -8,6 +8,7 @@ pub mod aws;
 pub mod azure;
 mod cluster;
 mod firewall;
+pub mod generated;
 pub mod harness;
 mod kubelet;
 mod lab;

@@ -17,7 +17,7 @@ pub(crate) struct Args {
     /// The contexts to take from your kubeconfig [default: all of them]
     #[arg(value_name = "CONTEXT")]
     contexts: Vec<String>,
-    /// The route to each of them, as a URL such as ssh://ops@bastion; repeat it for a chain
+    /// The route to all of them, as a hop such as `ssh://ops@bastion`; repeat it for a chain [default: ask for each]
     #[arg(long, value_name = "HOP")]
     via: Vec<String>,
     /// Do not ask for routes; without --via, leave them to be filled in

@@ -15,16 +15,19 @@ use crate::signals::Signals;
 use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kreach kubeconfig prod --merge
+  kubectl --context prod get namespaces")]
 pub(crate) struct Args {
     /// A cluster from kreach.yaml; optional when the file has only one
     cluster: Option<String>,
     /// Add the context to your kubeconfig, after a backup, instead of printing it
     #[arg(long)]
     merge: bool,
-    /// End the tunnel after this long without a connection, from 2s to 24h [default: as before, else 15m]
+    /// End the tunnel after this long without a connection, from 2s to 24h [default: its last setting, else 15m]
     #[arg(long, value_name = "TIME", value_parser = idle_time)]
     idle: Option<Duration>,
-    /// The tunnel's loopback port [default: as before if it is free, else any free one]
+    /// The tunnel's loopback port [default: its last one if that is free, else any free one]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
     #[command(flatten)]

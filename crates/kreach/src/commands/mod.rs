@@ -2,9 +2,11 @@
 
 mod allowlist;
 mod check;
+mod completions;
 mod identity;
 mod init;
 mod kubeconfig;
+mod manual;
 mod on_demand;
 mod operator;
 pub(crate) mod provider;
@@ -20,33 +22,64 @@ mod token;
 use crate::child::guard;
 use crate::error::Result;
 
+/// In the order of `kreach --help`: getting there, staying there, who may, and setting up.
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    /// Run one command with the route up
+pub(crate) enum Public {
+    /// Run one command, such as kubectl, helm or terraform, with access to a cluster
+    ///
+    /// kreach tests the route and the login, starts the command with a temporary KUBECONFIG, and closes the route when
+    /// it ends. Your own kubeconfig is not changed.
     ///
     /// Exits with the command's status, or 125 if kreach itself failed or the route was lost.
     Run(run::Args),
-    /// Start your shell with the route up
+    /// Start your shell with access to a cluster, until you exit it
     Shell(shell::Args),
-    /// Keep a local proxy to a cluster in the foreground
-    Proxy(proxy::Args),
-    /// Test each hop, then TLS, then the login, with timings
+    /// Test each hop, then TLS, then the login, and say who you are
     Check(check::Args),
-    /// Print a credential for a cluster, as an ExecCredential
+    /// Write a first kreach.yaml from your kubeconfig
+    Init(init::Args),
+    /// Print or merge a context that connects on demand, for plain kubectl, k9s and editors
+    Kubeconfig(kubeconfig::Args),
+    /// List the contexts that `kreach kubeconfig` made, and whether their tunnels are running
+    Status(status::Args),
+    /// End on-demand tunnels; the next use of a context starts its tunnel again
+    Stop(stop::Args),
+    /// Run a local proxy to a cluster until Ctrl-C, for programs that kreach does not start
+    ///
+    /// Prints the KUBECONFIG and KREACH_PROXY to export in another terminal.
+    Proxy(proxy::Args),
+    /// Print a cluster's credential, as the ExecCredential that kubectl expects of a plugin
     Token(token::Args),
+    /// Check and change who may log in: IAM principals, in aws-auth or as EKS access entries
+    #[command(subcommand)]
+    Identity(identity::Command),
+    /// Check and change who may connect: the address ranges that an API endpoint admits
+    #[command(subcommand)]
+    Allowlist(allowlist::Command),
+    /// Keep applying a cluster's IAMIdentityMapping and APIAllowlist objects
+    ///
+    /// This is what the operator's pods run; `kreach operator manifests` prints what installs them. Outside a pod it
+    /// starts work at once on the current context of your kubeconfig.
+    Operator(operator::Args),
     /// Package the Lambda function that a `lambda` hop calls
     #[command(subcommand)]
     Relay(relay::Command),
-    /// Print or merge a context that connects on demand, for plain kubectl, k9s and editors
-    Kubeconfig(kubeconfig::Args),
-    /// List the on-demand contexts and their tunnels
-    Status(status::Args),
-    /// End on-demand tunnels
-    Stop(stop::Args),
-    /// Write a kreach.yaml from your kubeconfig
-    Init(init::Args),
+    /// Install kreach as a Terraform or OpenTofu provider, for runs that `kreach run` cannot wrap
+    #[command(subcommand)]
+    Provider(provider::Command),
     /// Print the JSON Schema of kreach.yaml, for editors
     Schema,
+    /// Print a script that completes kreach's commands and options in your shell
+    Completions(completions::Args),
+    /// Write kreach's man pages into a folder
+    Man(manual::ManArgs),
+}
+
+/// Adds the commands that no user types. They are kept apart because completion scripts list even hidden commands.
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    #[command(flatten)]
+    Public(Box<Public>),
     #[command(name = "__on-demand", hide = true)]
     OnDemand(on_demand::PluginArgs),
     #[command(name = "__tunnel", hide = true)]
@@ -55,41 +88,43 @@ pub(crate) enum Command {
     Credential(token::PluginArgs),
     #[command(name = "__guard", hide = true)]
     Guard(guard::Args),
-    /// Use kreach as a Terraform or OpenTofu provider, with no wrapper
-    #[command(subcommand)]
-    Provider(provider::Command),
-    /// Check and change who may log in: IAM principals, in aws-auth or as EKS access entries
-    #[command(subcommand)]
-    Identity(identity::Command),
-    /// Keep a cluster in line with its kreach objects, or print the manifests that install this
-    Operator(operator::Args),
-    /// Keep the list of who may connect to an API endpoint right
-    #[command(subcommand)]
-    Allowlist(allowlist::Command),
+    #[command(name = "__reference", hide = true, subcommand)]
+    Reference(manual::Reference),
+}
+
+impl Public {
+    async fn run(self) -> Result {
+        match self {
+            Self::Run(args) => args.run().await,
+            Self::Shell(args) => args.run().await,
+            Self::Check(args) => args.run().await,
+            Self::Init(args) => args.run().await,
+            Self::Kubeconfig(args) => args.run().await,
+            Self::Status(args) => args.run().await,
+            Self::Stop(args) => args.run().await,
+            Self::Proxy(args) => args.run().await,
+            Self::Token(args) => args.run().await,
+            Self::Identity(command) => command.run().await,
+            Self::Allowlist(command) => command.run().await,
+            Self::Operator(args) => args.run().await,
+            Self::Relay(command) => command.run(),
+            Self::Provider(command) => command.run().await,
+            Self::Schema => schema::run(),
+            Self::Completions(args) => args.run(),
+            Self::Man(args) => args.run(),
+        }
+    }
 }
 
 impl Command {
     pub(crate) async fn run(self) -> Result {
         match self {
-            Self::Run(args) => args.run().await,
-            Self::Shell(args) => args.run().await,
-            Self::Proxy(args) => args.run().await,
-            Self::Check(args) => args.run().await,
-            Self::Token(args) => args.run().await,
-            Self::Relay(command) => command.run(),
-            Self::Kubeconfig(args) => args.run().await,
-            Self::Status(args) => args.run().await,
-            Self::Stop(args) => args.run().await,
-            Self::Init(args) => args.run().await,
+            Self::Public(command) => command.run().await,
             Self::OnDemand(args) => args.run().await,
             Self::Tunnel(args) => args.run().await,
-            Self::Schema => schema::run(),
             Self::Credential(args) => args.run().await,
             Self::Guard(args) => args.run().await,
-            Self::Provider(command) => command.run().await,
-            Self::Identity(command) => command.run().await,
-            Self::Operator(args) => args.run().await,
-            Self::Allowlist(command) => command.run().await,
+            Self::Reference(reference) => reference.run(),
         }
     }
 }

@@ -29,16 +29,16 @@ pub(crate) struct Args {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
     listen: SocketAddr,
-    /// The same as --listen, in the form that coveo's operator takes
+    /// The same as --listen, in the form that coveo's aws-auth operator takes: `http://0.0.0.0:8080/healthz`
     #[arg(long, value_name = "URL", value_parser = liveness_url, conflicts_with = "listen")]
     liveness: Option<(SocketAddr, String)>,
-    /// Work without electing a leader
+    /// Work without electing a leader; only for a single replica
     #[arg(long)]
     standalone: bool,
     /// How long other replicas wait for a silent leader
     #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u64).range(2..=3600))]
     lease_duration: u64,
-    /// Usernames whose entries in aws-auth are not reported as orphans
+    /// Do not report the aws-auth entries of these usernames for having no IAMIdentityMapping
     #[arg(long, value_name = "NAME,…", env = "IGNORED_CM_IDENTITIES", value_delimiter = ',')]
     ignored_usernames: Vec<String>,
 }
@@ -49,7 +49,7 @@ enum Command {
     Manifests {
         #[command(flatten)]
         duties: Duties,
-        /// The container image
+        /// The container image. The default is published nowhere: build deploy/Dockerfile, push it, and name it here
         #[arg(long, default_value = concat!("kreach:", env!("CARGO_PKG_VERSION")))]
         image: String,
         /// Use the names of coveo's aws-auth operator, so that applying replaces it in place
@@ -70,7 +70,7 @@ struct Duties {
     /// Where mappings go: aws-auth or access-entries [default: aws-auth, unless the cluster's mode is API]
     #[arg(long, requires = "eks")]
     backend: Option<Backend>,
-    /// The name under which entries are owned
+    /// The name under which it records its entries; it removes no entry of another owner
     #[arg(long, value_name = "NAME", default_value = OWNER, value_parser = owner_name)]
     owner: String,
     #[command(flatten)]

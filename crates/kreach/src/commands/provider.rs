@@ -24,10 +24,10 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Install {
-    /// Install into this root module's terraform.d/plugins, for hosted runs [default: ~/.terraform.d/plugins]
+    /// Install into this root module's terraform.d/plugins, for hosted runs, instead of ~/.terraform.d/plugins
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// Install this build of the same version instead, for runs on another platform
+    /// Install this kreach binary, of the same version, for runs on another platform [default: the running one]
     #[arg(long, value_name = "FILE", requires = "platform")]
     binary: Option<PathBuf>,
     /// The platform that --binary was built for

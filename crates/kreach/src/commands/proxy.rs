@@ -16,6 +16,9 @@ use crate::signals::Signals;
 use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kreach proxy prod --write-kubeconfig prod.kubeconfig
+  kreach proxy prod --forward 8443 --forward 5432:db.internal:5432")]
 pub(crate) struct Args {
     /// A cluster from kreach.yaml; optional when the file has only one
     cluster: Option<String>,
@@ -25,7 +28,8 @@ pub(crate) struct Args {
     /// Write a kubeconfig that uses this proxy; it is removed when the proxy ends
     #[arg(long, value_name = "FILE")]
     write_kubeconfig: Option<PathBuf>,
-    /// Add a plain port to the API server, for clients that know no proxy; PORT:HOST:PORT leads to a destination
+    /// Also forward this local port to the API server, for clients that cannot use a proxy; PORT:HOST:PORT leads to
+    /// one of the cluster's `destinations` instead. May be repeated
     #[arg(long, value_name = "PORT")]
     forward: Vec<Forward>,
     #[command(flatten)]

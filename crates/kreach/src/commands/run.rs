@@ -6,10 +6,15 @@ use crate::error::{Error, Result};
 use crate::session::{Kind, Session};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kreach run prod -- terraform apply
+  kreach run prod,staging -- kubectl --context staging get nodes
+  kreach run --via ssh://ops@bastion.example.com -- kubectl get namespaces
+  kreach run --eks prod --via ssm://i-0123456789abcdef0 -- helm list")]
 pub(crate) struct Args {
     #[command(flatten)]
     session: Session,
-    /// The program to run, and its arguments
+    /// The program to run and its arguments, after `--`
     #[arg(last = true, required = true, value_name = "COMMAND", help_heading = None)]
     command: Vec<OsString>,
 }

@@ -11,7 +11,7 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Only this cluster
+    /// The cluster to list [default: all of them]
     cluster: Option<String>,
     /// Print the list as JSON
     #[arg(long)]

@@ -10,7 +10,7 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Only this cluster's tunnel
+    /// The cluster whose tunnel to end [default: all of them]
     cluster: Option<String>,
 }
 

@@ -6,6 +6,7 @@ mod clients;
 mod faults;
 mod identity;
 mod init;
+mod install;
 mod lambda;
 mod local_proxy;
 mod on_demand;
@@ -28,6 +29,7 @@ fn main() -> anyhow::Result<ExitCode> {
         faults::tests(),
         identity::tests(),
         init::tests(),
+        install::tests(),
         lambda::tests(),
         local_proxy::tests(),
         on_demand::tests(),

@@ -37,15 +37,3 @@ impl JsonSchema for Time {
         schemars::json_schema!({ "type": ["string", "integer"] })
     }
 }
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_published_schema_is_current() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/kreach.schema.json");
-        assert!(
-            fs_err::read_to_string(path).unwrap() == format!("{:#}\n", super::json_schema()),
-            "run `cargo run --bin kreach -- schema > docs/kreach.schema.json`"
-        );
-    }
-}

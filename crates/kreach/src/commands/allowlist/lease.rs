@@ -22,11 +22,15 @@ const TERM: Duration = Duration::from_hours(1);
 const COMMAND_TERM: Duration = Duration::from_mins(15);
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kreach allowlist lease -f allowlist.yaml --for 2h
+  kreach allowlist lease -f allowlist.yaml --yes -- helm upgrade app ./chart")]
 pub(crate) struct Args {
-    /// The address to admit [default: the caller's]
+    /// The address to admit [default: this machine's public address]
     address: Option<IpAddr>,
-    /// How long the lease lasts; with a command it is renewed until that ends [default: 1h, or 15m with a command]
-    #[arg(long = "for", value_name = "DURATION", value_parser = term)]
+    /// How long the lease lasts, from 1s to 30d; with a command it is renewed until that ends [default: 1h, or 15m with
+    /// a command]
+    #[arg(long = "for", value_name = "TIME", value_parser = term)]
     term: Option<Duration>,
     #[command(flatten)]
     file: File,
@@ -34,7 +38,7 @@ pub(crate) struct Args {
     caller: CallerArgs,
     #[command(flatten)]
     confirm: Confirm,
-    /// A program to run, and its arguments. Exits with its status, or 125 if kreach itself failed
+    /// A program to run and its arguments, after `--`. Exits with its status, or 125 if kreach itself failed
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }

@@ -16,7 +16,9 @@ use crate::output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Show what `apply` would change, and why. Exits 3 if the port would still admit everyone
+    /// Show what `apply` would change, and why
+    ///
+    /// Exits 3 if the port would still admit everyone.
     Plan {
         #[command(flatten)]
         planning: Planning,
@@ -24,18 +26,23 @@ pub(crate) enum Command {
         #[arg(long)]
         check: bool,
     },
-    /// Add what is missing, confirm it, and only then remove what is stale. Exits 3 if the port still admits everyone
+    /// Make the endpoint admit the ranges of an allowlist
+    ///
+    /// Adds what is missing, sees that it is in effect, and only then removes what is stale. Exits 3 if the port still
+    /// admits everyone.
     Apply {
         #[command(flatten)]
         planning: Planning,
         #[command(flatten)]
         confirm: Confirm,
     },
-    /// Explain everything that admits the port, side doors included. Exits 3 if anything deserves a look
+    /// Explain every rule that admits traffic to the port, even those that kreach does not manage
+    ///
+    /// Changes nothing. Exits 3 if there is a finding.
     Audit {
         #[command(flatten)]
         file: File,
-        /// Print JSON
+        /// Print the audit as JSON
         #[arg(long)]
         json: bool,
     },
@@ -48,20 +55,21 @@ pub(crate) struct File {
     /// A file with an APIAllowlist object, or `-` for standard input
     #[arg(long, short)]
     file: PathBuf,
-    /// Which allowlist, if the file holds several
+    /// The allowlist's metadata.name, if the file holds several
     #[arg(long)]
     name: Option<String>,
     /// How long to wait for a NAT gateway, an EKS update or a Cluster API provider
-    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
     wait: Duration,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct CallerArgs {
-    /// The address that this machine's connections come from, instead of asking a service for it
+    /// The public address of the machine that kreach runs on, which an allowlist must not cut off [default: ask
+    /// --address-service]
     #[arg(long, value_name = "ADDRESS")]
     caller: Option<IpAddr>,
-    /// A service that answers with the caller's address. It is asked only when that is needed
+    /// A service that answers with that public address. It is asked only when the address is needed
     #[arg(long, value_name = "URL", env = "KREACH_ADDRESS_SERVICE", default_value = allowlist::DEFAULT_ADDRESS_SERVICE)]
     address_service: String,
 }
@@ -86,10 +94,10 @@ pub(crate) struct Planning {
     file: File,
     #[command(flatten)]
     caller: CallerArgs,
-    /// Go ahead even if that cuts off the cluster's nodes or the caller
+    /// Go ahead even if that cuts off the cluster's nodes or this machine
     #[arg(long)]
     force: bool,
-    /// Print JSON
+    /// Print the plan as JSON
     #[arg(long)]
     json: bool,
 }

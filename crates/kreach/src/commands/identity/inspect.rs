@@ -58,8 +58,11 @@ impl Lint {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kreach identity who arn:aws:iam::111122223333:role/admin prod
+  kreach identity who arn:aws:iam::111122223333:user/ana -f aws-auth.yaml")]
 pub(crate) struct Who {
-    /// A role, one of its sessions, or a user
+    /// The ARN of an IAM role, of one of its sessions, or of a user
     arn: Principal,
     /// Print the answer as JSON
     #[arg(long)]

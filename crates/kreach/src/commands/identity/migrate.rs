@@ -17,7 +17,7 @@ pub(crate) struct Args {
     /// The full ARN, path included, of a role that cannot be looked up in IAM; may be repeated
     #[arg(long, value_name = "ARN")]
     principal: Vec<Principal>,
-    /// Only show each principal's access before and after
+    /// Show each principal's access before and after, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Change the mode to API even if someone then loses access

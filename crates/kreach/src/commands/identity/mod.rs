@@ -21,17 +21,20 @@ pub(crate) enum Command {
     ///
     /// Exits 3 if there is an error; warnings alone do not count.
     Lint(inspect::Lint),
-    /// Say what an IAM caller becomes, and by which entry
+    /// Say which Kubernetes user and groups an IAM principal logs in as, and by which entry
     ///
-    /// Exits 3 if the caller is not mapped.
+    /// Exits 3 if the principal is not mapped.
     Who(inspect::Who),
     /// Show what `apply` would change
     Plan(apply::PlanArgs),
-    /// Make the entries that one owner has match these mappings, and leave all others
+    /// Write IAMIdentityMapping manifests to aws-auth or to access entries
+    ///
+    /// Shows the plan and asks first. Entries that the same --owner applied before, and that the files no longer hold,
+    /// are removed. All other entries are left alone.
     Apply(apply::ApplyArgs),
-    /// Print mappings for the access that is in effect, to adopt it
+    /// Print the access that is in effect as IAMIdentityMapping manifests, to start from; changes nothing
     Import(inspect::Import),
-    /// Move what aws-auth grants to access entries
+    /// Create EKS access entries for what aws-auth grants
     Migrate(migrate::Args),
     /// Restore an earlier version of aws-auth
     Rollback(rollback::Args),

@@ -12,7 +12,7 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The version to restore [default: the newest that differs from what is there]
+    /// The version to restore, from --list [default: the newest that differs from what is there]
     #[arg(long, value_name = "VERSION")]
     to: Option<u64>,
     /// List the saved versions, newest first

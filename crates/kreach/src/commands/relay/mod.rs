@@ -18,7 +18,9 @@ const MAX_BINARY_BYTES: u64 = 250 << 20;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Write the function's zip. The same binary always gives the same bytes
+    /// Zip the kreach-relay binary for Lambda's provided.al2023 runtime
+    ///
+    /// A binary that Lambda could not start is refused. The same binary always gives the same zip.
     Package(Package),
 }
 

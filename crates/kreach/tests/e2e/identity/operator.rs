@@ -15,7 +15,7 @@ pub(super) fn tests() -> Vec<Test> {
         a_login_follows_its_mapping_through_drift_bad_neighbours_and_broken_text,
         killing_the_leader_loses_nothing,
         a_coveo_installation_is_taken_over_with_no_change_of_access,
-        the_kustomize_base_is_what_the_code_generates,
+        the_kustomize_base_is_valid_and_restricted,
     ]
 }
 
@@ -185,12 +185,8 @@ fn a_coveo_installation_is_taken_over_with_no_change_of_access(lab: &Lab) -> Res
     prod.wait_for_roles("both entries of the role are gone", |roles| !roles.contains("renamed")).map(drop)
 }
 
-fn the_kustomize_base_is_what_the_code_generates(lab: &Lab) -> Result<()> {
+fn the_kustomize_base_is_valid_and_restricted(lab: &Lab) -> Result<()> {
     let base = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/operator");
-    let generated = lab.program(lab.kreach())?.args(["operator", "manifests"]).ok()?;
-    let is_current = fs_err::read_to_string(base.join("operator.yaml"))? == generated;
-    ensure!(is_current, "run `cargo run --bin kreach operator manifests > deploy/operator/operator.yaml`");
-
     let cluster = lab.cluster()?;
     let namespace = cluster.new_namespace(lab)?;
     cluster.kubectl("label namespace").args([&namespace, "pod-security.kubernetes.io/warn=restricted"]).ok()?;

@@ -4,12 +4,12 @@ mod bench;
 mod checks;
 mod demo;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use kreach_lab::Tools;
+use kreach_lab::{Tools, generated};
 
 /// Tests and demonstrates kreach against real servers. Installs what it needs first, without root.
 #[derive(Parser)]
@@ -24,6 +24,8 @@ enum Cli {
     },
     /// Run the formatters, linters and type checker.
     Lint,
+    /// Rewrite the files that are made from the code: the references, the schema and the operator's manifests.
+    Generate,
     /// Measure speed and memory against their targets.
     Bench(bench::Args),
 }
@@ -36,16 +38,22 @@ fn main() -> Result<ExitCode> {
         Cli::Demo(args) => args.run()?,
         Cli::Bench(args) => args.run()?,
         Cli::Lint => checks::lint(&tools)?,
+        Cli::Generate => generated::update(&build("debug")?, workspace())?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// The lab starts this program again where there is no network, so build first and name the result.
 fn again_with_built_binary(profile: &str) -> Result<()> {
+    let binary = build(profile)?;
+    run(Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).arg("--binary").arg(binary))
+}
+
+/// Gives the path of kreach, which has kreach-relay beside it.
+fn build(profile: &str) -> Result<PathBuf> {
     run(cargo("build --locked --bin kreach --bin kreach-relay").args((profile == "release").then_some("--release")))?;
     let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    let binary = workspace().join(target).join(profile).join("kreach");
-    run(Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).arg("--binary").arg(binary))
+    Ok(workspace().join(target).join(profile).join("kreach"))
 }
 
 fn workspace() -> &'static Path {

@@ -1,0 +1,60 @@
+//! The top of the command line: the global options, and the definition that completions and manuals are made from.
+
+use std::path::PathBuf;
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands::{Command, Public};
+
+const AFTER_HELP: &str = "A route is the chain of hops that leads to a cluster, such as SSH, SSM or Lambda. Try one:
+  kreach run --via ssh://ops@bastion.example.com -- kubectl get namespaces
+
+Or name your clusters and their routes once, in a kreach.yaml:
+  kreach init
+  kreach run prod -- kubectl get namespaces
+
+Exit status: 0 for success, 1 for a failure, 2 for bad usage or configuration, 3 when a check found something. \
+`run` and `shell` give their child's.";
+
+/// Use a Kubernetes API server with no public endpoint as if it had one.
+#[derive(Parser)]
+#[command(name = "kreach", version, after_help = AFTER_HELP)]
+pub(crate) struct Top<Commands: Subcommand> {
+    #[command(subcommand)]
+    pub command: Commands,
+    /// The kreach.yaml that names the clusters [default: the nearest one, from this folder upward]
+    #[arg(long, global = true, env = "KREACH_CONFIG", value_name = "FILE", help_heading = "Global options")]
+    config: Option<PathBuf>,
+    /// Log what kreach does to stderr; twice for more. Secrets are never logged
+    #[arg(long, short, global = true, action = clap::ArgAction::Count, help_heading = "Global options")]
+    pub verbose: u8,
+}
+
+pub(crate) type Cli = Top<Command>;
+
+impl Cli {
+    /// Exits after a usage error, or after printing the help or version.
+    pub(crate) fn parse_or_exit() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            if matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::MissingRequiredArgument) && lacks_dashes()
+            {
+                let tip = "put `--` before the command, as in `kreach run prod -- kubectl get namespaces`";
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            }
+            error.exit()
+        })
+    }
+}
+
+/// clap takes the `kubectl` of `kreach run kubectl get pods` for a cluster, and so complains only of `get`.
+fn lacks_dashes() -> bool {
+    let matches = public().ignore_errors(true).try_get_matches();
+    matches.is_ok_and(|matches| matches.subcommand_name() == Some("run"))
+        && std::env::args_os().all(|word| word != "--")
+}
+
+/// The command line as users see it.
+pub(crate) fn public() -> clap::Command {
+    Top::<Public>::command()
+}
