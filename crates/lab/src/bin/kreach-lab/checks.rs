@@ -13,7 +13,7 @@ pub(crate) fn lint(tools: &Tools) -> Result<()> {
     run(&mut cargo("clippy --workspace --all-targets --locked -- --deny warnings"))?;
     run(tool("ruff")?.args(["check", "--no-cache"]))?;
     run(tool("ruff")?.args(["format", "--no-cache", "--check"]))?;
-    run(tool("mypy")?.args(["--strict", "--ignore-missing-imports", "--cache-dir=target/mypy", "crates/lab"]))?;
+    run(tool("mypy")?.args(["--strict", "--ignore-missing-imports", "--cache-dir=target/mypy", "crates/lab", ".ci"]))?;
     run(tool("shellcheck")?.arg(".ci/run"))?;
     run(tool("terraform")?.args(["fmt", "-check", "-diff", "-recursive"]))
 }
