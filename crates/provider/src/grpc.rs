@@ -60,11 +60,11 @@ pub(crate) async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + '
 }
 
 /// A byte that says "not compressed", then the length.
-fn frame(message: &[u8]) -> Bytes {
+pub(crate) fn frame(message: &[u8]) -> Bytes {
     [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat().into()
 }
 
-fn unframe(body: &[u8]) -> Option<&[u8]> {
+pub(crate) fn unframe(body: &[u8]) -> Option<&[u8]> {
     let (length, message) = body.strip_prefix(&[0])?.split_first_chunk()?;
     (u32::from_be_bytes(*length) as usize == message.len()).then_some(message)
 }

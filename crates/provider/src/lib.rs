@@ -3,6 +3,8 @@
 //! Terraform keeps a provider's process for as long as one of its ephemeral resources is open, so the tunnel lives in
 //! this process. Signalling other processes is left to the caller, through [`Protection`].
 
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod grpc;
 mod messages;
 mod notice;

@@ -4,6 +4,8 @@
 pub mod cluster;
 pub mod config;
 mod context;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 pub mod hops;
 pub mod init;
 pub mod on_demand;

@@ -22,6 +22,8 @@ mod tests;
 mod who;
 
 pub use access::Access;
+#[cfg(feature = "fuzz")]
+pub use aws_auth::fuzz;
 pub use aws_auth::history::Version;
 pub use aws_auth::{AwsAuth, Finding, Place, Severity};
 pub use entries::{EksCluster, Mode};

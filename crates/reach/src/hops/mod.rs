@@ -4,8 +4,8 @@ mod azure_bastion;
 mod command;
 pub(crate) mod lambda;
 mod proxy;
-mod ssh;
-mod ssm;
+pub(crate) mod ssh;
+pub(crate) mod ssm;
 
 use std::str::FromStr;
 use std::sync::Arc;

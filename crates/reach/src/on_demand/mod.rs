@@ -3,6 +3,8 @@
 //!
 //! A [`Proposal`] makes the context and its record. [`credential`] is the plugin, and [`Service`] the tunnel's process.
 
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod merge;
 mod pin;
 mod plugin;

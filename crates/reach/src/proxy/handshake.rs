@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use base64::prelude::*;
-use kreach_net::{Failure, FailureKind, Target};
+use kreach_net::{Failure, FailureKind, Io, Target};
 use socket2::SockRef;
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -77,23 +77,32 @@ impl Refusal {
 }
 
 pub(super) async fn read(socket: &mut TcpStream, password: &Password) -> Result<Request, (Protocol, Refusal)> {
+    read_from(socket, |user, given, socket| password.admit(user, given, socket)).await
+}
+
+/// Decides on a user name and a password that came over this socket.
+pub(super) trait Admit<S>: Fn(&[u8], &[u8], &S) -> Option<Client> {}
+
+impl<S, F: Fn(&[u8], &[u8], &S) -> Option<Client>> Admit<S> for F {}
+
+pub(super) async fn read_from<S: Io>(socket: &mut S, admit: impl Admit<S>) -> Result<Request, (Protocol, Refusal)> {
     match socket.read_u8().await {
         Ok(SOCKS) => {
-            let client = socks_login(socket, password).await.map_err(|refusal| (Protocol::Plain, refusal))?;
+            let client = socks_login(socket, admit).await.map_err(|refusal| (Protocol::Plain, refusal))?;
             let target = socks_target(socket).await.map_err(|refusal| (Protocol::Socks, refusal))?;
             Ok(Request { protocol: Protocol::Socks, target, client, early: Vec::new() })
         }
-        Ok(first) => read_http(socket, first, password).await.map_err(|refusal| (Protocol::Http, refusal)),
+        Ok(first) => read_http(socket, first, admit).await.map_err(|refusal| (Protocol::Http, refusal)),
         Err(error) => Err((Protocol::Plain, error.into())),
     }
 }
 
-async fn read_http(socket: &mut TcpStream, first: u8, password: &Password) -> Result<Request, Refusal> {
+async fn read_http<S: Io>(socket: &mut S, first: u8, admit: impl Admit<S>) -> Result<Request, Refusal> {
     let mut received = vec![first];
     loop {
         if let Some((head, length)) = parse_http(&received)? {
             let (user, given) = head.login.split_at(head.login.iter().position(|byte| *byte == b':').unwrap_or(0));
-            let client = password.admit(user, given.get(1..).unwrap_or_default(), socket).ok_or(Refusal::Stranger)?;
+            let client = admit(user, given.get(1..).unwrap_or_default(), socket).ok_or(Refusal::Stranger)?;
             return Ok(Request {
                 protocol: Protocol::Http,
                 target: head.target,
@@ -140,21 +149,21 @@ fn parse_http(received: &[u8]) -> Result<Option<(Head, usize)>, Refusal> {
     Ok(Some((Head { target, login: login.unwrap_or_default() }, length)))
 }
 
-async fn socks_login(socket: &mut TcpStream, password: &Password) -> Result<Client, Refusal> {
+async fn socks_login<S: Io>(socket: &mut S, admit: impl Admit<S>) -> Result<Client, Refusal> {
     let methods = counted(socket).await?;
     let (client, accepted, refused) = if methods.contains(&2) {
         socket.write_all(&[SOCKS, 2]).await?;
         socket.read_u8().await?;
         let (user, given) = (counted(socket).await?, counted(socket).await?);
-        (password.admit(&user, &given, socket), [1, 0], [1, 1])
+        (admit(&user, &given, socket), [1, 0], [1, 1])
     } else {
-        (password.admit(b"", b"", socket).filter(|_| methods.contains(&0)), [SOCKS, 0], [SOCKS, 0xff])
+        (admit(b"", b"", socket).filter(|_| methods.contains(&0)), [SOCKS, 0], [SOCKS, 0xff])
     };
     socket.write_all(if client.is_some() { &accepted } else { &refused }).await?;
     client.ok_or(Refusal::Stranger)
 }
 
-async fn socks_target(socket: &mut TcpStream) -> Result<Target, Refusal> {
+async fn socks_target(socket: &mut impl Io) -> Result<Target, Refusal> {
     let [version, command, _, kind] = socket.read_u32().await?.to_be_bytes();
     let host = match (version, kind) {
         (SOCKS, 1) => Ipv4Addr::from_bits(socket.read_u32().await?).to_string(),
@@ -166,7 +175,7 @@ async fn socks_target(socket: &mut TcpStream) -> Result<Target, Refusal> {
     if command == 1 { target } else { Err(Refusal::NotConnect) }
 }
 
-async fn counted(socket: &mut TcpStream) -> io::Result<Vec<u8>> {
+async fn counted(socket: &mut impl Io) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; socket.read_u8().await?.into()];
     socket.read_exact(&mut bytes).await?;
     Ok(bytes)

@@ -2,6 +2,8 @@
 
 mod admission;
 mod directory;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod handshake;
 mod owner;
 mod pump;

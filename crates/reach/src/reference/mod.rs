@@ -3,9 +3,11 @@
 
 mod cache;
 mod clouds;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod output;
 mod project;
-mod pulumi;
+pub(crate) mod pulumi;
 mod reading;
 mod resolver;
 mod terraform;

@@ -21,7 +21,7 @@ pub(super) struct Outputs {
 
 /// The same in a state file and in `terraform output -json`.
 #[derive(Deserialize)]
-struct Entry {
+pub(super) struct Entry {
     #[serde(default)]
     value: Value,
     #[serde(default)]
@@ -65,7 +65,7 @@ async fn from_file(path: &Path) -> Result<BTreeMap<String, Entry>, Failure> {
 }
 
 /// `None` for a state that only OpenTofu can decrypt.
-fn parse(name: &str, text: &str) -> Result<Option<BTreeMap<String, Entry>>, Failure> {
+pub(super) fn parse(name: &str, text: &str) -> Result<Option<BTreeMap<String, Entry>>, Failure> {
     let state: State = serde_json::from_str(text).map_err(|error| unreadable(name, "a Terraform state", &error))?;
     let cause = match state {
         State { encrypted_data: Some(_), .. } => return Ok(None),

@@ -5,6 +5,8 @@ mod dialect;
 mod edit;
 mod file;
 mod finding;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 pub(super) mod history;
 mod ledger;
 mod lint;

@@ -3,6 +3,8 @@
 //!
 //! Microsoft documents no wire format; this follows its `az network bastion tunnel`.
 
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod session;
 mod upgrade;
 

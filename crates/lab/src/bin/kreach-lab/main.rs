@@ -3,6 +3,7 @@
 mod bench;
 mod checks;
 mod demo;
+mod fuzz;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -28,6 +29,8 @@ enum Cli {
     Generate,
     /// Measure speed and memory against their targets.
     Bench(bench::Args),
+    /// Feed mutated input to the parsers. Needs a C++ compiler.
+    Fuzz(fuzz::Args),
 }
 
 fn main() -> Result<ExitCode> {
@@ -37,6 +40,7 @@ fn main() -> Result<ExitCode> {
         Cli::Test { filter } => run(cargo("test --workspace --locked --no-fail-fast").args(filter))?,
         Cli::Demo(args) => args.run()?,
         Cli::Bench(args) => args.run()?,
+        Cli::Fuzz(args) => args.run()?,
         Cli::Lint => checks::lint(&tools)?,
         Cli::Generate => generated::update(&build("debug")?, workspace())?,
     }

@@ -7,9 +7,11 @@
 mod carrier;
 mod facade;
 mod follower;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod herald;
 mod identity;
-mod logs;
+pub(crate) mod logs;
 mod outlet;
 mod query;
 mod relay;
@@ -17,7 +19,7 @@ mod reply;
 mod server;
 mod setback;
 mod status;
-mod watch;
+pub(crate) mod watch;
 
 use std::sync::Arc;
 

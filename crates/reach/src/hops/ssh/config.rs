@@ -21,15 +21,20 @@ const DEEPEST_INCLUDE: usize = 16;
 pub(super) struct HostConfig {
     alias: String,
     user: Option<String>,
+    local_user: String,
     lines: HashMap<String, Vec<String>>,
 }
 
 impl HostConfig {
     /// `user` is the login name, if it was chosen already.
     pub(super) fn load(folder: &Path, alias: &str, user: Option<&str>) -> Result<Self, Failure> {
-        let mut config = Self { alias: alias.to_owned(), user: user.map(str::to_owned), ..Self::default() };
+        let mut config = Self::new(alias, user, local_user());
         config.read(&folder.join("config"), folder, 0)?;
         Ok(config)
+    }
+
+    pub(super) fn new(alias: &str, user: Option<&str>, local_user: String) -> Self {
+        Self { alias: alias.to_owned(), user: user.map(str::to_owned), local_user, ..Self::default() }
     }
 
     fn read(&mut self, path: &Path, folder: &Path, depth: usize) -> Result<(), Failure> {
@@ -39,8 +44,22 @@ impl HostConfig {
         if depth > DEEPEST_INCLUDE {
             return Err(Failure::invalid(format!("{} includes itself", path.display())).with_hint("remove the loop"));
         }
+        let text = Text::read(path).map_err(input_failure)?;
+        self.add(text.as_str(), |config, pattern| {
+            let pattern = paths::resolve(folder, pattern);
+            let mut files = glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten();
+            files.try_for_each(|file| config.read(&file, folder, depth + 1))
+        })
+    }
+
+    /// Takes in one file's text. `include` does the same for the files that a pattern names.
+    pub(super) fn add(
+        &mut self,
+        text: &str,
+        include: impl Fn(&mut Self, &str) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         let mut applies = true;
-        for line in Text::read(path).map_err(input_failure)?.as_str().lines().map(str::trim) {
+        for line in text.lines().map(str::trim) {
             let Some((keyword, rest)) = line.split_once([' ', '\t', '=']).filter(|_| !line.starts_with('#')) else {
                 continue;
             };
@@ -49,14 +68,7 @@ impl HostConfig {
                 "host" => applies = matches_any(words(rest).iter().map(String::as_str), &self.alias),
                 "match" => applies = self.meets(&words(rest)),
                 _ if !applies => {}
-                "include" => {
-                    for pattern in words(rest) {
-                        let pattern = paths::resolve(folder, &pattern);
-                        for file in glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten() {
-                            self.read(&file, folder, depth + 1)?;
-                        }
-                    }
-                }
+                "include" => words(rest).iter().try_for_each(|pattern| include(self, pattern))?,
                 // Whichever of the two comes first switches off the other.
                 "proxyjump" if self.lines.contains_key("proxycommand") => {}
                 "proxycommand" if self.lines.contains_key("proxyjump") => {}
@@ -76,7 +88,7 @@ impl HostConfig {
                 "host" => self.host_name(),
                 "originalhost" => self.alias.clone(),
                 "user" => self.user(),
-                "localuser" => local_user(),
+                "localuser" => self.local_user.clone(),
                 _ => return false,
             };
             let matched = criteria.next().is_some_and(|patterns| matches_any(patterns.split(','), &subject));
@@ -111,7 +123,7 @@ impl HostConfig {
     }
 
     pub(super) fn user(&self) -> String {
-        self.user.clone().or_else(|| self.first("user")).unwrap_or_else(local_user)
+        self.user.clone().or_else(|| self.first("user")).unwrap_or_else(|| self.local_user.clone())
     }
 }
 

@@ -35,7 +35,7 @@ impl Known {
         Ok(known)
     }
 
-    fn add(&mut self, text: &str, file: &Path, name: &str) {
+    pub(super) fn add(&mut self, text: &str, file: &Path, name: &str) {
         for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
             let line = line.split_whitespace().collect::<Vec<_>>().join(" ");
             let Some(entry) = line.parse::<Entry>().ok().filter(|_| !line.starts_with('#')) else { continue };

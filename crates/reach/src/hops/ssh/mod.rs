@@ -1,6 +1,8 @@
 //! The `ssh` hop, in process: keys stay in memory, and the host key is always verified.
 
 mod config;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod host_key;
 mod identity;
 mod key_text;

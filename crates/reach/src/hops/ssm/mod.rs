@@ -5,6 +5,8 @@
 
 mod bastion;
 mod channel;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod handshake;
 mod lease;
 mod link;

@@ -4,6 +4,8 @@
 
 mod bucket;
 mod cli;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod options;
 mod secrets;
 mod service;

@@ -1,5 +1,7 @@
 //! One `logs -f` out of many invocations, each resuming from the time of the last line that the client has.
 
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod seam;
 
 use std::time::Duration;

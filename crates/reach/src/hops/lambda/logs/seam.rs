@@ -53,7 +53,7 @@ impl Seam {
     }
 }
 
-fn split_timestamp(line: &[u8]) -> Option<(Timestamp, &[u8])> {
+pub(super) fn split_timestamp(line: &[u8]) -> Option<(Timestamp, &[u8])> {
     let space = line.iter().take(40).position(|byte| *byte == b' ')?;
     Some((str::from_utf8(&line[..space]).ok()?.parse().ok()?, &line[space + 1..]))
 }

@@ -1,6 +1,8 @@
 //! One watch out of many invocations, each resuming from the last resourceVersion that the one before it showed.
 
 mod encoding;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod json;
 mod plan;
 mod protobuf;
