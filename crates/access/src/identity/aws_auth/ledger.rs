@@ -11,6 +11,8 @@ use crate::identity::principal::Key;
 
 pub(super) const ANNOTATION: &str = "kreach.dev/owned-entries";
 const VERSION: u32 = 1;
+/// More than any owner's name or any ARN. Each is copied for every name under it.
+const MAX_SHARED_BYTES: usize = 1024;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(in crate::identity) struct Ledger(pub BTreeMap<Key, String>);
@@ -22,10 +24,17 @@ struct Stored {
     owners: BTreeMap<String, BTreeMap<String, Vec<String>>>,
 }
 
+impl Stored {
+    fn is_readable(&self) -> bool {
+        let mut shared = self.owners.keys().chain(self.owners.values().flat_map(BTreeMap::keys));
+        self.version == VERSION && shared.all(|text| text.len() <= MAX_SHARED_BYTES)
+    }
+}
+
 impl Ledger {
     pub(in crate::identity) fn read(config_map: &ConfigMap) -> Result<Self, Failure> {
         let Some(text) = config_map.annotations().get(ANNOTATION) else { return Ok(Self::default()) };
-        let stored = serde_json::from_str::<Stored>(text).ok().filter(|stored| stored.version == VERSION);
+        let stored = serde_json::from_str::<Stored>(text).ok().filter(Stored::is_readable);
         let stored = stored.ok_or_else(|| {
             Failure::rejected(format!(
                 "aws-auth's annotation {ANNOTATION} is damaged, or was written by a newer kreach"

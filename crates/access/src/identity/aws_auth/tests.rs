@@ -159,3 +159,25 @@ fn an_alias_bomb_is_refused_unexpanded() {
     let levels = (1..30).map(|level| format!("- &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1));
     assert!(roles(&format!("- &a0 [x]\n{}", levels.collect::<String>())).unreadable().is_some());
 }
+
+#[test]
+fn aliases_count_for_the_text_and_the_depth_that_they_repeat() {
+    let long = format!("- rolearn: ARN/a\n  groups: [&a {}{}]", "x".repeat(100_000), ", *a".repeat(200));
+    let deep: String = (1..100).map(|level| format!("- &a{level} [*a{}]\n", level - 1)).collect();
+    for text in [long, format!("- &a0 x\n{deep}")] {
+        assert!(roles(&text).unreadable().unwrap().message.ends_with("once aliases are expanded"));
+    }
+    // Each merge flattens the one before it, so a long chain of them is not deep.
+    let merges: String = (1..100).map(|level| format!("- &a{level} {{<<: *a{}}}\n", level - 1)).collect();
+    assert_eq!(roles(&format!("- &a0 {{rolearn: ARN/a}}\n{merges}")).roles.len(), 100);
+}
+
+#[test]
+fn a_ledger_cannot_repeat_a_long_text_for_each_of_its_names() {
+    let long = "x".repeat(2000);
+    for owners in [json!({ &long: { "": ["a"] } }), json!({ "cli": { &long: ["a"] } })] {
+        let annotations = json!({ ledger::ANNOTATION: json!({ "version": 1, "owners": owners }).to_string() });
+        let config_map = serde_json::from_value(json!({ "metadata": { "annotations": annotations } })).unwrap();
+        assert!(Ledger::read(&config_map).unwrap_err().message.contains("damaged"));
+    }
+}

@@ -8,9 +8,11 @@ use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, Span, Str
 
 use super::dialect::{refused_scalar, refused_tab, resolve};
 
+/// Both limits count with aliases expanded.
 const MAX_DEPTH: usize = 64;
-/// Counted with aliases expanded.
-const MAX_NODES: usize = 2_000_000;
+const MAX_BYTES: usize = 16 << 20;
+/// What a node counts for, besides its text.
+const NODE_BYTES: usize = 8;
 
 #[derive(Debug, Clone)]
 pub(super) struct Node {
@@ -18,6 +20,8 @@ pub(super) struct Node {
     pub line: usize,
     /// Exact for scalars and for collections in flow style.
     pub bytes: Range<usize>,
+    /// How many levels lie below it.
+    height: usize,
 }
 
 #[derive(Debug)]
@@ -36,6 +40,17 @@ pub(super) enum Value {
         fields: BTreeMap<String, Field>,
         repeated: Vec<(String, usize)>,
     },
+}
+
+impl Value {
+    fn height(&self) -> usize {
+        let highest = match self {
+            Self::Scalar { .. } => None,
+            Self::List { items, .. } => items.iter().map(|item| item.height).max(),
+            Self::Map { fields, .. } => fields.values().map(|field| field.node.height).max(),
+        };
+        highest.map_or(0, |height| height + 1)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -114,7 +129,7 @@ pub(super) fn documents(text: &str, limit: usize) -> Result<Vec<Node>, SyntaxErr
     let mut options = Options::default();
     options.set_emit_comments(false);
     let events = Box::new(Parser::new_from_str_with_options(text, options));
-    let mut reader = Reader { text, events, anchors: HashMap::new(), nodes: 0, read_to: 0, after_plain: None };
+    let mut reader = Reader { text, events, anchors: HashMap::new(), size: 0, read_to: 0, after_plain: None };
     let mut documents = Vec::new();
     while documents.len() < limit {
         match reader.next()? {
@@ -133,9 +148,10 @@ pub(super) fn documents(text: &str, limit: usize) -> Result<Vec<Node>, SyntaxErr
 struct Reader<'a> {
     text: &'a str,
     events: Box<dyn Iterator<Item = serde_saphyr::granit_parser::ParseResult<'a>> + 'a>,
-    /// Each anchored node, with the number of nodes in it.
+    /// Each anchored node, with its size.
     anchors: HashMap<usize, (Node, usize)>,
-    nodes: usize,
+    /// Of all that was read so far, in bytes.
+    size: usize,
     /// Where the last value ended.
     read_to: usize,
     after_plain: Option<usize>,
@@ -175,9 +191,14 @@ impl<'a> Reader<'a> {
         let (event, span) = self.next()?;
         let (line, mut bytes) = (span.start.line(), span.byte_range().unwrap_or_default());
         let error = |message: &str| SyntaxError { line, message: message.to_owned() };
-        let nodes_before = self.nodes;
-        self.nodes += 1;
-        if depth > MAX_DEPTH || self.nodes > MAX_NODES {
+        let size_before = self.size;
+        let (height, size) = match &event {
+            Event::Alias(anchor) => self.anchors.get(anchor).map_or((0, 0), |(node, size)| (node.height, *size)),
+            Event::Scalar(text, ..) => (0, text.len()),
+            _ => (0, 0),
+        };
+        self.size += NODE_BYTES + size;
+        if depth + height > MAX_DEPTH || self.size > MAX_BYTES {
             return Err(error("too deep, or too large once aliases are expanded"));
         }
         let is_block = matches!(
@@ -186,9 +207,8 @@ impl<'a> Reader<'a> {
         );
         let (value, anchor) = match event {
             Event::Alias(anchor) => {
-                let (node, size) = self.anchors.get(&anchor).ok_or_else(|| error("an anchor contains itself"))?;
-                self.nodes += size;
-                return Ok(Ok(Node { value: node.value.clone(), line, bytes }));
+                let (node, _) = self.anchors.get(&anchor).ok_or_else(|| error("an anchor contains itself"))?;
+                return Ok(Ok(Node { value: node.value.clone(), line, bytes, height }));
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let written = self.text.get(bytes.clone()).unwrap_or_default();
@@ -219,12 +239,12 @@ impl<'a> Reader<'a> {
             }
             _ => return Ok(Err(bytes.end)),
         };
-        let node = Node { value: Rc::new(value), line, bytes };
+        let node = Node { height: value.height(), value: Rc::new(value), line, bytes };
         if !is_block {
             self.pass(&node, around)?;
         }
         if anchor != 0 {
-            self.anchors.insert(anchor, (node.clone(), self.nodes - nodes_before));
+            self.anchors.insert(anchor, (node.clone(), self.size - size_before));
         }
         Ok(Ok(node))
     }
