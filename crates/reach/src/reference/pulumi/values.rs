@@ -10,6 +10,8 @@ const SIGNATURE_KEY: &str = "4dabf18193072939515e22adb298388d";
 const SECRET: &str = "1b47061264138c4ac30d75fd1eb44270";
 const BYTE_STRING: &str = "803fd3297a5875dc03ca845dda5d2a98";
 const NOT_KNOWN_YET: &str = "04da6b54-80e4-46f7-96ec-b56ff0331ba9";
+/// The JSON parser's own limit, which starts afresh in each secret's text.
+const MAX_DEPTH: usize = 128;
 
 /// JSON text, by its ciphertext.
 pub(super) type Plaintexts<'a> = HashMap<&'a str, SecretSlice<u8>>;
@@ -20,6 +22,8 @@ pub(super) enum Problem {
     NotKnownYet,
     #[error("is damaged")]
     Damaged,
+    #[error("is more than {MAX_DEPTH} levels deep")]
+    TooDeep,
 }
 
 fn secrets(value: &Value) -> Vec<&Value> {
@@ -42,7 +46,13 @@ pub(super) fn ciphertexts(value: &Value) -> Vec<&str> {
 
 /// `plaintexts` is `None` inside a secret, where further secrets are not encrypted again.
 pub(super) fn plain(value: &Value, plaintexts: Option<&Plaintexts>) -> Result<Value, Problem> {
+    plain_at(0, value, plaintexts)
+}
+
+fn plain_at(depth: usize, value: &Value, plaintexts: Option<&Plaintexts>) -> Result<Value, Problem> {
+    let plain = |inner: &Value, plaintexts: Option<&Plaintexts>| plain_at(depth + 1, inner, plaintexts);
     match value {
+        _ if depth > MAX_DEPTH => Err(Problem::TooDeep),
         Value::String(text) if text == NOT_KNOWN_YET => Err(Problem::NotKnownYet),
         Value::Object(_) if value[SIGNATURE_KEY] == SECRET => {
             let json = match (value["ciphertext"].as_str(), plaintexts) {
@@ -85,5 +95,12 @@ mod tests {
     #[test]
     fn a_value_that_is_not_known_yet_is_never_taken_for_text() {
         assert_eq!(plain(&json!({ "id": NOT_KNOWN_YET }), None), Err(Problem::NotKnownYet));
+    }
+
+    #[test]
+    fn secrets_inside_secrets_cannot_nest_without_end() {
+        let wrap = |inner: Value| json!({ SIGNATURE_KEY: SECRET, "plaintext": format!("{}{inner}{}", "[".repeat(100), "]".repeat(100)) });
+        assert!(plain(&wrap(json!(1)), None).is_ok());
+        assert_eq!(plain(&wrap(wrap(json!(1))), None), Err(Problem::TooDeep));
     }
 }
