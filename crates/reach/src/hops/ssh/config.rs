@@ -15,6 +15,10 @@ use crate::reference::input_failure;
 
 /// OpenSSH's own limit.
 const DEEPEST_INCLUDE: usize = 16;
+/// For all files together, each time that they are included: depth alone would let includes multiply.
+const MAX_TOTAL_BYTES: usize = 16 << 20;
+/// The least that a file counts for.
+const FILE_BYTES: usize = 4 << 10;
 
 /// The lines that apply to one host, by lower-case keyword, in order and as written.
 #[derive(Debug, Default)]
@@ -23,6 +27,7 @@ pub(super) struct HostConfig {
     user: Option<String>,
     local_user: String,
     lines: HashMap<String, Vec<String>>,
+    bytes_read: usize,
 }
 
 impl HostConfig {
@@ -45,8 +50,17 @@ impl HostConfig {
             return Err(Failure::invalid(format!("{} includes itself", path.display())).with_hint("remove the loop"));
         }
         let text = Text::read(path).map_err(input_failure)?;
+        self.bytes_read += text.as_str().len().max(FILE_BYTES);
+        if self.bytes_read > MAX_TOTAL_BYTES {
+            let (mebibytes, files) = (MAX_TOTAL_BYTES >> 20, MAX_TOTAL_BYTES / FILE_BYTES);
+            return Err(Failure::invalid(format!("the SSH config includes over {mebibytes} MiB or {files} files"))
+                .with_hint(format!("look for Include lines that repeat {}", path.display())));
+        }
         self.add(text.as_str(), |config, pattern| {
-            let pattern = paths::resolve(folder, pattern);
+            // OpenSSH reads `**` as `*`. The library would walk every folder below.
+            let mut letters: Vec<_> = pattern.chars().collect();
+            letters.dedup_by(|next, before| (*before, *next) == ('*', '*'));
+            let pattern = paths::resolve(folder, &String::from_iter(letters));
             let mut files = glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten();
             files.try_for_each(|file| config.read(&file, folder, depth + 1))
         })
@@ -181,5 +195,18 @@ mod tests {
     #[test]
     fn an_include_loop_is_refused() {
         assert!(load(&[("config", "Include config\n")], "a").unwrap_err().message.ends_with("includes itself"));
+    }
+
+    #[test]
+    fn includes_that_multiply_are_refused() {
+        let twenty = |name: &str| format!("Include{}\n", format!(" {name}").repeat(20));
+        let files = [("config", &*twenty("a")), ("a", &twenty("b")), ("b", &twenty("c")), ("c", "")];
+        assert!(load(&files, "a").unwrap_err().message.ends_with("16 MiB or 4096 files"));
+    }
+
+    #[test]
+    fn two_stars_in_an_include_mean_one() {
+        let port = |main| load(&[("config", main), ("a.conf", "Port 1")], "a").unwrap().first("port");
+        assert_eq!((port("Include **.conf"), port("Include **/a.conf")), (Some("1".into()), None));
     }
 }

@@ -1,6 +1,6 @@
 //! Reads and appends to known_hosts files, as sshd(8) describes them.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::hmac;
@@ -10,6 +10,9 @@ use russh::keys::ssh_key::known_hosts::{Entry, HostPatterns, Marker};
 
 use super::config::matches_any;
 use crate::paths;
+
+/// Some 100,000 hosts with a large key each.
+const MAX_FILE_BYTES: usize = 64 << 20;
 
 /// What the files say about one host.
 #[derive(Debug, Default, Clone)]
@@ -25,7 +28,7 @@ impl Known {
     pub(super) fn look_up(files: &[PathBuf], name: &str) -> Result<Self, Failure> {
         let mut known = Self::default();
         for file in files {
-            match fs_err::read(file) {
+            match read(file) {
                 Ok(bytes) => known.add(&String::from_utf8_lossy(&bytes), file, name),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 // It might have revoked the key.
@@ -50,6 +53,14 @@ impl Known {
     }
 }
 
+fn read(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if fs_err::File::open(file)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("{} is larger than {} MiB", file.display(), MAX_FILE_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
 fn names(patterns: &HostPatterns, name: &str) -> bool {
     match patterns {
         HostPatterns::Patterns(patterns) => matches_any(patterns.iter().map(String::as_str), name),
@@ -61,7 +72,18 @@ fn names(patterns: &HostPatterns, name: &str) -> bool {
 
 pub(super) fn append(file: &Path, name: &str, key: &str) -> io::Result<()> {
     file.parent().map(paths::create_private_folder).transpose()?;
-    let unfinished = std::fs::read(file).is_ok_and(|bytes| bytes.last().is_some_and(|last| *last != b'\n'));
+    let unfinished = read(file).is_ok_and(|bytes| bytes.last().is_some_and(|last| *last != b'\n'));
     let line = format!("{}{name} {key}\n", if unfinished { "\n" } else { "" });
     fs_err::OpenOptions::new().create(true).append(true).open(file)?.write_all(line.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_file_is_refused() {
+        let failure = Known::look_up(&["/dev/zero".into()], "bastion").unwrap_err();
+        assert_eq!(failure.message, "/dev/zero is larger than 64 MiB");
+    }
 }
