@@ -9,6 +9,8 @@ use crate::hops::lambda::status::Status;
 
 /// Marks the bookmark that follows a watch's opening events.
 pub(super) const END_MARK: &str = "k8s.io/initial-events-end";
+/// For one page's events. Each repeats its list's type, so they can be far larger than the page.
+const MAX_ADDED_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Encoding {
@@ -59,6 +61,16 @@ impl Page {
         };
         (!page.version.is_empty()).then(|| Self { head: list.map(drop), ..page })
     }
+}
+
+/// `None` as soon as they are too large.
+pub(super) fn collect_added(events: impl Iterator<Item = Bytes>) -> Option<Vec<Bytes>> {
+    let mut total = 0;
+    let within_limit = |event: Bytes| {
+        total += event.len();
+        (total <= MAX_ADDED_BYTES).then_some(event)
+    };
+    events.map(within_limit).collect()
 }
 
 impl Encoding {
@@ -126,6 +138,11 @@ mod tests {
             for_list("a/b;stream=watch, a/c;as=PartialObjectMetadata;v=v1"),
             "a/b,a/c;as=PartialObjectMetadataList;v=v1"
         );
+    }
+
+    #[test]
+    fn a_page_whose_events_have_no_end_is_refused() {
+        assert_eq!(collect_added(std::iter::repeat(Bytes::from(vec![0; 1 << 20]))), None);
     }
 
     proptest! {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::encoding::{END_MARK, Event, Page};
+use super::encoding::{END_MARK, Event, Page, collect_added};
 
 #[derive(Deserialize)]
 struct WatchEvent {
@@ -68,7 +68,7 @@ pub(super) fn page(list: &[u8]) -> Option<Page> {
         })
     };
     let objects = items.into_iter().flatten().map(typed).chain(rows.into_iter().flatten().map(&mut table));
-    let added = objects.map(|object| event("ADDED", &object)).collect();
+    let added = collect_added(objects.map(|object| event("ADDED", &object)))?;
 
     let mark = json!({ "resourceVersion": version, "annotations": { END_MARK: "true" } });
     let mark = typed(Map::from_iter([("metadata".to_owned(), mark)]));

@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 
-use super::encoding::{END_MARK, Event, Page};
+use super::encoding::{END_MARK, Event, Page, collect_added};
 use crate::hops::lambda::status::Status;
 
 pub(super) const STREAM_TYPE: &str = "application/vnd.kubernetes.protobuf;stream=watch";
@@ -51,10 +51,11 @@ pub(super) fn page(list: &[u8]) -> Option<Page> {
     let version = text(list, &[METADATA, LIST_VERSION])?;
     let annotation = message(&[(MAP_KEY, END_MARK.as_bytes()), (MAP_VALUE, b"true")]);
     let mark = message(&[(OBJECT_VERSION, version.as_bytes()), (OBJECT_ANNOTATIONS, &annotation)]);
+    let items = repeated(list, LIST_ITEMS)?.into_iter();
     Some(Page {
         version: version.to_owned(),
         next: text(list, &[METADATA, LIST_CONTINUE])?.to_owned(),
-        added: repeated(list, LIST_ITEMS)?.into_iter().map(|item| event("ADDED", api_version, kind, item)).collect(),
+        added: collect_added(items.map(|item| event("ADDED", api_version, kind, item)))?,
         end_mark: event("BOOKMARK", api_version, kind, &message(&[(METADATA, &mark)])),
         ..Page::default()
     })
