@@ -68,7 +68,7 @@ fn edit(text: &str, item: &Item, index: Option<usize>) -> Option<String> {
     let span = index.map_or(Some(end..end), |index| spans.get(index).cloned())?;
     let comments = lines[span.clone()].iter().filter(|line| line.trim_start().starts_with('#')).cloned();
     let yaml = to_yaml(&Value::Array(vec![item.value.clone()]))?;
-    let new: Vec<_> = comments.chain(yaml.lines().map(|line| format!("{:indent$}{line}", ""))).collect();
+    let new: Vec<_> = comments.chain(yaml.lines().map(|line| " ".repeat(indent) + line)).collect();
     lines.splice(span, new);
     Some(lines.join("\n") + "\n")
 }
@@ -132,5 +132,11 @@ mod tests {
             assert_eq!(parse(&edited).unwrap(), json!({ "x": "007", "users": users }));
             assert_eq!(edited.starts_with('{'), text.starts_with('{'));
         }
+    }
+
+    #[test]
+    fn a_list_may_be_indented_further_than_a_format_string_can_pad() {
+        let text = format!("users:\n{}- name: a\n", " ".repeat(70_000));
+        assert!(with_user(&text, "b").unwrap().starts_with(&text));
     }
 }
