@@ -14,6 +14,7 @@ pub struct Target {
 }
 
 impl Target {
+    /// Errors do not quote the host: a reference to the wrong value makes it a secret.
     pub fn new(host: &str, port: u16) -> Result<Self, Failure> {
         let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
         if port == 0 {
@@ -24,8 +25,8 @@ impl Target {
         }
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
         if !(1..=253).contains(&host.len()) || host.starts_with('-') || !host.bytes().all(plain) {
-            let shown: String = host.chars().take(80).collect();
-            return Err(Failure::invalid(format!("{shown:?} is not a host name or an IP address")));
+            return Err(Failure::invalid("the host is not a host name or an IP address")
+                .with_hint("give up to 253 letters, digits and `-._`, with no scheme, user, port or spaces"));
         }
         Ok(Self { host: host.to_ascii_lowercase(), port })
     }
