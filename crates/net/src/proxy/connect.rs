@@ -20,7 +20,7 @@ pub(super) async fn request(stream: &mut Stream, target: &Target, login: Option<
 
     // A byte at a time: what follows the head belongs to the target, and an SSH server speaks first.
     let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") && !head.ends_with(b"\n\n") {
+    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
         head.push(stream.read_u8().await?);
         if head.len() > MAX_HEAD_BYTES || !head.iter().zip(b"HTTP/").all(|(got, wanted)| got == wanted) {
             return Err(Refusal::Protocol);
