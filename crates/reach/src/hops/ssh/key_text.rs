@@ -114,6 +114,10 @@ fn armoured(label: &str, inside: &str) -> Result<SecretString, NotAKey> {
             let (cipher, rest) = rest.split_once(',').ok_or(NotAKey::Damaged)?;
             let (iv, body) =
                 rest.split_at_checked(if cipher.starts_with("DES") { 16 } else { 32 }).ok_or(NotAKey::Damaged)?;
+            let is_name = cipher.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+            if !is_name || cipher.contains("--") || hex::decode(iv).is_err() {
+                return Err(NotAKey::Damaged);
+            }
             (format!("Proc-Type: 4,ENCRYPTED\nDEK-Info: {cipher},{iv}\n\n"), body)
         }
         None => (String::new(), &*inside),
