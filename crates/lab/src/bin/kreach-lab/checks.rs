@@ -1,19 +1,29 @@
 //! The usual linter for every language in the repository.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use kreach_lab::Tools;
 
-use crate::{cargo, run};
+use crate::{cargo, run, workspace};
 
 pub(crate) fn lint(tools: &Tools) -> Result<()> {
-    let tool = |name: &str| tools.program(name).map(Command::new).with_context(|| format!("the lab has no {name}"));
+    let path = |name: &str| tools.program(name).with_context(|| format!("the lab has no {name}"));
+    let tool = |name: &str| path(name).map(Command::new);
     run(&mut cargo("fmt --all --check"))?;
     run(&mut cargo("clippy --workspace --all-targets --locked -- --deny warnings"))?;
     run(tool("ruff")?.args(["check", "--no-cache"]))?;
     run(tool("ruff")?.args(["format", "--no-cache", "--check"]))?;
     run(tool("mypy")?.args(["--strict", "--ignore-missing-imports", "--cache-dir=target/mypy", "crates/lab", ".ci"]))?;
     run(tool("shellcheck")?.arg(".ci/run"))?;
+    run(tool("actionlint")?.arg("-shellcheck").arg(path("shellcheck")?).args(workflows()?))?;
+    // Not advisories: those need a database from the internet, and change while the code does not.
+    run(tool("cargo-deny")?.args(["--locked", "check", "bans", "licenses", "sources"]))?;
     run(tool("terraform")?.args(["fmt", "-check", "-diff", "-recursive"]))
+}
+
+/// actionlint finds them by itself only in a git checkout.
+fn workflows() -> Result<Vec<PathBuf>> {
+    fs_err::read_dir(workspace().join(".github/workflows"))?.map(|file| Ok(file?.path())).collect()
 }
