@@ -57,6 +57,8 @@ impl Text {
             InputError::new(format!("{name}:{line}: not UTF-8 or UTF-16 text")).with_hint("save the file as UTF-8")
         })?;
         let content = decoded.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        // Files that were joined with `cat` each keep their mark.
+        let content = content.replace("\n\u{feff}", "\n");
         Ok(Self { name: name.to_owned(), content, secret: false })
     }
 
@@ -127,6 +129,7 @@ mod tests {
             saved.into(),
             marked.clone().into_bytes(),
             saved.replace('\n', "").into_bytes(),
+            marked.replace("b:", "\u{feff}b:").into_bytes(),
             utf16(&marked, u16::to_le_bytes),
             utf16(&marked, u16::to_be_bytes),
             utf16(saved, u16::to_le_bytes),

@@ -7,6 +7,7 @@ use crate::{InputError, Text, nearest};
 
 const MAX_DOCUMENTS: usize = 20_000;
 const MAX_ALIAS_EVENTS: usize = 100_000;
+const NO_BREAK_SPACE: char = '\u{a0}';
 
 impl Text {
     /// Parses a file that holds one document. Empty documents around it are ignored; `None` if there is no other.
@@ -21,6 +22,9 @@ impl Text {
 
     /// Parses every document that is not empty.
     pub fn yaml_documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, InputError> {
+        if let Some(fault) = self.misplaced_no_break_space() {
+            return Err(fault);
+        }
         serde_saphyr::from_multiple_with_options(self.as_str(), options()).map_err(|error| self.explain(&error))
     }
 
@@ -29,22 +33,44 @@ impl Text {
         self.error_at(location.line(), location.column(), message)
     }
 
+    /// One that stands for a space is valid YAML, and becomes part of a key or a value that then means nothing.
+    pub fn misplaced_no_break_space(&self) -> Option<InputError> {
+        let is_misplaced = |line: &str| {
+            let code = line.split('#').next().unwrap_or_default().trim_start_matches([' ', '-']).trim_end_matches(' ');
+            let value = code.split_once(':').filter(|(key, _)| !key.contains(' ')).map_or("", |(_, value)| value);
+            code.starts_with(NO_BREAK_SPACE)
+                || value.trim_start_matches(' ').starts_with(NO_BREAK_SPACE)
+                || code.ends_with(NO_BREAK_SPACE)
+        };
+        let (line, text) = (1..).zip(self.as_str().lines()).find(|(_, text)| is_misplaced(text))?;
+        self.unseen_fault(line, 1 + text.chars().take_while(|c| *c != NO_BREAK_SPACE).count() as u64)
+    }
+
+    /// For a line that a parser refused: the cause, if it is white space that an editor does not show.
+    pub fn unseen_fault(&self, line: u64, column: u64) -> Option<InputError> {
+        let text = self.as_str().lines().nth((line as usize).checked_sub(1)?)?;
+        let is_json = self.as_str().trim_start().starts_with(['{', '[']);
+        let (message, hint) = if !is_json && text.trim_start_matches(' ').starts_with('\t') {
+            ("this line is indented with a tab", "YAML is indented with spaces")
+        } else if text.contains(NO_BREAK_SPACE) {
+            ("this line holds a no-break space", "it probably came from a web page; retype the spaces")
+        } else {
+            return None;
+        };
+        Some(self.error_at(line, column, message).with_hint(hint))
+    }
+
     fn explain(&self, error: &Error) -> InputError {
         let location = error.location().unwrap_or(Location::UNKNOWN);
         let at = |message: &str| self.error_in(location, message);
-        let line = self.as_str().lines().nth((location.line() as usize).saturating_sub(1)).unwrap_or_default();
+        let line = self.as_str().lines().nth((location.line() as usize).saturating_sub(1));
         match error.without_snippet() {
             Error::Budget { .. }
             | Error::AliasReplayLimitExceeded { .. }
             | Error::AliasExpansionLimitExceeded { .. }
             | Error::AliasReplayStackDepthExceeded { .. } => at("the YAML is too large or too deep once expanded")
                 .with_hint("look for aliases (`*name`) that repeat each other"),
-            _ if line.trim_start_matches(' ').starts_with('\t') => {
-                at("this line is indented with a tab").with_hint("YAML is indented with spaces")
-            }
-            _ if line.contains('\u{a0}') => {
-                at("this line holds a no-break space").with_hint("it probably came from a web page; retype the spaces")
-            }
+            _ if let Some(fault) = self.unseen_fault(location.line(), location.column()) => fault,
             Error::SerdeMissingField { field, .. } => at(&format!("`{field}` is missing")),
             // Any other message may quote the text.
             _ if self.is_secret() => at(&format!("unexpected YAML at column {}", location.column())).with_hint(
@@ -56,6 +82,11 @@ impl Text {
                     Some(meant) => format!("did you mean `{meant}`?"),
                     None => format!("valid here: {}", expected.join(", ")),
                 }),
+            other @ Error::DuplicateMappingKey { .. } => at(&UserMessageFormatter.format_message(other))
+                .with_hint("remove one; or, if something new starts here, add the `---` line or the `- ` before it"),
+            other if line.is_some_and(|line| line.contains(": {{") || line.contains("- {{")) => {
+                at(&UserMessageFormatter.format_message(other)).with_hint("put a value that starts with `{{` in quotes")
+            }
             other => at(&UserMessageFormatter.format_message(other)),
         }
     }
@@ -113,6 +144,30 @@ mod tests {
             let error = text(yaml).yaml::<std::collections::BTreeMap<String, Sample>>().unwrap_err();
             assert!(error.to_string().ends_with(cause), "{error}");
         }
+    }
+
+    #[test]
+    fn a_no_break_space_never_joins_a_key_or_a_value_in_silence() {
+        for yaml in ["a:\n\u{a0} b: c", "a:\n  b:\u{a0}c", "a:\n  -\u{a0}b", "a:\n  - b\u{a0}"] {
+            let error = text(yaml).yaml::<IgnoredAny>().unwrap_err();
+            assert_eq!(error.to_string(), "f:2: this line holds a no-break space");
+        }
+        assert!(text("a: 10\u{a0}km #\u{a0}\nb: 'so:\u{a0}'").yaml::<IgnoredAny>().is_ok());
+    }
+
+    #[test]
+    fn joined_files_and_bare_placeholders_get_a_hint() {
+        for (yaml, hint) in [("a: b\na: c", "`---`"), ("a: {{Name}}", "in quotes")] {
+            let error = text(yaml).yaml::<std::collections::BTreeMap<String, String>>().unwrap_err();
+            assert!(error.hint().is_some_and(|given| given.contains(hint)), "{error:?}");
+        }
+    }
+
+    #[test]
+    fn json_may_be_indented_with_tabs_so_they_are_not_blamed() {
+        assert_eq!(text("{\n\t\"port\": 1\n}").yaml().unwrap(), Some(Sample { port: 1 }));
+        let error = text("{\n\t\"prot\": 1\n}").yaml::<Sample>().unwrap_err();
+        assert_eq!(error.to_string(), "f:2: unknown name `prot`");
     }
 
     #[test]
