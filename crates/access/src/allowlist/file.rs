@@ -4,6 +4,7 @@ use kreach_input::{InputError, Text};
 use kube::Resource;
 use serde::Deserialize;
 use serde_json::Value;
+use serde_saphyr::Spanned;
 
 use super::spec::{Allowlist, Spec};
 
@@ -42,16 +43,22 @@ pub fn read(text: &Text, name: Option<&str>) -> Result<Allowlist, InputError> {
 
 fn manifests(text: &Text) -> Result<Vec<Manifest>, InputError> {
     let is_allowlist = |object: &Value| object["kind"] == *Allowlist::kind(&());
-    let documents: Vec<Value> = text.yaml_documents()?;
-    if documents.iter().all(is_allowlist) {
-        // Parsed straight from the text, errors have a line.
+    let documents: Vec<Spanned<Value>> = text.yaml_documents()?;
+    if documents.iter().all(|document| is_allowlist(&document.value)) {
+        // Parsed straight from the text, errors have a line of their own.
         return text.yaml_documents();
     }
-    // `kubectl get -o yaml` wraps objects in a List.
-    let objects = documents.into_iter().flat_map(|object| object["items"].as_array().cloned().unwrap_or(vec![object]));
-    let parse =
-        |object| serde_json::from_value(object).map_err(|error| InputError::new(format!("{}: {error}", text.name())));
-    objects.filter(is_allowlist).map(parse).collect()
+    let mut manifests = Vec::new();
+    for Spanned { value, referenced, .. } in &documents {
+        // `kubectl get -o yaml` wraps objects in a List.
+        let objects = value["items"].as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        for object in objects.iter().filter(|object| is_allowlist(object)) {
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            let fault = |error| text.error_in(*referenced, &format!("in the APIAllowlist `{name}`: {error}"));
+            manifests.push(Manifest::deserialize(object).map_err(fault)?);
+        }
+    }
+    Ok(manifests)
 }
 
 #[cfg(test)]
@@ -96,5 +103,7 @@ mod tests {
             assert!(error.contains(expected), "{error}");
         }
         assert!(outcome(&format!("{EDGE}---\n{EDGE}"), None).unwrap_err().contains("choose with --name"));
+        let error = outcome(&format!("kind: Namespace\n---\n{EDGE}  prot: 1\n"), None).unwrap_err();
+        assert!(error.starts_with("a.yaml:3: in the APIAllowlist `edge`: unknown field `prot`"), "{error}");
     }
 }

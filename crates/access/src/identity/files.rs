@@ -17,6 +17,7 @@ use super::mapping::{FORCE_ANNOTATION, IAMIdentityMapping, MappingSpec};
 const MAX_DEPTH: usize = 16;
 const SPEC_FIELDS: [&str; 6] = ["arn", "rolearn", "userarn", "username", "groups", "accessPolicies"];
 const POLICY_FIELDS: [&str; 2] = ["policy", "namespaces"];
+const TO_MEAN_NONE: &str = "to mean no mappings, which removes their entries, write `{kind: List, items: []}`";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,13 +48,16 @@ pub fn load_mappings(paths: &[PathBuf]) -> Result<Vec<Mapping>, InputError> {
                 mappings.extend(found.into_iter().flatten());
             }
         }
-        // A generator that failed leaves nothing, which would otherwise mean "remove everyone".
         if !says_something {
-            return Err(InputError::new(format!("{} holds no IAMIdentityMapping", path.display()))
-                .with_hint("to remove all of an owner's entries, give an empty list: `{kind: List, items: []}`"));
+            return Err(holds_nothing(&path.display().to_string()));
         }
     }
     Ok(mappings)
+}
+
+/// A generator that failed leaves nothing, which would otherwise mean "remove everyone that it listed".
+fn holds_nothing(name: &str) -> InputError {
+    InputError::new(format!("{name} holds no IAMIdentityMapping")).with_hint(TO_MEAN_NONE)
 }
 
 fn find_files(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result<()> {
@@ -76,10 +80,13 @@ fn find_files(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result
     entries.iter().try_for_each(|entry| find_files(&entry.path(), depth + 1, files))
 }
 
-/// The mappings in a file, passing over objects of other kinds. `None` if it has neither a mapping nor an empty List.
+/// The mappings in a file, passing over objects of other kinds. `None` if those are all that it has.
 fn read_mappings(text: &Text) -> Result<Option<Vec<Mapping>>, InputError> {
     let (mut mappings, mut has_empty_list) = (Vec::new(), false);
     let mut unread = VecDeque::from(text.yaml_documents::<Document>()?);
+    if unread.is_empty() {
+        return Err(holds_nothing(text.name()));
+    }
     while let Some(mut document) = unread.pop_front() {
         let listed_kind = document.kind.value.strip_suffix("List");
         let may_list_mappings =
@@ -88,6 +95,10 @@ fn read_mappings(text: &Text) -> Result<Option<Vec<Mapping>>, InputError> {
             Some(items) => {
                 has_empty_list |= may_list_mappings && items.is_empty();
                 items.into_iter().rev().for_each(|item| unread.push_front(item));
+            }
+            None if may_list_mappings => {
+                let error = text.error_in(document.kind.referenced, "this List has no `items`");
+                return Err(error.with_hint(TO_MEAN_NONE));
             }
             None => mappings.extend(mapping(text, document)?),
         }
@@ -169,12 +180,14 @@ mod tests {
         let nested = format!("kind: List\nitems:\n- kind: List\n  items:\n  - {}", item.replace('\n', "\n  "));
         assert_eq!(read(&nested), Ok(Some(1)));
         assert_eq!(read("kind: ConfigMapList\nitems: []\n"), Ok(None));
-        assert_eq!(read("# nothing\n"), Ok(None));
     }
 
     #[test]
     fn a_slip_is_an_error_at_its_line_and_never_a_mapping_less() {
         for (yaml, expected) in [
+            (String::new(), "f holds no IAMIdentityMapping"),
+            ("---\n# generated\n".to_owned(), "f holds no IAMIdentityMapping"),
+            ("kind: List\nitems:\n".to_owned(), "f:1: this List has no `items`"),
             (HEAD.replace("IAMIdentity", "IamIdentity"), "f:2: this is not quite"),
             (HEAD.replace("IAMIdentity", "Identity"), "f:2: this is not quite"),
             (format!("{HEAD}  group: [a]\n"), "f:5: unknown name `group`"),
