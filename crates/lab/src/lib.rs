@@ -13,6 +13,7 @@ pub mod harness;
 mod kubelet;
 mod lab;
 mod laptop;
+pub mod manual;
 mod network;
 pub mod operator;
 pub mod outscale;

@@ -9,9 +9,11 @@ mod init;
 mod install;
 mod lambda;
 mod local_proxy;
+mod manual;
 mod on_demand;
 mod provider;
 mod references;
+mod saved;
 mod session;
 mod ssh;
 mod ssm;
@@ -32,9 +34,11 @@ fn main() -> anyhow::Result<ExitCode> {
         install::tests(),
         lambda::tests(),
         local_proxy::tests(),
+        manual::tests(),
         on_demand::tests(),
         provider::tests(),
         references::tests(),
+        saved::tests(),
         session::tests(),
         ssh::tests(),
         ssm::tests(),

@@ -164,22 +164,6 @@ mod tests {
     }
 
     #[test]
-    fn every_example_in_the_manual_loads() {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-        let pages = std::fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path());
-        let mut loaded = 0;
-        for page in pages.chain([root.join("README.md")]).filter(|page| page.extension().is_some_and(|it| it == "md")) {
-            let text = std::fs::read_to_string(&page).unwrap();
-            let examples = text.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
-            for example in examples.filter(|example| example.lines().any(|line| line == "clusters:")) {
-                assert_eq!(parse(example).err().map(|error| error.to_string()), None, "in {}", page.display());
-                loaded += 1;
-            }
-        }
-        assert!(loaded >= 5, "only {loaded} examples were found");
-    }
-
-    #[test]
     fn a_newer_file_asks_for_an_upgrade() {
         assert_eq!(parse("version: 2\nnovelty: 1").err().unwrap().hint(), Some("upgrade kreach"));
         assert!(parse("version: 1\nclusters: {prod: {}}").is_ok());

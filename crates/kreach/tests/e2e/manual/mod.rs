@@ -1,0 +1,11 @@
+//! README.md and docs/: every example goes through the program that it is written for, and every name is real.
+
+mod examples;
+mod names;
+mod terraform;
+
+use kreach_lab::harness::Test;
+
+pub(crate) fn tests() -> Vec<Test> {
+    [examples::tests(), names::tests(), terraform::tests()].into_iter().flatten().collect()
+}
