@@ -6,6 +6,8 @@ mod cli;
 mod commands;
 mod confirm;
 mod error;
+#[cfg(test)]
+mod manual_tests;
 mod output;
 mod select;
 mod session;

@@ -1,4 +1,5 @@
 //! README.md and docs/: every example goes through the program that it is written for, and every name is real.
+//! Command lines go through the parser in src/manual_tests.rs.
 
 mod examples;
 mod names;
