@@ -4,12 +4,13 @@
 pub mod aws;
 pub mod azure;
 pub mod cli;
+mod header;
 mod object;
+pub mod outscale;
 mod variable;
 
 pub use object::Object;
 pub use variable::variable;
-pub mod outscale;
 
 /// A region becomes part of a host name that receives credentials.
 fn is_region_name(region: &str) -> bool {

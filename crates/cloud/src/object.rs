@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use http::Response;
 use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
 
 pub struct Object {
     pub content: Bytes,
@@ -12,8 +11,7 @@ pub struct Object {
 
 impl From<Response<Bytes>> for Object {
     fn from(reply: Response<Bytes>) -> Self {
-        let date = reply.headers().get(http::header::LAST_MODIFIED);
-        let modified = date.and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
+        let modified = crate::header::date(reply.headers(), "last-modified");
         Self { content: reply.into_body(), modified }
     }
 }

@@ -15,6 +15,7 @@ use super::{Aws, AwsError, Refusal};
 
 const THROTTLED_ATTEMPTS: u32 = 8;
 const FAILED_ATTEMPTS: u32 = 3;
+pub(super) const EXPIRED_ATTEMPTS: u32 = 2;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Debug, Clone, Copy)]
@@ -118,10 +119,13 @@ impl Aws {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            match self.attempt(operation, request.clone()).await {
-                Err(error) if attempts < attempts_allowed(operation, &error) => backoff.wait().await,
+            let asked = match self.attempt(operation, request.clone()).await {
+                Err(error) if attempts < attempts_allowed(operation, &error) => {
+                    error.refusal().and_then(Refusal::retry_after)
+                }
                 outcome => return outcome,
-            }
+            };
+            tokio::time::sleep(backoff.next_delay().max(asked.unwrap_or_default())).await;
         }
     }
 
@@ -132,16 +136,16 @@ impl Aws {
         if reply.status().is_success() {
             return Ok(reply);
         }
-        Err(self.refused(operation, &reply).await)
+        Err(AwsError::Refused(Box::new(self.refusal(operation, &reply).await)))
     }
 
     /// Reads an error reply. Credentials that it blames are fetched afresh for the next call.
-    pub async fn refused(&self, operation: &Operation, reply: &Response<Bytes>) -> AwsError {
+    pub(super) async fn refusal(&self, operation: &Operation, reply: &Response<Bytes>) -> Refusal {
         let refusal = Refusal::read(operation, reply);
         if refusal.blames_credentials() {
             self.cache.forget().await;
         }
-        AwsError::Refused(Box::new(refusal))
+        refusal
     }
 }
 
@@ -149,7 +153,8 @@ fn attempts_allowed(operation: &Operation, error: &AwsError) -> u32 {
     let transient = |failure: &Failure| failure.kind == FailureKind::Unreachable;
     match error {
         AwsError::Refused(refusal) if refusal.is_throttling() => THROTTLED_ATTEMPTS,
-        AwsError::Refused(refusal) if refusal.status.is_server_error() && operation.repeatable => FAILED_ATTEMPTS,
+        AwsError::Refused(refusal) if refusal.is_transient() && operation.repeatable => FAILED_ATTEMPTS,
+        AwsError::Refused(refusal) if refusal.credentials_expired() => EXPIRED_ATTEMPTS,
         AwsError::Http(HttpError::NotSent(failure)) if transient(failure) => FAILED_ATTEMPTS,
         AwsError::Http(HttpError::Interrupted(failure)) if transient(failure) && operation.repeatable => {
             FAILED_ATTEMPTS
@@ -160,12 +165,25 @@ fn attempts_allowed(operation: &Operation, error: &AwsError) -> u32 {
 
 fn from_json<T: DeserializeOwned>(operation: &Operation, reply: &Response<Bytes>) -> Result<T, AwsError> {
     let body = if reply.body().is_empty() { b"{}" } else { &reply.body()[..] };
-    // serde's own message could quote a secret value.
-    serde_json::from_slice(body)
-        .map_err(|error| unreadable(operation, &format_args!("unexpected JSON at column {}", error.column())))
+    // serde's own messages could quote a secret value.
+    let mut document = serde_json::from_slice(body).map_err(|_| unreadable(operation, &"it is not JSON"))?;
+    drop_nulls(&mut document);
+    serde_json::from_value(document).map_err(|_| unreadable(operation, &"a field is missing, or of the wrong type"))
 }
 
-fn unreadable(operation: &Operation, cause: &dyn std::fmt::Display) -> AwsError {
+/// A service may write null for any member that it has no value for.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            members.retain(|_, member| !member.is_null());
+            members.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+pub(super) fn unreadable(operation: &Operation, cause: &dyn std::fmt::Display) -> AwsError {
     let failure = Failure::invalid(format!("cannot read the reply to {}: {cause}", operation.action()));
     HttpError::Interrupted(failure.with_hint("check any AWS_ENDPOINT_URL and proxy settings")).into()
 }

@@ -4,21 +4,35 @@ use aws_config::Region;
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
+use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{self, ProvideCredentials, future};
 use aws_smithy_runtime_api::client::http::SharedHttpClient;
+
+use super::console;
+use super::profiles::SignIn;
 
 #[derive(Debug)]
 pub(super) struct Chain {
     pub profile: Option<String>,
+    pub sign_in: Option<SignIn>,
     pub region: Region,
+    /// The providers of web identity and SSO credentials do not read these two settings for themselves.
+    pub fips: Option<bool>,
+    pub dual_stack: Option<bool>,
     pub http: SharedHttpClient,
 }
 
 impl Chain {
     /// The SDK's providers read the files once, which would miss keys that a login tool has since rewritten.
     async fn fetch(&self) -> provider::Result {
-        let config =
-            ProviderConfig::without_region().with_region(Some(self.region.clone())).with_http_client(self.http.clone());
+        if let Some(SignIn::Console(profile)) = &self.sign_in {
+            return console::credentials(profile).await.map_err(CredentialsError::provider_error);
+        }
+        let config = ProviderConfig::without_region()
+            .with_region(Some(self.region.clone()))
+            .with_use_fips(self.fips)
+            .with_use_dual_stack(self.dual_stack)
+            .with_http_client(self.http.clone());
         match &self.profile {
             // The SDK's chain would prefer keys in the environment, and so act as someone else.
             Some(name) => {

@@ -8,21 +8,22 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use kreach_net::{Failure, causes};
 use tokio::sync::Mutex;
 
+use super::profiles::SignIn;
+
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(120);
 /// Keys that state no expiry may still be temporary ones, which a login tool rewrites.
 const REREAD_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct CredentialCache {
     pub(super) provider: SharedCredentialsProvider,
-    /// The command that logs in again, when the profile uses SSO.
-    sso_login: Option<String>,
+    sign_in: Option<SignIn>,
     /// With the time to renew them.
     current: Mutex<Option<(Credentials, SystemTime)>>,
 }
 
 impl CredentialCache {
-    pub(super) fn new(provider: SharedCredentialsProvider, sso_login: Option<String>) -> Self {
-        Self { provider, sso_login, current: Mutex::new(None) }
+    pub(super) fn new(provider: SharedCredentialsProvider, sign_in: Option<SignIn>) -> Self {
+        Self { provider, sign_in, current: Mutex::new(None) }
     }
 
     pub(super) async fn get(&self) -> Result<Credentials, Failure> {
@@ -51,14 +52,22 @@ impl CredentialCache {
         if let Some(failure) = Failure::within(error) {
             return Failure { message: format!("cannot get AWS credentials: {}", failure.message), ..failure.clone() };
         }
-        match (&self.sso_login, error) {
-            (Some(login), _) => {
+        match (&self.sign_in, error) {
+            (Some(SignIn::Sso(profile)), _) => {
                 Failure::denied(format!("the AWS SSO login is missing or has expired: {}", root(error)))
-                    .with_hint(format!("run `{login}`"))
+                    .with_hint(format!("run `aws sso login --profile {profile}`"))
             }
-            (None, CredentialsError::CredentialsNotLoaded(_)) => Failure::denied("no AWS credentials were found")
+            (Some(SignIn::Mfa(profile)), _) => {
+                Failure::denied(format!("cannot get AWS credentials without an MFA code: {}", root(error))).with_hint(
+                    format!(
+                        "kreach asks for none; name no profile, and first run \
+                     `eval \"$(aws configure export-credentials --profile {profile} --format env)\"`"
+                    ),
+                )
+            }
+            (_, CredentialsError::CredentialsNotLoaded(_)) => Failure::denied("no AWS credentials were found")
                 .with_hint("set AWS_PROFILE or the AWS_ACCESS_KEY_ID variables, or give `profile` in kreach.yaml"),
-            (None, _) => Failure::denied(format!("cannot get AWS credentials: {}", causes(error)))
+            _ => Failure::denied(format!("cannot get AWS credentials: {}", causes(error)))
                 .with_hint("check that `aws sts get-caller-identity` works with the same profile and role"),
         }
     }

@@ -24,9 +24,18 @@ pub struct LoadBalancer {
     pub security_groups: Vec<String>,
     /// Only in the second API.
     load_balancer_arn: Option<String>,
+    /// `on` or `off`, for a network balancer.
+    enforce_security_group_inbound_rules_on_private_link_traffic: Option<String>,
     /// Only in the classic API.
     #[serde(default, deserialize_with = "items")]
     listener_descriptions: Vec<ListenerDescription>,
+}
+
+impl LoadBalancer {
+    /// Whether traffic from PrivateLink endpoints gets past its groups.
+    pub fn exempts_private_link(&self) -> bool {
+        self.enforce_security_group_inbound_rules_on_private_link_traffic.as_deref() == Some("off")
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -40,12 +49,17 @@ struct ListenerDescription {
 struct Listener {
     #[serde(alias = "LoadBalancerPort")]
     port: Option<u16>,
+    protocol: Option<String>,
 }
 
 /// The balancers of both APIs that have this name, or all of them.
 pub async fn describe_load_balancers(aws: &Aws, name: Option<&str>) -> Result<Vec<LoadBalancer>, AwsError> {
     let mut found = Vec::new();
     for (api, key) in [(V2, "Names.member.1"), (CLASSIC, "LoadBalancerNames.member.1")] {
+        // Only a classic balancer can have such a name.
+        if api.1 == V2.1 && name.is_some_and(|name| name.starts_with("internal-")) {
+            continue;
+        }
         match describe(aws, api, "DescribeLoadBalancers", name.map(|name| (key, name))).await {
             Err(error) if error.code() == Some("LoadBalancerNotFound") => {}
             outcome => found.extend(outcome?),
@@ -54,12 +68,14 @@ pub async fn describe_load_balancers(aws: &Aws, name: Option<&str>) -> Result<Ve
     Ok(found)
 }
 
+/// The TCP ports that it listens on.
 pub async fn listener_ports(aws: &Aws, balancer: &LoadBalancer) -> Result<Vec<u16>, AwsError> {
     let listeners = match &balancer.load_balancer_arn {
         Some(arn) => describe(aws, V2, "DescribeListeners", Some(("LoadBalancerArn", arn))).await?,
         None => balancer.listener_descriptions.iter().map(|description| description.listener.clone()).collect(),
     };
-    Ok(listeners.iter().filter_map(|listener| listener.port).collect())
+    let over_tcp = |listener: &&Listener| !matches!(listener.protocol.as_deref(), Some("UDP" | "QUIC" | "GENEVE"));
+    Ok(listeners.iter().filter(over_tcp).filter_map(|listener| listener.port).collect())
 }
 
 async fn describe<T: DeserializeOwned>(

@@ -1,32 +1,56 @@
 //! Reads AWS's error replies, in JSON or XML, and says what they mean for the user.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
+use jiff::{SignedDuration, Timestamp};
 use kreach_net::http::HttpError;
 use kreach_net::{Failure, FailureKind};
 use serde::Deserialize;
 
 use super::Operation;
+use crate::header;
 
-const THROTTLING: [&str; 7] = [
-    "Throttling",
-    "ThrottlingException",
-    "ThrottledException",
-    "TooManyRequestsException",
+/// The SDKs' list, and the classic load balancers' own code.
+const THROTTLING: [&str; 15] = [
+    "BandwidthLimitExceeded",
+    "DependencyThrottle",
+    "EC2ThrottledException",
+    "LimitExceededException",
+    "PriorRequestNotComplete",
+    "ProvisionedThroughputExceededException",
     "RequestLimitExceeded",
     "RequestThrottled",
+    "RequestThrottledException",
     "SlowDown",
+    "ThrottledException",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+    "TransactionInProgressException",
 ];
+/// These come with status 400.
+const TIMED_OUT: [&str; 2] = ["RequestTimeout", "RequestTimeoutException"];
 const FORBIDDEN: [&str; 3] = ["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
-const STALE_CREDENTIALS: [&str; 3] = ["ExpiredToken", "ExpiredTokenException", "RequestExpired"];
-const BAD_CREDENTIALS: [&str; 6] = [
+const STALE_CREDENTIALS: [&str; 4] =
+    ["ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"];
+const BAD_CREDENTIALS: [&str; 8] = [
     "AuthFailure",
     "InvalidAccessKeyId",
     "InvalidClientTokenId",
     "InvalidSignatureException",
+    "InvalidToken",
+    "RequestTimeTooSkewed",
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 ];
+/// What the services give for a request that was signed at the wrong time, though most have other causes too.
+const MISTIMED: [&str; 5] =
+    ["AuthFailure", "InvalidSignatureException", "RequestExpired", "RequestTimeTooSkewed", "SignatureDoesNotMatch"];
+/// From here on the SDKs blame the clock.
+const HARMFUL_SKEW: SignedDuration = SignedDuration::from_mins(4);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum AwsError {
@@ -41,8 +65,12 @@ pub enum AwsError {
 impl AwsError {
     /// AWS's name for the error, such as `ResourceNotFoundException`.
     pub fn code(&self) -> Option<&str> {
+        Some(&self.refusal()?.code)
+    }
+
+    pub(super) fn refusal(&self) -> Option<&Refusal> {
         match self {
-            Self::Refused(refusal) => Some(&refusal.code),
+            Self::Refused(refusal) => Some(refusal),
             Self::Http(_) => None,
         }
     }
@@ -63,6 +91,8 @@ pub struct Refusal {
     pub status: StatusCode,
     pub code: String,
     pub message: String,
+    headers: HeaderMap,
+    received: Timestamp,
 }
 
 /// JSON errors and S3's are flat; the query protocol nests one in `Error`, and EC2 in `Errors` as well.
@@ -83,14 +113,16 @@ impl Refusal {
         while let Some(inner) = body.inner {
             body = *inner;
         }
-        let header = reply.headers().get("x-amzn-errortype").and_then(|value| value.to_str().ok());
+        let named = header::text(reply.headers(), "x-amzn-errortype");
         // Smithy allows `namespace#Name` and `Name:URI`.
-        let code = header.or(body.code.as_deref()).and_then(|code| code.split(':').next()?.rsplit('#').next());
+        let code = named.or(body.code.as_deref()).and_then(|code| code.split(':').next()?.rsplit('#').next());
         Self {
             operation: operation.clone(),
             status: reply.status(),
             code: code.map_or_else(|| format!("HTTP {}", reply.status().as_u16()), str::to_owned),
             message: body.message.unwrap_or_default(),
+            headers: reply.headers().clone(),
+            received: Timestamp::now(),
         }
     }
 
@@ -98,21 +130,53 @@ impl Refusal {
         self.status == StatusCode::TOO_MANY_REQUESTS || THROTTLING.contains(&&*self.code)
     }
 
+    /// The service failed, perhaps after it had acted.
+    pub fn is_transient(&self) -> bool {
+        self.status.is_server_error() || TIMED_OUT.contains(&&*self.code)
+    }
+
+    /// The call did not run, and the chain may have newer credentials by now.
+    pub(super) fn credentials_expired(&self) -> bool {
+        STALE_CREDENTIALS.contains(&&*self.code) && self.clock_ahead().is_none()
+    }
+
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        let milliseconds = header::text(&self.headers, "x-amz-retry-after")?.parse().ok()?;
+        Some(Duration::from_millis(milliseconds).min(LONGEST_RETRY_AFTER))
+    }
+
+    pub(super) fn bucket_region(&self) -> Option<&str> {
+        header::text(&self.headers, "x-amz-bucket-region")
+    }
+
+    /// How far this machine's clock is ahead of AWS's, if that explains the refusal.
+    fn clock_ahead(&self) -> Option<SignedDuration> {
+        let ahead = self.received.duration_since(header::date(&self.headers, "date")?);
+        (MISTIMED.contains(&&*self.code) && ahead.abs() > HARMFUL_SKEW).then_some(ahead)
+    }
+
     pub(super) fn blames_credentials(&self) -> bool {
         STALE_CREDENTIALS.contains(&&*self.code) || BAD_CREDENTIALS.contains(&&*self.code)
     }
 
     pub fn explain(&self) -> Failure {
-        let Self { operation, status, code, message } = self;
+        let Self { operation, status, code, message, .. } = self;
         let (action, resource) = (operation.action(), &operation.resource);
         let failure = |kind| Failure::new(kind, format!("{action} on {resource} failed with {code}: {message}"));
-        if BAD_CREDENTIALS.contains(&&**code) {
+        if let Some(ahead) = self.clock_ahead() {
+            let (minutes, way) =
+                ((ahead.abs().as_secs() + 30) / 60, if ahead.is_positive() { "ahead of" } else { "behind" });
+            Failure::denied(format!(
+                "{action} failed with {code}: this machine's clock is {minutes} minutes {way} AWS's"
+            ))
+            .with_hint("set the clock; AWS and EKS both refuse what was signed at the wrong time")
+        } else if BAD_CREDENTIALS.contains(&&**code) {
             // A signature error quotes the whole request, session token included.
             Failure::denied(format!("AWS did not accept the credentials for {action} ({code})"))
                 .with_hint("check the keys, that they belong to this partition, and this machine's clock")
         } else if STALE_CREDENTIALS.contains(&&**code) {
             failure(FailureKind::Denied).with_hint("renew the AWS credentials")
-        } else if self.is_throttling() || status.is_server_error() {
+        } else if self.is_throttling() || self.is_transient() {
             failure(FailureKind::Unreachable).with_hint("try again shortly")
         } else if FORBIDDEN.contains(&&**code) || *status == StatusCode::FORBIDDEN {
             failure(FailureKind::Denied).with_hint(format!("allow {action} on {resource} in the caller's IAM policy"))
@@ -146,6 +210,17 @@ mod tests {
             let refusal = read(body);
             assert_eq!((&*refusal.code, &*refusal.message), ("Nope", "why"), "{body}");
         }
+    }
+
+    #[test]
+    fn the_pause_that_a_service_asks_for_is_bounded() {
+        let asked = |value: &str| {
+            let reply = Response::builder().status(503).header("x-amz-retry-after", value).body(Bytes::new()).unwrap();
+            Refusal::read(&Operation::read(STS, "GetCallerIdentity", "*"), &reply).retry_after()
+        };
+        assert_eq!(asked("1500"), Some(Duration::from_millis(1500)));
+        assert_eq!(asked("86400000"), Some(LONGEST_RETRY_AFTER));
+        assert_eq!(asked("-1"), None);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod call;
 mod chain;
+mod console;
 mod credentials;
 pub mod ec2;
 pub mod eks;
@@ -10,6 +11,7 @@ mod error;
 pub mod iam;
 pub mod lambda;
 mod partition;
+mod profiles;
 pub mod s3;
 mod sdk_http;
 pub mod secrets;

@@ -28,19 +28,30 @@ impl Partition {
         Self { id, dns_suffix, dual_stack_suffix, home_region }
     }
 
-    /// The public endpoint of a regional service.
-    pub(super) fn endpoint(self, prefix: &str, region: &str, fips: bool, dual_stack: bool) -> String {
+    /// A service's public endpoint, as its `endpoint-rule-set-1.json` gives it.
+    pub fn endpoint(self, prefix: &str, region: &str, fips: bool, dual_stack: bool) -> String {
         if prefix == "iam" {
             return self.iam_endpoint(fips, dual_stack);
         }
-        // GovCloud's ordinary STS and EKS endpoints are its FIPS ones, and have no `-fips` twin.
-        let has_twin = self.id != "aws-us-gov" || dual_stack || !matches!(prefix, "sts" | "eks" | "ssm" | "ec2");
-        let suffix = if dual_stack { self.dual_stack_suffix } else { self.dns_suffix };
-        match (fips && has_twin, prefix) {
-            (true, "eks") if self.id == "aws" && !dual_stack => format!("https://fips.eks.{region}.{suffix}"),
-            (true, _) => format!("https://{prefix}-fips.{region}.{suffix}"),
-            (false, _) => format!("https://{prefix}.{region}.{suffix}"),
-        }
+        // These ordinary endpoints of GovCloud are its FIPS ones, and have no `-fips` twin.
+        let is_fips_already = self.id == "aws-us-gov"
+            && !dual_stack
+            && matches!(prefix, "sts" | "eks" | "ssm" | "ec2" | "elasticloadbalancing");
+        let service = match prefix {
+            _ if !fips || is_fips_already => prefix.to_owned(),
+            "eks" if self.id == "aws" && !dual_stack => "fips.eks".to_owned(),
+            _ => format!("{prefix}-fips"),
+        };
+        let ordinary = format!("{region}.{}", self.dns_suffix);
+        let domain = match (prefix, self.id) {
+            _ if !dual_stack => ordinary,
+            ("s3", _) => format!("dualstack.{ordinary}"),
+            // Its ordinary names have IPv6 addresses too.
+            ("secretsmanager", "aws" | "aws-us-gov") => ordinary,
+            ("secretsmanager", "aws-cn") if !fips => ordinary,
+            _ => format!("{region}.{}", self.dual_stack_suffix),
+        };
+        format!("https://{service}.{domain}")
     }
 
     /// IAM has one endpoint for a whole partition, named as its endpoint rules say.
@@ -56,30 +67,5 @@ impl Partition {
             _ => format!("iam.{}", self.home_region),
         };
         format!("https://{host}.{suffix}")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Partition;
-
-    #[test]
-    fn endpoints_follow_the_partition() {
-        let endpoint = |region, fips| Partition::of_region(region).endpoint("sts", region, fips, false);
-        assert_eq!(endpoint("eu-west-1", false), "https://sts.eu-west-1.amazonaws.com");
-        assert_eq!(endpoint("us-east-1", true), "https://sts-fips.us-east-1.amazonaws.com");
-        assert_eq!(endpoint("us-gov-west-1", true), "https://sts.us-gov-west-1.amazonaws.com");
-        assert_eq!(endpoint("cn-north-1", false), "https://sts.cn-north-1.amazonaws.com.cn");
-        assert_eq!(endpoint("us-isob-east-1", false), "https://sts.us-isob-east-1.sc2s.sgov.gov");
-        assert_eq!(endpoint("eusc-de-east-1", false), "https://sts.eusc-de-east-1.amazonaws.eu");
-    }
-
-    #[test]
-    fn iam_has_one_endpoint_in_each_partition() {
-        let endpoint = |region, fips| Partition::of_region(region).endpoint("iam", region, fips, false);
-        assert_eq!(endpoint("eu-west-1", false), "https://iam.amazonaws.com");
-        assert_eq!(endpoint("us-west-2", true), "https://iam-fips.amazonaws.com");
-        assert_eq!(endpoint("us-gov-east-1", true), "https://iam.us-gov.amazonaws.com");
-        assert_eq!(endpoint("cn-northwest-1", false), "https://iam.cn-north-1.amazonaws.com.cn");
     }
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::Request;
 
-use super::{Aws, AwsError, Operation, Service, path_segment};
+use super::{Aws, AwsError, Operation, Refusal, Service, path_segment};
 use crate::Object;
 
 const S3: Service = Service { id: "S3", name: "s3" };
@@ -20,6 +20,16 @@ pub struct Bucket {
 impl Bucket {
     /// `None` if there is no such object. Without `s3:ListBucket`, S3 answers `AccessDenied` instead.
     pub async fn get(&self, aws: &Aws, key: &str) -> Result<Option<Object>, AwsError> {
+        let outcome = self.get_in_region(aws, key).await;
+        // Like botocore, go once to the region that S3 says the bucket is in.
+        let home = outcome.as_ref().err().and_then(AwsError::refusal).and_then(Refusal::bucket_region);
+        match home.filter(|home| *home != aws.region()).and_then(|home| aws.in_region(home).ok()) {
+            Some(there) if there.partition() == aws.partition() => self.get_in_region(&there, key).await,
+            _ => outcome,
+        }
+    }
+
+    async fn get_in_region(&self, aws: &Aws, key: &str) -> Result<Option<Object>, AwsError> {
         let operation = Operation::read(S3, "GetObject", format!("s3://{}/{key}", self.name));
         let url = self.url(self.endpoint.as_deref().unwrap_or(&aws.endpoint(S3)), key);
         match aws.call(&operation, Request::get(url).body(Bytes::new())).await {

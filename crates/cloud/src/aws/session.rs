@@ -3,12 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use aws_config::profile::ProfileSet;
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::{Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
-use aws_types::os_shim_internal::{Env, Fs};
 use aws_types::service_config::ServiceConfigKey;
 use kreach_net::http::{Connector, HttpClient};
 use kreach_net::tls::Trust;
@@ -17,6 +15,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::chain::Chain;
 use super::credentials::CredentialCache;
+use super::profiles::{self, SignIn};
 use super::{Partition, Service, sdk_http};
 
 /// What the user chose. Anything left out comes from the environment and the shared config files.
@@ -40,7 +39,7 @@ pub struct Aws {
 impl Aws {
     /// Reads settings only: credentials are fetched at the first call.
     pub async fn load(settings: &AwsSettings, dial: Arc<dyn Dial>) -> Result<Self, Failure> {
-        let profiles = read_profiles(settings.profile.clone()).await?;
+        let profiles = profiles::read(settings.profile.clone()).await?;
         let bundle = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()).map(PathBuf::from);
         let bundle = bundle.or_else(|| profiles.get("ca_bundle").map(PathBuf::from));
         let trust = bundle.map_or(Ok(Trust::System), |path| Trust::from_file(&path))?;
@@ -61,7 +60,16 @@ impl Aws {
             .region()
             .ok_or_else(|| Failure::invalid("no AWS region is set").with_hint("give `region`, or set AWS_REGION"))?;
 
-        let chain = Chain { profile: settings.profile.clone(), region: region.clone(), http: sdk_http };
+        let from_environment = settings.profile.is_none() && std::env::var_os("AWS_ACCESS_KEY_ID").is_some();
+        let sign_in = SignIn::of(&profiles).filter(|_| !from_environment);
+        let chain = Chain {
+            profile: settings.profile.clone(),
+            sign_in: sign_in.clone(),
+            region: region.clone(),
+            fips: config.use_fips(),
+            dual_stack: config.use_dual_stack(),
+            http: sdk_http,
+        };
         let provider = match &settings.role_arn {
             Some(role) => {
                 let assume = AssumeRoleProvider::builder(role).session_name("kreach").configure(&config);
@@ -69,8 +77,7 @@ impl Aws {
             }
             None => SharedCredentialsProvider::new(chain),
         };
-        let from_environment = settings.profile.is_none() && std::env::var_os("AWS_ACCESS_KEY_ID").is_some();
-        let cache = Arc::new(CredentialCache::new(provider, sso_login(&profiles).filter(|_| !from_environment)));
+        let cache = Arc::new(CredentialCache::new(provider, sign_in));
         Ok(Self { region: checked_region(region.as_ref())?, config: Arc::new(config), trust, cache, http })
     }
 
@@ -140,32 +147,6 @@ impl Aws {
         let url = own.or_else(|| self.config.endpoint_url().map(str::to_owned))?;
         Some(url.trim_end_matches('/').to_owned())
     }
-}
-
-async fn read_profiles(chosen: Option<String>) -> Result<ProfileSet, Failure> {
-    let named = chosen.clone().or_else(|| std::env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty()));
-    let profiles = aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), chosen.map(Into::into))
-        .await
-        .map_err(|error| Failure::invalid(format!("cannot read the AWS config: {}", kreach_net::causes(&error))))?;
-    match named {
-        // Otherwise the chain would move on, and quietly act as someone else.
-        Some(name) if name != "default" && profiles.get_profile(&name).is_none() => {
-            let mut known: Vec<_> = profiles.profiles().collect();
-            known.sort_unstable();
-            Err(Failure::invalid(format!("the AWS profile `{name}` does not exist"))
-                .with_hint(format!("create it with `aws configure`, or use one of: [{}]", known.join(", "))))
-        }
-        _ => Ok(profiles),
-    }
-}
-
-/// The login command, if the selected profile gets its credentials from SSO, perhaps by way of others.
-fn sso_login(profiles: &ProfileSet) -> Option<String> {
-    let selected = profiles.get_profile(profiles.selected_profile());
-    std::iter::successors(selected, |profile| profiles.get_profile(profile.get("source_profile")?))
-        .take(16)
-        .find(|profile| profile.get("sso_session").or(profile.get("sso_start_url")).is_some())
-        .map(|profile| format!("aws sso login --profile {}", profile.name()))
 }
 
 fn checked_region(region: &str) -> Result<String, Failure> {

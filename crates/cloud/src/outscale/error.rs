@@ -8,6 +8,10 @@ use kreach_net::{Failure, FailureKind};
 use serde::Deserialize;
 
 const LOGIN_CODES: [u32; 7] = [1, 5, 7, 14, 20, 4000, 4120];
+/// From the table of errors in Outscale's Python SDK. A reply seldom says more than the number.
+const BUSY: u32 = 9002;
+const TOO_MANY_RULES: u32 = 10_017;
+const TOO_MANY_TAGS: u32 = 10_041;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum OutscaleError {
@@ -51,8 +55,9 @@ impl OutscaleError {
         status == StatusCode::UNAUTHORIZED || (status != StatusCode::FORBIDDEN && LOGIN_CODES.contains(&code))
     }
 
+    /// The call did not run, because the API or the resource is busy.
     pub(super) fn is_throttling(&self) -> bool {
-        matches!(self.numbers().0, 429 | 503)
+        matches!(self.numbers(), (429 | 503, _) | (409, BUSY))
     }
 
     pub(super) fn is_transient(&self) -> bool {
@@ -64,7 +69,7 @@ impl OutscaleError {
 
     /// Outscale answered no, so the call will not take effect later.
     pub fn is_final_refusal(&self) -> bool {
-        matches!(self.numbers().0, 400 | 403)
+        matches!(self.numbers().0, 400 | 403 | 409)
     }
 
     /// What a rule that exists already gives, among other things.
@@ -89,6 +94,11 @@ impl From<OutscaleError> for Failure {
                 failure(FailureKind::Denied).with_hint(format!("allow api:{action} in the caller's EIM policy"))
             }
             OutscaleError::Refused { code: 5000..6000, .. } => failure(FailureKind::Missing),
+            OutscaleError::Refused { code: TOO_MANY_RULES, .. } => failure(FailureKind::Rejected)
+                .with_hint("the group has too many rules; ask Outscale to raise the quota"),
+            OutscaleError::Refused { code: TOO_MANY_TAGS, .. } => failure(FailureKind::Rejected).with_hint(
+                "the group has too many tags, and kreach needs one for each range; ask Outscale to raise the quota",
+            ),
             OutscaleError::Refused { code: 10_000..11_000, .. } => {
                 failure(FailureKind::Rejected).with_hint("ask Outscale to raise the quota")
             }

@@ -10,6 +10,7 @@ use kreach_net::tls::Trust;
 use rustls::ClientConfig;
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use crate::variable;
 
@@ -77,6 +78,17 @@ impl Profile {
         }
     }
 
+    fn from_settings(mut settings: Map<String, Value>) -> Option<Self> {
+        drop_unset(&mut settings);
+        // osc-cli keeps its profiles in the same file. Keys sent to the wrong region count as a failed login.
+        for (older, name) in [("region_name", "region"), ("client_certificate", "x509_client_cert")] {
+            if let Some(value) = settings.remove(older) {
+                settings.entry(name).or_insert(value);
+            }
+        }
+        serde_json::from_value(settings.into()).ok()
+    }
+
     fn or(self, other: Self) -> Self {
         Self {
             access_key: self.access_key.or(other.access_key),
@@ -121,9 +133,17 @@ impl Profile {
 fn read_profiles(path: &Path) -> Result<BTreeMap<String, Profile>, Failure> {
     let text = Text::read(path).map_err(|error| Failure::invalid(error.to_string()))?;
     // serde's own message could quote a key.
-    serde_json::from_str(text.as_str()).map_err(|error| {
-        Failure::invalid(format!("{}:{}: not a JSON object of Outscale profiles", path.display(), error.line()))
-    })
+    let invalid = |place: String| Failure::invalid(format!("{place}: not a JSON object of Outscale profiles"));
+    let profiles: BTreeMap<String, Map<String, Value>> =
+        serde_json::from_str(text.as_str()).map_err(|error| invalid(format!("{}:{}", path.display(), error.line())))?;
+    let read = |(name, settings)| Some((name, Profile::from_settings(settings)?));
+    profiles.into_iter().map(read).collect::<Option<_>>().ok_or_else(|| invalid(path.display().to_string()))
+}
+
+/// Tools write null or an empty string for what is not set.
+fn drop_unset(settings: &mut Map<String, Value>) {
+    settings.retain(|_, value| !value.is_null() && *value != "");
+    settings.values_mut().filter_map(Value::as_object_mut).for_each(drop_unset);
 }
 
 fn pem(path: Option<&str>, encoded: Option<&SecretString>) -> Result<Option<SecretSlice<u8>>, Failure> {
@@ -142,7 +162,7 @@ mod tests {
     use super::*;
 
     fn place(json: &str) -> Result<(String, String), Failure> {
-        serde_json::from_str::<Profile>(json).unwrap().place()
+        Profile::from_settings(serde_json::from_str(json).unwrap()).unwrap().place()
     }
 
     #[test]
@@ -151,5 +171,16 @@ mod tests {
         assert_eq!(place(r#"{"region":"us-east-2"}"#).unwrap().1, "https://api.us-east-2.outscale.com/api/v1");
         assert_eq!(place(r#"{"endpoints":{"api":"a.test/api/v1/"}}"#).unwrap().1, "https://a.test/api/v1");
         assert!(place(r#"{"region":"a.test/"}"#).is_err());
+    }
+
+    #[test]
+    fn a_profile_is_read_as_each_of_outscales_tools_writes_it() {
+        for json in [
+            r#"{"region_name":"us-east-2","host":"outscale.com","https":true,"method":"POST"}"#,
+            r#"{"region":"us-east-2","region_name":"us-east-2","endpoints":null}"#,
+            r#"{"region":"us-east-2","protocol":"","endpoints":{"api":""}}"#,
+        ] {
+            assert_eq!(place(json).unwrap().1, "https://api.us-east-2.outscale.com/api/v1", "{json}");
+        }
     }
 }

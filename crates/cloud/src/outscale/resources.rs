@@ -42,12 +42,17 @@ pub struct NatService {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct PublicIp {
-    public_ip: IpAddr,
+    public_ip: Option<IpAddr>,
 }
 
 impl NatService {
+    /// Its addresses are not all known yet.
+    pub fn is_pending(&self) -> bool {
+        self.state == "pending" || self.public_ips.iter().any(|address| address.public_ip.is_none())
+    }
+
     pub fn addresses(&self) -> Vec<IpAddr> {
-        self.public_ips.iter().map(|address| address.public_ip).collect()
+        self.public_ips.iter().filter_map(|address| address.public_ip).collect()
     }
 }
 
@@ -60,6 +65,7 @@ pub struct LoadBalancer {
     pub net_id: Option<String>,
     pub security_groups: Vec<String>,
     listeners: Vec<Listener>,
+    state: String,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -114,10 +120,13 @@ impl Outscale {
         self.read_pages("ReadSecurityGroups", "SecurityGroups", filters).await
     }
 
-    /// The one Read call that has no pages, and refuses their parameters.
+    /// The one Read call that has no pages, and refuses their parameters. Its list may hold deleted balancers, whose
+    /// names can be used again.
     pub async fn load_balancers(&self) -> Result<Vec<LoadBalancer>> {
         let mut reply = self.call("ReadLoadBalancers", &json!({})).await?;
-        list_in("ReadLoadBalancers", &mut reply, "LoadBalancers")
+        let mut found: Vec<LoadBalancer> = list_in("ReadLoadBalancers", &mut reply, "LoadBalancers")?;
+        found.retain(|balancer| !matches!(&*balancer.state, "deleting" | "deleted"));
+        Ok(found)
     }
 
     /// The quota called `name` for one resource, or else for the account. `None` if it is unlimited.

@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binary and real clients, in the lab. They share one executable, and so one cluster.
 
 mod allowlist;
+mod aws;
 mod azure;
 mod clients;
 mod faults;
@@ -26,6 +27,7 @@ use std::process::ExitCode;
 fn main() -> anyhow::Result<ExitCode> {
     let suites = [
         allowlist::tests(),
+        aws::tests(),
         azure::tests(),
         clients::tests(),
         faults::tests(),

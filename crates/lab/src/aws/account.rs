@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::lock;
 
@@ -26,7 +26,9 @@ pub struct Account {
     keys: Mutex<HashMap<String, Keys>>,
     denied: Mutex<HashSet<String>>,
     throttled: Mutex<HashMap<String, u32>>,
+    unanswered: Mutex<HashMap<String, u32>>,
     calls: Mutex<Vec<String>>,
+    clock_ahead: Mutex<SignedDuration>,
 }
 
 pub(crate) enum Verdict {
@@ -68,6 +70,24 @@ impl Account {
         lock(&self.throttled).insert(action.to_owned(), times);
     }
 
+    /// Carries out the next `times` calls of an action, and then answers that they failed.
+    pub fn lose_replies(&self, action: &str, times: u32) {
+        lock(&self.unanswered).insert(action.to_owned(), times);
+    }
+
+    pub(super) fn loses_reply(&self, action: &str) -> bool {
+        use_one(&self.unanswered, action)
+    }
+
+    /// Puts the cloud's clock ahead of every client's.
+    pub fn set_clock_ahead(&self, minutes: i64) {
+        *lock(&self.clock_ahead) = SignedDuration::from_mins(minutes);
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        Timestamp::now() + *lock(&self.clock_ahead)
+    }
+
     /// Every action called so far, refused ones too.
     pub fn calls(&self) -> Vec<String> {
         lock(&self.calls).clone()
@@ -79,10 +99,13 @@ impl Account {
 
     pub(crate) fn judge(&self, action: &str) -> Verdict {
         lock(&self.calls).push(action.to_owned());
-        if let Some(left) = lock(&self.throttled).get_mut(action).filter(|left| **left > 0) {
-            *left -= 1;
+        if use_one(&self.throttled, action) {
             return Verdict::Throttled;
         }
         if lock(&self.denied).contains(action) { Verdict::Denied } else { Verdict::Allowed }
     }
+}
+
+fn use_one(faults: &Mutex<HashMap<String, u32>>, action: &str) -> bool {
+    lock(faults).get_mut(action).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
 }

@@ -1,6 +1,7 @@
 //! One authenticated request, and errors in the form that its protocol uses.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
@@ -17,6 +18,7 @@ pub struct Call {
     pub region: String,
     pub caller: Option<Keys>,
     pub account: Arc<Account>,
+    pub(super) loses_reply: AtomicBool,
 }
 
 impl Call {
@@ -24,7 +26,7 @@ impl Call {
         let claim = Claim::of(&request);
         let (service, region) = claim.as_ref().map(|claim| (claim.service.clone(), claim.region.clone())).unzip();
         let (service, region) = (service.unwrap_or_default(), region.unwrap_or_default());
-        let mut call = Self { request, service, region, caller: None, account };
+        let mut call = Self { request, service, region, caller: None, account, loses_reply: false.into() };
         match claim.map(|claim| claim.verify(&call.request, &call.account)) {
             Some(Ok(keys)) => call.caller = Some(keys),
             Some(Err(code)) => return Err(call.error(403, call.credential_error(code), "bad credentials").into()),
@@ -44,6 +46,9 @@ impl Call {
 
     fn credential_error(&self, code: &'static str) -> &'static str {
         match code {
+            "ExpiredToken" | "RequestExpired" if self.service == "ec2" => "RequestExpired",
+            "RequestExpired" if self.service == "s3" => "RequestTimeTooSkewed",
+            "RequestExpired" if self.speaks_xml() => "SignatureDoesNotMatch",
             _ if self.speaks_xml() => code,
             "InvalidClientTokenId" => "UnrecognizedClientException",
             "ExpiredToken" => "ExpiredTokenException",
@@ -88,7 +93,10 @@ impl Call {
         let denial =
             format!("User: {} is not authorized to perform: {action} on resource: {resource}", self.caller_arn());
         Some(match (self.account.judge(&action), &*self.service) {
-            (Verdict::Allowed, _) => return None,
+            (Verdict::Allowed, _) => {
+                self.loses_reply.store(self.account.loses_reply(&action), Ordering::Relaxed);
+                return None;
+            }
             (Verdict::Denied, "ec2") => self.error(403, "UnauthorizedOperation", &denial),
             (Verdict::Denied, _) if self.speaks_xml() => self.error(403, "AccessDenied", &denial),
             (Verdict::Denied, _) if self.action().is_some() => self.error(400, "AccessDeniedException", &denial),

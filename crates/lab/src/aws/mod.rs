@@ -2,6 +2,7 @@
 //! stand-in for its service, or to moto.
 
 mod account;
+mod balancers;
 mod call;
 pub mod eks;
 pub mod lambda;
@@ -11,11 +12,13 @@ pub(crate) mod sigv4;
 pub mod ssm;
 mod sts;
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use account::Verdict;
 pub use account::{ACCOUNT, Account, Keys, REGION};
 use anyhow::Result;
+pub use balancers::{Balancer, Balancers};
 pub use call::Call;
 use futures_util::future::BoxFuture;
 pub use moto::Moto;
@@ -46,7 +49,8 @@ impl Cloud {
         let account = Arc::new(Account::default());
         let services: Services = Arc::new(Mutex::new(vec![Arc::new(sts::Sts) as _]));
         let (for_account, for_services) = (account.clone(), services.clone());
-        let server = Server::public(lab, move |request| answer(request, for_account.clone(), for_services.clone()))?;
+        let server =
+            Server::public(lab, move |request| dated_answer(request, for_account.clone(), for_services.clone()))?;
         let admin = account.issue_keys(&format!("arn:aws:iam::{ACCOUNT}:user/admin"), None);
         Ok(Self { account, admin, services, server, ca_bundle: lab.authority_file() })
     }
@@ -82,6 +86,14 @@ impl Cloud {
     }
 }
 
+async fn dated_answer(request: Request, account: Arc<Account>, services: Services) -> Response {
+    let mut response = answer(request, account.clone(), services).await;
+    if let Ok(date) = account.now().strftime("%a, %d %b %Y %T GMT").to_string().parse() {
+        response.headers_mut().insert(http::header::DATE, date);
+    }
+    response
+}
+
 async fn answer(request: Request, account: Arc<Account>, services: Services) -> Response {
     let mut call = match Call::authenticate(request, account) {
         Ok(call) => call,
@@ -94,7 +106,8 @@ async fn answer(request: Request, account: Arc<Account>, services: Services) -> 
     let services = lock(&services).clone();
     for service in services {
         if let Some(response) = service.answer(&mut call).await {
-            return response;
+            let is_lost = call.loses_reply.load(Ordering::Relaxed);
+            return if is_lost { call.error(500, "InternalFailure", "the lab lost the reply") } else { response };
         }
     }
     serve::reply(404, "text/plain", format!("no stand-in for {} {}", call.service, call.request.uri()))

@@ -67,11 +67,11 @@ impl Claim {
     /// The signer's keys, or the code of the error that AWS gives.
     pub(crate) fn verify(&self, request: &Request, account: &Account) -> Result<Keys, &'static str> {
         let keys = account.keys(&self.key_id).filter(|keys| keys.token == self.token).ok_or("InvalidClientTokenId")?;
-        if keys.expires.is_some_and(|expiry| expiry < Timestamp::now()) {
+        if keys.expires.is_some_and(|expiry| expiry < account.now()) {
             return Err("ExpiredToken");
         }
         let signed_at = Timestamp::strptime("%Y%m%dT%H%M%SZ%z", format!("{}+0000", self.date));
-        if !signed_at.is_ok_and(|time| Timestamp::now().duration_since(time).abs() <= CLOCK_SKEW) {
+        if !signed_at.is_ok_and(|time| account.now().duration_since(time).abs() <= CLOCK_SKEW) {
             return Err("RequestExpired");
         }
         let canonical = self.canonical_request(request).ok_or("SignatureDoesNotMatch")?;

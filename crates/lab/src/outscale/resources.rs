@@ -23,6 +23,10 @@ pub struct Resources {
     rules: BTreeMap<String, Vec<Rule>>,
     /// Rules for each group; 0 is unlimited.
     pub rule_limit: usize,
+    /// Tags for each resource; 0 is unlimited.
+    pub tag_limit: usize,
+    /// The codes of the conflicts that the next writes to rules meet, last first.
+    pub conflicts: Vec<u32>,
     /// What port 6443 of the written group admitted after each write to its rules.
     pub history: Vec<Vec<String>>,
 }
@@ -32,8 +36,13 @@ impl Resources {
         self.nets.insert(id.to_owned(), json!({ "NetId": id, "IpRange": range, "State": "available" }));
     }
 
+    /// An empty address is one that is not known yet.
     pub fn put_nat(&mut self, id: &str, net: &str, state: &str, addresses: &[&str]) {
-        let ips: Vec<_> = addresses.iter().map(|ip| json!({ "PublicIp": ip, "PublicIpId": "eipalloc-1" })).collect();
+        let address = |ip: &&str| match *ip {
+            "" => json!({ "PublicIpId": "eipalloc-1" }),
+            ip => json!({ "PublicIp": ip, "PublicIpId": "eipalloc-1" }),
+        };
+        let ips: Vec<_> = addresses.iter().map(address).collect();
         let nat = json!({ "NatServiceId": id, "NetId": net, "State": state, "PublicIps": ips });
         self.nat_services.insert(id.to_owned(), nat);
     }
@@ -47,11 +56,20 @@ impl Resources {
         let balancer = json!({
             "LoadBalancerName": name,
             "LoadBalancerType": kind,
+            "State": "active",
             "NetId": net,
             "SecurityGroups": groups,
             "Listeners": [{ "LoadBalancerPort": 6443, "LoadBalancerProtocol": "TCP", "BackendPort": 6443 }],
         });
         self.load_balancers.insert(name.to_owned(), balancer);
+    }
+
+    /// It stays in the list, and its name is free again.
+    pub fn delete_load_balancer(&mut self, name: &str) {
+        if let Some(mut balancer) = self.load_balancers.remove(name) {
+            balancer["State"] = "deleted".into();
+            self.load_balancers.insert(format!("{name}, deleted"), balancer);
+        }
     }
 
     pub fn rules(&mut self, group: &str) -> &mut Vec<Rule> {
@@ -127,6 +145,9 @@ impl Resources {
     }
 
     fn change_rule(&mut self, input: &Value, create: bool) -> Result<Value, Refusal> {
+        if let Some(code) = self.conflicts.pop() {
+            return Err((409, code, "ResourceConflict"));
+        }
         let id = input["SecurityGroupId"].as_str().filter(|id| self.groups.contains_key(*id));
         let id = id.ok_or((400, 5020, "InvalidResource"))?;
         let is_cidr =
@@ -154,8 +175,12 @@ impl Resources {
             for tag in input["Tags"].as_array().ok_or(BAD_PARAMETER)? {
                 let text = |name: &str| tag[name].as_str().filter(|text| text.len() <= 255).ok_or(BAD_VALUE);
                 let (key, value) = (text("Key")?, text("Value")?);
-                self.tags(id).ok_or((400, 5020, "InvalidResource"))?.retain(|old| old != tag);
-                if create {
+                let limit = self.tag_limit;
+                let tags = self.tags(id).ok_or((400, 5020, "InvalidResource"))?;
+                tags.retain(|old| old != tag);
+                if create && limit > 0 && tags.iter().filter(|old| old["Key"] != key).count() >= limit {
+                    return Err((400, 10_041, "TooManyResources"));
+                } else if create {
                     self.tag(id, key, value);
                 }
             }

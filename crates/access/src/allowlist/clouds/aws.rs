@@ -11,7 +11,8 @@ use crate::allowlist::claim::Claim;
 use crate::allowlist::observed::{Entry, Peer, Quota};
 use crate::allowlist::plan::{Action, Line};
 
-/// What a change gives when someone else got there first.
+const USUAL_QUOTA: usize = 60;
+/// What a change gives when someone else got there first, or an attempt of ours whose reply was lost.
 const OVERTAKEN: [&str; 3] =
     ["InvalidPermission.Duplicate", "InvalidPermission.NotFound", "InvalidSecurityGroupRuleId.NotFound"];
 
@@ -43,6 +44,7 @@ impl Cloud for Aws {
             if which.matches(&balancer.load_balancer_name, &balancer.security_groups) {
                 found.push(Balancer {
                     ports: elb::listener_ports(self, &balancer).await?,
+                    exempts_private_link: balancer.exempts_private_link(),
                     name: balancer.load_balancer_name,
                     network: balancer.vpc_id,
                     internal: balancer.scheme.as_deref() == Some("internal"),
@@ -57,14 +59,14 @@ impl Cloud for Aws {
         let groups = ec2::describe_security_groups(self, &filters("group-id", selector)).await?.into_iter();
         let group = |group: ec2::SecurityGroup| {
             let controller = is_capa_owned(&group.tags).then_some("AWSCluster");
-            Group { id: group.group_id, network: group.vpc_id, controller }
+            Group { id: group.group_id, network: group.vpc_id, controller, max_rules: group.max_rules }
         };
         Ok(groups.map(group).collect())
     }
 
-    async fn rule_quota(&self, _: &Group) -> Result<Option<Quota>, Failure> {
+    async fn rule_quota(&self, group: &Group) -> Result<Option<Quota>, Failure> {
         let hint = "merge or remove some ranges; if the account's quota is higher, give it as `maxRules` in the target";
-        Ok(Some(Quota { limit: 60, used: [0, 0], per_family: true, hint }))
+        Ok(Some(Quota { limit: group.max_rules.unwrap_or(USUAL_QUOTA), used: [0, 0], per_family: true, hint }))
     }
 
     async fn rules(&self, group: &str, _: u16) -> Result<(Vec<Rule>, Vec<(IpNet, Claim)>), Failure> {

@@ -109,6 +109,8 @@ pub(super) struct Balancer {
     pub internal: bool,
     pub groups: Vec<String>,
     pub ports: Vec<u16>,
+    /// Traffic from PrivateLink endpoints gets past its groups.
+    pub exempts_private_link: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -117,6 +119,8 @@ pub(super) struct Group {
     pub network: Option<String>,
     /// The kind of Cluster API object whose provider owns it.
     pub controller: Option<&'static str>,
+    /// Its quota of rules, if the cloud gives that with the group.
+    pub max_rules: Option<usize>,
 }
 
 /// One source of one inbound rule.

@@ -35,7 +35,7 @@ impl Cloud for Outscale {
         let mut services = self.nat_services(filters).await?;
         services.retain(|nat| matches!(&*nat.state, "pending" | "available") && has_all(&nat.tags, selector));
         let gateway = |nat: outscale::NatService| Gateway {
-            pending: nat.state == "pending",
+            pending: nat.is_pending(),
             addresses: nat.addresses(),
             id: nat.nat_service_id,
         };
@@ -51,6 +51,7 @@ impl Cloud for Outscale {
             network: found.net_id,
             internal: found.load_balancer_type == "internal",
             groups: found.security_groups,
+            exempts_private_link: false,
         };
         Ok(found.into_iter().map(balancer).collect())
     }
@@ -59,7 +60,8 @@ impl Cloud for Outscale {
         let groups = self.security_groups(filters("SecurityGroupIds", selector)).await?.into_iter();
         let group = |group: outscale::SecurityGroup| {
             let owned = group.tags.iter().any(|tag| tag.key.starts_with("OscK8sClusterID/") && tag.value == "owned");
-            Group { id: group.security_group_id, network: group.net_id, controller: owned.then_some("OscCluster") }
+            let controller = owned.then_some("OscCluster");
+            Group { id: group.security_group_id, network: group.net_id, controller, max_rules: None }
         };
         Ok(groups.filter(|group| has_all(&group.tags, selector)).map(group).collect())
     }

@@ -76,7 +76,6 @@ impl Target for Eks {
         let cluster = eks::describe_cluster(&self.aws, &self.name).await?;
         let entries = entries_of(&cluster);
         let hint = "merge or remove some ranges";
-        let family = cluster.kubernetes_network_config.as_ref().and_then(|config| config.ip_family.as_deref());
         let private = cluster.resources_vpc_config.endpoint_private_access;
         let mut observed = Observed {
             title: format!("EKS cluster {} ({})", self.name, self.aws.title()),
@@ -84,7 +83,7 @@ impl Target for Eks {
             quota: Some(Quota { limit: MAX_RANGES, used: [entries.len(), 0], per_family: false, hint }),
             entries,
             node_path: if private { NodePath::Elsewhere } else { NodePath::ThroughNat },
-            takes_ipv6: family == Some("ipv6"),
+            takes_ipv6: cluster.has_ipv6_endpoint(),
             refuses_private_ranges: true,
             empty_is_open: true,
             atomic: true,

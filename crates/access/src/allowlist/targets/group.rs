@@ -45,6 +45,9 @@ impl SecurityGroup {
             let only_internal = balancers.iter().all(|balancer| balancer.internal);
             constant.node_path = if only_internal { NodePath::Inside } else { NodePath::Either };
         }
+        for Balancer { name, .. } in balancers.iter().filter(|balancer| balancer.exempts_private_link) {
+            constant.warnings.push(format!("the load balancer {name} lets PrivateLink traffic past its groups"));
+        }
         if let Some(group) = &group {
             constant.quota = quota(&*cloud, group, choice.max_rules, &mut constant.warnings).await?;
         }

@@ -103,7 +103,7 @@ impl EksCluster {
             self.api().update(arn, &after.username, &after.groups).await?;
         }
         for policy in before.policies.keys().filter(|name| !after.policies.contains_key(*name)) {
-            self.api().disassociate(arn, &self.policy_arn(policy)).await?;
+            removed(self.api().disassociate(arn, &self.policy_arn(policy)).await)?;
         }
         if entry.awaits_admin_policy {
             eks::untag_resource(&self.aws, &entry.entry_arn, &[PENDING_TAG]).await?;
@@ -112,10 +112,7 @@ impl EksCluster {
     }
 
     async fn delete(&self, entry: &Entry) -> Result<(), Failure> {
-        match self.api().delete(&entry.principal_arn).await {
-            Err(error) if !is_not_found(&error) => Err(error.into()),
-            _ => Ok(()),
-        }
+        removed(self.api().delete(&entry.principal_arn).await)
     }
 
     async fn associate(&self, arn: &str, policy: &str, namespaces: &BTreeSet<String>) -> Result<(), AwsError> {
@@ -155,5 +152,13 @@ impl EksCluster {
             }
         }
         Ok(())
+    }
+}
+
+/// What is not found is gone: someone else removed it, or an attempt of ours whose reply was lost.
+fn removed(outcome: Result<(), AwsError>) -> Result<(), Failure> {
+    match outcome {
+        Err(error) if !is_not_found(&error) => Err(error.into()),
+        _ => Ok(()),
     }
 }

@@ -24,7 +24,7 @@ pub struct InstanceState {
 pub async fn describe_instances(aws: &Aws, filters: &[Filter]) -> Result<Vec<Instance>, AwsError> {
     #[derive(Deserialize)]
     struct Reservation {
-        #[serde(rename = "instancesSet", deserialize_with = "items")]
+        #[serde(rename = "instancesSet", default, deserialize_with = "items")]
         instances: Vec<Instance>,
     }
     let reservations: Vec<Reservation> = describe(aws, "DescribeInstances", filters).await?;

@@ -12,9 +12,10 @@ pub use security_groups::{
     NewRule, Rule, SecurityGroup, authorize_ingress, create_tag, delete_tag, describe_rules, describe_security_groups,
     revoke_ingress,
 };
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
+use super::call::unreadable;
 use super::{Aws, AwsError, Operation, Service};
 
 pub const EC2: Service = Service { id: "EC2", name: "ec2" };
@@ -44,9 +45,10 @@ impl Filter {
 #[serde(rename_all = "camelCase", bound = "T: DeserializeOwned")]
 struct Page<T> {
     #[serde(alias = "natGatewaySet", alias = "vpcSet", alias = "securityGroupInfo", alias = "securityGroupRuleSet")]
-    #[serde(alias = "reservationSet", deserialize_with = "items")]
-    list: Vec<T>,
+    #[serde(alias = "reservationSet")]
+    list: Option<List<T>>,
     next_token: Option<String>,
+    request_id: Option<IgnoredAny>,
 }
 
 /// Everything that matches, from every page. A page may be empty and still not be the last.
@@ -60,20 +62,25 @@ async fn describe<T: DeserializeOwned>(aws: &Aws, name: &'static str, filters: &
     let mut found = Vec::new();
     loop {
         let page: Page<T> = aws.query(&operation, VERSION, &parameters).await?;
-        found.extend(page.list);
+        // EC2 may leave out an empty list, but some other server's page must not pass for one.
+        if page.list.is_none() && page.request_id.is_none() {
+            return Err(unreadable(&operation, &"it is not from EC2"));
+        }
+        found.extend(page.list.into_iter().flat_map(|list| list.item));
         let Some(token) = page.next_token.filter(|token| !token.is_empty()) else { return Ok(found) };
         parameters.truncate(fixed);
         parameters.push(("NextToken".to_owned(), token));
     }
 }
 
-/// Reads a list of `<item>` elements, or of `<member>` as the other query services have it.
+/// A list of `<item>` elements, or of `<member>` as the other query services have it.
+#[derive(Deserialize)]
+struct List<T> {
+    #[serde(default = "Vec::new", alias = "member")]
+    item: Vec<T>,
+}
+
 pub(super) fn items<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Vec<T>, D::Error> {
-    #[derive(Deserialize)]
-    struct List<T> {
-        #[serde(default = "Vec::new", alias = "member")]
-        item: Vec<T>,
-    }
     Ok(List::deserialize(list)?.item)
 }
 

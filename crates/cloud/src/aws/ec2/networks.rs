@@ -15,19 +15,38 @@ pub struct Vpc {
     cidr_block: IpNet,
     #[serde(default, deserialize_with = "items")]
     cidr_block_association_set: Vec<Block>,
+    #[serde(default, deserialize_with = "items")]
+    ipv6_cidr_block_association_set: Vec<Block>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct Block {
-    cidr_block: IpNet,
+    /// An IPv6 block has no range until AWS has chosen one.
+    #[serde(rename = "cidrBlock", alias = "ipv6CidrBlock", default)]
+    range: String,
+    #[serde(rename = "cidrBlockState", alias = "ipv6CidrBlockState")]
+    association: Option<Association>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Association {
+    state: String,
+}
+
+impl Block {
+    /// A block stays in the list after it has left the VPC.
+    fn current_range(&self) -> Option<IpNet> {
+        let state = self.association.as_ref().map(|association| &*association.state);
+        self.range.parse().ok().filter(|_| !matches!(state, Some("disassociated" | "failing" | "failed")))
+    }
 }
 
 impl Vpc {
-    /// Its IPv4 ranges, secondary ones included.
+    /// Its ranges, secondary and IPv6 ones included.
     pub fn ranges(&self) -> Vec<IpNet> {
-        let secondary = self.cidr_block_association_set.iter().map(|block| block.cidr_block);
-        std::iter::once(self.cidr_block).chain(secondary.filter(|range| *range != self.cidr_block)).collect()
+        let blocks = self.cidr_block_association_set.iter().chain(&self.ipv6_cidr_block_association_set);
+        let others = blocks.filter_map(Block::current_range).filter(|range| *range != self.cidr_block);
+        std::iter::once(self.cidr_block).chain(others).collect()
     }
 }
 

@@ -14,6 +14,8 @@ use crate::aws::{Aws, AwsError, Operation};
 pub struct SecurityGroup {
     pub group_id: String,
     pub vpc_id: Option<String>,
+    /// Its limit for each direction and family, where EC2 states one.
+    pub max_rules: Option<usize>,
     #[serde(rename = "tagSet", default, deserialize_with = "tags")]
     pub tags: BTreeMap<String, String>,
 }
@@ -92,9 +94,10 @@ pub async fn delete_tag(aws: &Aws, id: &str, key: &str) -> Result<(), AwsError> 
     write(aws, "DeleteTags", id, &[("ResourceId.1", id), ("Tag.1.Key", key)]).await
 }
 
+/// Safe to repeat: a second attempt changes nothing, and at worst says that the rule is there already, or gone.
 async fn write(aws: &Aws, name: &'static str, resource: &str, parameters: &[(&str, &str)]) -> Result<(), AwsError> {
     let parameters: Vec<_> = parameters.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
-    aws.query::<IgnoredAny>(&Operation::write(EC2, name, resource), VERSION, &parameters).await.map(drop)
+    aws.query::<IgnoredAny>(&Operation::read(EC2, name, resource), VERSION, &parameters).await.map(drop)
 }
 
 /// EC2 refuses a rule whose description is longer or has other characters.

@@ -48,7 +48,10 @@ pub struct PolicyAssociation {
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum AccessScope {
     Cluster {},
-    Namespace { namespaces: Vec<String> },
+    Namespace {
+        #[serde(default)]
+        namespaces: Vec<String>,
+    },
 }
 
 #[derive(Deserialize)]
@@ -57,7 +60,8 @@ struct EntryReply {
     access_entry: AccessEntry,
 }
 
-/// One cluster's access entries. Every call is safe to repeat: it is idempotent, or carries a request token.
+/// One cluster's access entries. Every call is safe to repeat: it is idempotent, or carries a request token. A removal
+/// that was repeated gives `ResourceNotFoundException`.
 #[derive(Clone, Copy)]
 pub struct AccessEntries<'a> {
     pub aws: &'a Aws,

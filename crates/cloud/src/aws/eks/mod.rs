@@ -24,18 +24,29 @@ pub const EKS: Service = Service { id: "EKS", name: "eks" };
 pub struct Cluster {
     pub arn: String,
     pub status: String,
+    /// In seconds since 1970.
+    created_at: Option<f64>,
     pub endpoint: Option<String>,
     pub certificate_authority: Option<CertificateAuthority>,
     pub resources_vpc_config: VpcConfig,
     pub access_config: Option<AccessConfig>,
-    pub kubernetes_network_config: Option<NetworkConfig>,
+    kubernetes_network_config: Option<NetworkConfig>,
     pub tags: BTreeMap<String, String>,
+}
+
+impl Cluster {
+    /// An IPv6 cluster from before October 2024 has a public endpoint for IPv4 only.
+    pub fn has_ipv6_endpoint(&self) -> bool {
+        const OCTOBER_2024: f64 = 1_727_740_800.0;
+        let family = self.kubernetes_network_config.as_ref().and_then(|config| config.ip_family.as_deref());
+        family == Some("ipv6") && self.created_at.is_none_or(|created| created >= OCTOBER_2024)
+    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct NetworkConfig {
-    pub ip_family: Option<String>,
+struct NetworkConfig {
+    ip_family: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

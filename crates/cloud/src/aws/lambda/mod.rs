@@ -1,5 +1,5 @@
-//! Lambda's two invoke calls. Neither is ever retried here: an error says whether the function may have run, and the
-//! caller decides.
+//! Lambda's two invoke calls. Only expired credentials bring a second attempt here. Any other error says whether the
+//! function may have run, and the caller decides.
 
 mod function;
 mod output;
@@ -12,23 +12,32 @@ use kreach_net::http::{HttpClient, HttpError, read_whole};
 use kreach_net::{Failure, FailureKind};
 pub use output::Output;
 
-use super::{Aws, AwsError, Operation, Refusal, Service, path_segment};
+use super::call::EXPIRED_ATTEMPTS;
+use super::{Aws, Operation, Refusal, Service, path_segment};
 
 pub const LAMBDA: Service = Service { id: "Lambda", name: "lambda" };
 
 /// Refusals while a function is Pending, Inactive or being updated, or its network is being prepared.
-const NOT_READY: [&str; 4] =
-    ["ResourceConflictException", "ResourceNotReadyException", "ENINotReadyException", "EC2ThrottledException"];
+const NOT_READY: [&str; 6] = [
+    "CodeArtifactUserPendingException",
+    "EC2ThrottledException",
+    "ENINotReadyException",
+    "ResourceConflictException",
+    "ResourceNotReadyException",
+    "SnapStartNotReadyException",
+];
 /// Refusals that waiting will not mend, with what will.
-const BROKEN: [(&str, &str); 9] = [
+const BROKEN: [(&str, &str); 11] = [
     ("EC2AccessDeniedException", "let the function's role manage network interfaces"),
     ("ENILimitReachedException", "raise the account's quota of network interfaces"),
     ("SubnetIPAddressLimitReachedException", "give the function a subnet with free addresses"),
     ("InvalidSubnetIDException", "give the function subnets that exist"),
     ("InvalidSecurityGroupIDException", "give the function security groups that exist"),
+    ("InvalidRuntimeException", "give the function a runtime that Lambda supports"),
     ("InvalidZipFileException", "deploy the function's code again"),
     ("KMSAccessDeniedException", "let the function's role use the key that encrypts its environment"),
     ("KMSDisabledException", "enable the key that encrypts the function's environment"),
+    ("KMSInvalidStateException", "make the key that encrypts the function's environment usable again"),
     ("KMSNotFoundException", "give the function a key that exists"),
 ];
 
@@ -69,23 +78,27 @@ pub async fn invoke(
         Delivery::Streamed => format!("/2021-11-15/functions/{name}/response-streaming-invocations"),
         Delivery::Whole => format!("/2015-03-31/functions/{name}/invocations"),
     };
-    let mut request = Request::post(aws.endpoint(LAMBDA) + &path)
+    let request = Request::post(aws.endpoint(LAMBDA) + &path)
         .header(CONTENT_TYPE, "application/json")
         .body(payload)
         .map_err(|error| InvokeError::NotRun(Failure::invalid(format!("cannot build the invocation: {error}"))))?;
-    aws.sign(LAMBDA.name, &mut request).await.map_err(InvokeError::NotRun)?;
-    let reply = http.send(request).await?;
-    tracing::debug!(?delivery, status = %reply.status(), "Lambda invocation");
-
-    if reply.status().is_success() {
-        return Output::of(reply, delivery).await.map_err(InvokeError::MayHaveRun);
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        let mut request = request.clone();
+        aws.sign(LAMBDA.name, &mut request).await.map_err(InvokeError::NotRun)?;
+        let reply = http.send(request).await?;
+        tracing::debug!(?delivery, status = %reply.status(), "Lambda invocation");
+        if reply.status().is_success() {
+            return Output::of(reply, delivery).await.map_err(InvokeError::MayHaveRun);
+        }
+        // One IAM action covers both calls.
+        let operation = Operation::write(LAMBDA, "InvokeFunction", function.resource(aws));
+        let refusal = aws.refusal(&operation, &read_whole(reply, "Lambda").await?).await;
+        if !refusal.credentials_expired() || attempts == EXPIRED_ATTEMPTS {
+            return Err(classify(&refusal));
+        }
     }
-    // One IAM action covers both calls.
-    let operation = Operation::write(LAMBDA, "InvokeFunction", function.resource(aws));
-    Err(match aws.refused(&operation, &read_whole(reply, "Lambda").await?).await {
-        AwsError::Refused(refusal) => classify(&refusal),
-        AwsError::Http(error) => error.into(),
-    })
 }
 
 impl From<HttpError> for InvokeError {
@@ -106,7 +119,13 @@ fn classify(refusal: &Refusal) -> InvokeError {
         InvokeError::NotRun(Failure { kind: FailureKind::Invalid, ..failure }.with_hint(*hint))
     } else if refusal.is_throttling() {
         InvokeError::Throttled(failure.with_hint("raise the function's or the account's concurrency limit"))
-    } else if refusal.status.is_client_error() && refusal.status != http::StatusCode::REQUEST_TIMEOUT {
+    } else if refusal.code == "EC2UnexpectedException" {
+        // It comes while the function's network is being set up.
+        InvokeError::NotRun(failure)
+    } else if refusal.status.is_client_error()
+        && !refusal.is_transient()
+        && refusal.status != http::StatusCode::REQUEST_TIMEOUT
+    {
         InvokeError::NotRun(failure)
     } else {
         InvokeError::MayHaveRun(failure)
@@ -119,15 +138,22 @@ mod tests {
 
     fn classified(status: u16, code: &str) -> InvokeError {
         let operation = Operation::write(LAMBDA, "InvokeFunction", "relay");
-        classify(&Refusal { operation, status: status.try_into().unwrap(), code: code.into(), message: String::new() })
+        let reply = http::Response::builder().status(status).header("x-amzn-errortype", code).body(Bytes::new());
+        classify(&Refusal::read(&operation, &reply.unwrap()))
     }
 
     #[test]
     fn only_a_known_refusal_counts_as_not_having_run() {
-        assert!(matches!(classified(502, "ResourceNotReadyException"), InvokeError::NotReady(_)));
+        for (status, code) in [(502, "ResourceNotReadyException"), (409, "CodeArtifactUserPendingException")] {
+            assert!(matches!(classified(status, code), InvokeError::NotReady(_)), "{code}");
+        }
         assert!(matches!(classified(429, "TooManyRequestsException"), InvokeError::Throttled(_)));
-        let broken = classified(502, "InvalidSubnetIDException");
-        assert!(matches!(broken, InvokeError::NotRun(Failure { kind: FailureKind::Invalid, .. })));
+        for code in ["InvalidSubnetIDException", "InvalidRuntimeException", "KMSInvalidStateException"] {
+            let broken = classified(502, code);
+            assert!(matches!(broken, InvokeError::NotRun(Failure { kind: FailureKind::Invalid, .. })), "{code}");
+        }
+        let passing = classified(502, "EC2UnexpectedException");
+        assert!(matches!(passing, InvokeError::NotRun(Failure { kind: FailureKind::Unreachable, .. })));
         for (status, code) in [(500, "ServiceException"), (502, "HTTP 502"), (503, "New"), (408, "HTTP 408")] {
             assert!(matches!(classified(status, code), InvokeError::MayHaveRun(_)), "{code}");
         }

@@ -21,6 +21,7 @@ fn security_groups_on_aws(lab: &Lab) -> Result<()> {
     let vpc = ec2.vpc()?;
     site.aws_gateways.put("nat-1", NatGateway::available(&vpc, "52.0.0.10"));
     a_failure_after_any_write_cuts_nobody_off(&site, &ec2, &vpc)?;
+    a_write_whose_reply_is_lost_is_sent_again(&site, &ec2, &vpc)?;
     load_balancers_lead_to_their_groups(&site, &ec2, &vpc)?;
     a_lease_shares_a_rule_with_the_list(&site, &ec2, &vpc)?;
     the_quota_and_a_providers_group_stop_a_write(&site, &ec2, &vpc)?;
@@ -48,6 +49,15 @@ fn a_failure_after_any_write_cuts_nobody_off(site: &Site, ec2: &Ec2, vpc: &str) 
         site.run_without_writing("apply --yes", 0)?.never_says("someone else")?;
     }
     Ok(())
+}
+
+fn a_write_whose_reply_is_lost_is_sent_again(site: &Site, ec2: &Ec2, vpc: &str) -> Result<()> {
+    let group = ec2.group(vpc)?;
+    ec2.ingress("Authorize", &group, API, EVERYONE)?;
+    site.aws.account.lose_replies("ec2:AuthorizeSecurityGroupIngress", 1);
+    site.aws.account.lose_replies("ec2:RevokeSecurityGroupIngress", 1);
+    site.apply(&target(&group), &format!("{USUAL}, exclusive: true"), 0)?;
+    same(ec2.admitted(&group, 6443)?, &[NAT, OFFICE])
 }
 
 fn load_balancers_lead_to_their_groups(site: &Site, ec2: &Ec2, vpc: &str) -> Result<()> {

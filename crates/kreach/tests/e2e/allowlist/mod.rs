@@ -7,6 +7,7 @@ mod enforced;
 mod groups;
 mod guards;
 mod leases;
+mod models;
 mod operator;
 mod outscale;
 mod site;
@@ -22,6 +23,7 @@ pub(crate) fn tests() -> Vec<Test> {
         groups::tests,
         guards::tests,
         leases::tests,
+        models::tests,
         operator::tests,
         outscale::tests,
     ];

@@ -78,6 +78,7 @@ fn the_same_mappings_drive_access_entries_from_the_command_line_and_the_operator
         .exited(0)?
         .says("adopt")?
         .never_says("update")?;
+    prod.cloud.account.lose_replies("eks:DisassociateAccessPolicy", 1);
     apply("", &[&role_mapping("dev", "renamed", &[])])?.exited(0)?;
     who("dev")?.says("renamed")?.never_says("readers")?.never_says("dev-*")?;
     prod.kubectl_as("boss", "get secrets")?.failed()?.says("Unauthorized")?;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
-use super::updates::{Refusal, invalid, retag};
+use super::updates::{Refusal, invalid, retag, untaggable};
 use super::{Eks, cluster_arn};
 use crate::aws::{ACCOUNT, Call, Cloud, REGION, Service};
 use crate::lock;
@@ -129,7 +129,7 @@ impl AccessEntries {
             }
             _ => {
                 let entry = state.entries.values_mut().find(|entry| entry.description["accessEntryArn"] == subject);
-                retag(&mut entry.ok_or_else(|| not_found("resourceArn"))?.description, call)
+                retag(&mut entry.ok_or_else(untaggable)?.description, call)
             }
         });
         Some(

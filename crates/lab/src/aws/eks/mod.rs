@@ -76,11 +76,19 @@ impl Eks {
         }
         call.authorize("DescribeCluster", &cluster_arn(name)).or_else(|| {
             Some(match lock(&self.clusters).get(name).filter(|_| call.region == REGION) {
-                Some(cluster) => serve::json(200, &json!({ "cluster": cluster })),
+                Some(cluster) => serve::json(200, &json!({ "cluster": with_nulls(cluster.clone()) })),
                 None => call.error(404, "ResourceNotFoundException", &format!("No cluster found for name: {name}.")),
             })
         })
     }
+}
+
+/// The protocol lets a service write null for a member that has no value.
+fn with_nulls(mut cluster: Value) -> Value {
+    for member in ["tags", "kubernetesNetworkConfig", "outpostConfig"] {
+        cluster[member] = cluster[member].take();
+    }
+    cluster
 }
 
 /// Every signer is an administrator named by their ARN.

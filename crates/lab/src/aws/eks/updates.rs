@@ -11,6 +11,8 @@ use crate::aws::Call;
 use crate::lock;
 use crate::serve::{self, Response};
 
+/// October 2024, since when new IPv6 clusters have had dual-stack endpoints.
+const DUAL_STACK_SINCE: f64 = 1_727_740_800.0;
 const MODES: [&str; 3] = ["CONFIG_MAP", "API_AND_CONFIG_MAP", "API"];
 
 /// What a test may arrange, and what the stand-in remembers.
@@ -41,6 +43,11 @@ pub(super) fn invalid(message: impl Into<String>) -> Refusal {
     (400, "InvalidParameterException", message.into())
 }
 
+/// The calls on tags have errors of their own.
+pub(super) fn untaggable() -> Refusal {
+    (404, "NotFoundException", "The resource could not be found.".to_owned())
+}
+
 impl Eks {
     pub(super) fn change(&self, call: &Call) -> Option<Response> {
         let segments = call.segments();
@@ -57,6 +64,7 @@ impl Eks {
         }
         let (mut clusters, mut updates) = (lock(&self.clusters), lock(&self.updates));
         let outcome = match (clusters.get_mut(name), action) {
+            (None, "TagResource" | "UntagResource") => Err(untaggable()),
             (None, _) => Err((404, "ResourceNotFoundException", format!("No cluster found for name: {name}."))),
             (Some(cluster), "UpdateClusterConfig") => updates.start(name, cluster, call.json()),
             (Some(cluster), "DescribeUpdate") => updates.finish(name, cluster).describe(segments[3]),
@@ -108,7 +116,7 @@ impl Updates {
         let update = self.started.get(id).ok_or((404, "ResourceNotFoundException", format!("No update {id}")))?;
         let kind = if update.input["accessConfig"].is_null() { "EndpointAccessUpdate" } else { "AccessConfigUpdate" };
         let error = json!({ "errorCode": "Unknown", "errorMessage": "The update could not be completed" });
-        let errors = Vec::from_iter((update.status == "Failed").then_some(error));
+        let errors = (update.status == "Failed").then_some([error]);
         Ok(json!({ "update": { "id": id, "status": update.status, "type": kind, "params": [], "errors": errors } }))
     }
 }
@@ -146,7 +154,8 @@ fn check(cluster: &Value, input: &Value) -> Result<(), Refusal> {
     if !(1..=40).contains(&cidrs.len()) {
         return Err(invalid("publicAccessCidrs takes 1 to 40 CIDRs"));
     }
-    let dual_stack = cluster["kubernetesNetworkConfig"]["ipFamily"] == "ipv6";
+    let dual_stack = cluster["kubernetesNetworkConfig"]["ipFamily"] == "ipv6"
+        && cluster["createdAt"].as_f64().is_none_or(|created| created >= DUAL_STACK_SINCE);
     let allowed = |cidr: &str| match cidr.split_once('/').map(|(address, _)| address.parse::<Ipv4Addr>()) {
         Some(Ok(ip)) => !(ip.is_private() || ip.is_loopback() || ip.is_link_local() || ip.is_documentation()),
         Some(Err(_)) => dual_stack && cidr.contains(':'),
