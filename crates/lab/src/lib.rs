@@ -30,6 +30,7 @@ mod terminal;
 pub mod through;
 mod tools;
 mod tripwire;
+mod web_proxy;
 
 pub use cluster::{API_HOST, Authenticator, Cluster, User};
 pub use firewall::Firewall;
@@ -45,6 +46,7 @@ pub use sshd::{SshKey, Sshd};
 pub use terminal::Terminal;
 pub use tools::Tools;
 pub use tripwire::Tripwire;
+pub use web_proxy::WebProxy;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONNECTION, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, CONNECTION, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
+use jiff::Timestamp;
 use kreach_net::http::HttpClient;
 use kreach_net::{Backoff, Failure, FailureKind};
 use secrecy::ExposeSecret;
@@ -12,9 +13,11 @@ use serde::de::DeserializeOwned;
 
 use super::error::{Refusal, is_transient};
 use super::{Account, Azure, ResourceId};
+use crate::header;
 
-const ATTEMPTS: u32 = 3;
-const LONGEST_RETRY_AFTER: u64 = 10;
+/// As in Azure's SDKs.
+const ATTEMPTS: u32 = 4;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// What a call is for, in the words that its errors use.
 pub(super) struct Purpose<'a> {
@@ -110,10 +113,19 @@ pub(super) fn secret_header(value: &str) -> Result<HeaderValue, Failure> {
 
 /// Sends a request, again if the service is busy or out of reach, and returns the last reply whatever its status.
 pub(super) async fn persistently(http: &HttpClient, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
+    retrying(http, request, is_transient).await
+}
+
+/// For a service that has other statuses for being busy.
+pub(super) async fn retrying(
+    http: &HttpClient,
+    request: Request<Bytes>,
+    is_busy: fn(StatusCode) -> bool,
+) -> Result<Response<Bytes>, Failure> {
     let mut backoff = Backoff::new(Duration::from_millis(300), Duration::from_secs(2));
     for _ in 1..ATTEMPTS {
         let asked = match http.fetch(request.clone()).await.map_err(Failure::from) {
-            Ok(reply) if is_transient(reply.status()) => retry_after(&reply),
+            Ok(reply) if is_busy(reply.status()) => retry_after(&reply),
             Err(failure) if failure.kind == FailureKind::Unreachable => None,
             outcome => return outcome.map_err(Failure::on_the_way),
         };
@@ -123,8 +135,11 @@ pub(super) async fn persistently(http: &HttpClient, request: Request<Bytes>) -> 
 }
 
 fn retry_after(reply: &Response<Bytes>) -> Option<Duration> {
-    let seconds: u64 = reply.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
-    Some(Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)))
+    let number = |name| header::text(reply.headers(), name)?.parse::<f64>().ok();
+    let until = || Some(header::date(reply.headers(), "retry-after")?.duration_since(Timestamp::now()).as_secs_f64());
+    let milliseconds = || number("retry-after-ms").or_else(|| number("x-ms-retry-after-ms"));
+    let seconds = number("retry-after").or_else(until).or_else(|| Some(milliseconds()? / 1000.0))?;
+    Some(Duration::try_from_secs_f64(seconds).ok()?.min(LONGEST_RETRY_AFTER))
 }
 
 /// Key Vault writes `authorization="https://HOST/TENANT"`, and Storage `authorization_uri=https://HOST/TENANT/…`.
@@ -137,7 +152,22 @@ fn challenged_tenant(challenge: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::challenged_tenant;
+    use super::*;
+
+    #[test]
+    fn a_pause_may_be_asked_for_in_seconds_in_milliseconds_or_by_date() {
+        for (name, value, milliseconds) in [
+            ("retry-after", "2", Some(2000)),
+            ("retry-after", "0.5", Some(500)),
+            ("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT", Some(10_000)),
+            ("retry-after", "Sat, 01 Jan 2000 00:00:00 GMT", None),
+            ("retry-after", "NaN", None),
+            ("x-ms-retry-after-ms", "250", Some(250)),
+        ] {
+            let reply = Response::builder().header(name, value).body(Bytes::new()).unwrap();
+            assert_eq!(retry_after(&reply), milliseconds.map(Duration::from_millis), "{value}");
+        }
+    }
 
     #[test]
     fn a_challenge_gives_its_tenant_and_nothing_else() {

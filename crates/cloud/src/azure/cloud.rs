@@ -75,7 +75,8 @@ impl Cloud {
         Ok(Self {
             authority: format!("https://{authority}"),
             resource_manager: format!("https://{resource_manager}"),
-            audience: None,
+            // Microsoft's SDK and CLI both ask for this one in the US government's cloud.
+            audience: (storage == "usgovcloudapi.net").then(|| format!("https://management.core.{storage}")),
             vault_suffix: format!("vault.{vault}"),
             storage_suffix: format!("core.{storage}"),
         })
@@ -123,9 +124,12 @@ mod tests {
             (["AzureChinaCloud", "china", "AZURECHINACLOUD"], "https://management.chinacloudapi.cn"),
         ] {
             for name in names {
-                assert_eq!(Cloud::named(name, "").unwrap().resource_manager_audience(), host);
+                assert_eq!(Cloud::named(name, "").unwrap().resource_manager, host);
             }
         }
+        let audience = |name| Cloud::named(name, "").unwrap().resource_manager_audience().to_owned();
+        assert_eq!(audience("public"), "https://management.azure.com");
+        assert_eq!(audience("usgovernment"), "https://management.core.usgovcloudapi.net");
     }
 
     #[test]

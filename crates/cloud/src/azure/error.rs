@@ -56,7 +56,7 @@ impl Refusal {
 }
 
 pub(super) fn is_transient(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 408 | 429 | 500..)
+    matches!(status.as_u16(), 408 | 429 | 500 | 502..=504 | 506..)
 }
 
 #[cfg(test)]

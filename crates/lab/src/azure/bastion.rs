@@ -62,6 +62,7 @@ struct State {
     upgrade: Upgrade,
     down: bool,
     deletions_to_refuse: u32,
+    deletions_to_stall: u32,
 }
 
 struct Session {
@@ -106,6 +107,15 @@ impl Bastion {
         lock(&self.gateway.state).deletions_to_refuse = times;
     }
 
+    /// Neither carries out nor answers the next deletions.
+    pub fn stall_deletions(&self, times: u32) {
+        lock(&self.gateway.state).deletions_to_stall = times;
+    }
+
+    pub fn deletions_yet_to_stall(&self) -> u32 {
+        lock(&self.gateway.state).deletions_to_stall
+    }
+
     /// Sessions that were created and not yet deleted.
     pub fn live_sessions(&self) -> usize {
         lock(&self.gateway.state).sessions.len()
@@ -126,14 +136,16 @@ impl Gateway {
         let upgrading = hyper::upgrade::on(&mut request);
         let description = self.arm.describe(&self.id);
         let pooled = description["sku"]["name"] == "Developer";
+        // A pool names no node, and Microsoft's client then sends no header for one.
+        let node = (!pooled).then_some(NODE);
         let names_node = query(&request).get("X-Node-Id").is_some_and(|node| node == NODE);
         if lock(&self.state).down {
             return serve::reply(503, "text/html", "<h1>Service Unavailable</h1>");
         }
         let answered = match (request.method().as_str(), &segments(&request)[..]) {
             ("POST", ["api", "connection"]) if pooled => self.host_from_pool(&request),
-            ("POST", ["api", "tokens"]) => self.create(&pairs(request.body()), &description["properties"]),
-            ("DELETE", ["api", "tokens", token]) if header(&request, "x-node-id") == Some(NODE) => self.delete(token),
+            ("POST", ["api", "tokens"]) => self.create(&pairs(request.body()), &description["properties"], node),
+            ("DELETE", ["api", "tokens", token]) if header(&request, "x-node-id") == node => self.delete(token).await,
             ("GET", ["webtunnel", token]) if names_node => {
                 self.open(&request, upgrading, |auth, _| auth == *token).await
             }
@@ -159,7 +171,7 @@ impl Gateway {
         Ok(serve::reply(200, "text/plain", header(request, "host").unwrap_or_default().to_owned()))
     }
 
-    fn create(&self, form: &HashMap<String, String>, properties: &Value) -> Answer {
+    fn create(&self, form: &HashMap<String, String>, properties: &Value, node: Option<&str>) -> Answer {
         let field = |name: &str| form.get(name).map_or("", String::as_str);
         self.entra.principal(field("aztoken"), ARM_AUDIENCE).ok_or((401, "The Azure token is not valid"))?;
         let by_address = resource_id("network", "Microsoft.Network/bh-hostConnect", field("hostname"));
@@ -177,14 +189,22 @@ impl Gateway {
             return Err((429, "Too many sessions"));
         }
         let (auth, websocket) = (format!("auth-{}", random()), format!("socket-{}", random()));
-        let reply = json!({ "authToken": auth, "websocketToken": websocket, "nodeId": NODE, "dataSource": "default" });
+        let reply = json!({ "authToken": auth, "websocketToken": websocket, "nodeId": node, "dataSource": "default" });
         state.tokens.extend([auth.clone(), websocket.clone()]);
         let session = Session { websocket_token: websocket, local_port, used: false, ended: CancellationToken::new() };
         state.sessions.insert(auth, session);
         Ok(serve::json(200, &reply))
     }
 
-    fn delete(&self, token: &str) -> Answer {
+    fn stalls(&self) -> bool {
+        let mut state = lock(&self.state);
+        state.deletions_to_stall.checked_sub(1).map(|left| state.deletions_to_stall = left).is_some()
+    }
+
+    async fn delete(&self, token: &str) -> Answer {
+        if self.stalls() {
+            return std::future::pending().await;
+        }
         let mut state = lock(&self.state);
         if let Some(left) = state.deletions_to_refuse.checked_sub(1) {
             state.deletions_to_refuse = left;

@@ -24,10 +24,14 @@ pub struct Entra {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     tokens: HashMap<String, Grant>,
     lifetime: i64,
     refusals: usize,
+    /// The statuses of the next replies from managed identity, last first.
+    updating: Vec<u16>,
+    wants_chain: bool,
     /// The application's certificate and its public key, in DER.
     certificate: Option<(Vec<u8>, Vec<u8>)>,
 }
@@ -40,7 +44,7 @@ struct Grant {
 
 impl Default for Entra {
     fn default() -> Self {
-        let state = Mutex::new(State { tokens: HashMap::new(), lifetime: 3600, refusals: 0, certificate: None });
+        let state = Mutex::new(State { lifetime: 3600, ..State::default() });
         Self { secret: format!("s&e=c+{}", random()), federated_token: random(), identity_header: random(), state }
     }
 }
@@ -82,6 +86,16 @@ impl Entra {
 
     pub fn set_lifetime(&self, seconds: i64) {
         lock(&self.state).lifetime = seconds;
+    }
+
+    /// Has managed identity answer with these statuses first, as it does while it is being updated.
+    pub fn update_managed_identity(&self, statuses: &[u16]) {
+        lock(&self.state).updating = statuses.iter().rev().copied().collect();
+    }
+
+    /// Makes the application trust its certificate by subject and issuer, so that a client must send it.
+    pub fn require_chain(&self) {
+        lock(&self.state).wants_chain = true;
     }
 
     /// Ends the tokens issued so far, earlier than their holders were told.
@@ -155,6 +169,10 @@ impl Entra {
         let names = |field: &str, hash| {
             head[field].as_str().and_then(decode).as_deref() == Some(digest(hash, &certificate).as_ref())
         };
+        let sent = head["x5c"][0].as_str().and_then(|text| BASE64_STANDARD.decode(text.replace('\n', "")).ok());
+        if lock(&self.state).wants_chain && sent.as_ref() != Some(&certificate) {
+            return None;
+        }
         let algorithm = match head["alg"].as_str()? {
             "PS256" => &signature::RSA_PSS_2048_8192_SHA256,
             "RS256" => &signature::RSA_PKCS1_2048_8192_SHA256,
@@ -167,6 +185,9 @@ impl Entra {
     }
 
     fn managed(&self, request: &Request, version: &str, (name, value): (&str, &str)) -> Result<Value, Refusal> {
+        if let Some(status) = lock(&self.state).updating.pop() {
+            return Err((status, "not_found", "The endpoint is updating."));
+        }
         let query = query(request);
         let is_proper =
             header(request, name) == Some(value) && query.get("api-version").is_some_and(|given| given == version);

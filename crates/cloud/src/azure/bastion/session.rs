@@ -144,10 +144,11 @@ impl Gateway {
     pub async fn delete(&self, session: &Session) -> Result<(), Failure> {
         let token = session.auth_token.expose_secret();
         let escaped = path_segment(token);
-        let request = Request::delete(format!("https://{}/api/tokens/{escaped}", self.host));
-        let request =
-            built(request.header("x-node-id", session.node_id.as_deref().unwrap_or_default()).body(Bytes::new()))?;
-        let reply = persistently(&self.azure.http, request).await?;
+        let mut request = Request::delete(format!("https://{}/api/tokens/{escaped}", self.host));
+        if let Some(node) = session.node_id.as_deref().filter(|node| !node.is_empty()) {
+            request = request.header("x-node-id", node);
+        }
+        let reply = persistently(&self.azure.http, built(request.body(Bytes::new()))?).await?;
         if reply.status().is_success() || reply.status() == StatusCode::NOT_FOUND {
             return Ok(());
         }

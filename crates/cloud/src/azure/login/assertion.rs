@@ -14,7 +14,7 @@ use serde_json::json;
 const LIFETIME_SECONDS: i64 = 600;
 
 /// `pem` holds the certificate and its key; `audience` is the token endpoint.
-pub(super) fn sign(pem: &Text, client: &str, audience: &str) -> Result<SecretString, Failure> {
+pub(super) fn sign(pem: &Text, client: &str, audience: &str, with_chain: bool) -> Result<SecretString, Failure> {
     let lacks = |what: &str| {
         Failure::invalid(format!("{} holds no {what}", pem.name()))
             .with_hint("it must hold the application's certificate and its unencrypted RSA key, both in PEM")
@@ -29,7 +29,12 @@ pub(super) fn sign(pem: &Text, client: &str, audience: &str) -> Result<SecretStr
     let key = key.ok_or_else(|| lacks("RSA private key"))?;
 
     let encode = |bytes: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(bytes);
-    let header = json!({ "alg": "PS256", "typ": "JWT", "x5t#S256": encode(digest(&SHA256, &certificate).as_ref()) });
+    let mut header =
+        json!({ "alg": "PS256", "typ": "JWT", "x5t#S256": encode(digest(&SHA256, &certificate).as_ref()) });
+    if with_chain {
+        let chain = CertificateDer::pem_slice_iter(bytes).map_while(Result::ok);
+        header["x5c"] = chain.map(|certificate| BASE64_STANDARD.encode(certificate)).collect();
+    }
     let now = jiff::Timestamp::now().as_second();
     let claims = json!({
         "aud": audience,

@@ -23,6 +23,8 @@ pub(super) struct Application {
     pub tenant: String,
     pub client: String,
     pub proof: Proof,
+    /// For an application that trusts a certificate by its subject and issuer, and so has no copy of it.
+    pub sends_chain: bool,
 }
 
 pub(super) enum Proof {
@@ -38,7 +40,7 @@ impl Application {
         let url = format!("{authority}/{}/oauth2/v2.0/token", path_segment(&self.tenant));
         let proof = match &self.proof {
             Proof::Secret(proof) | Proof::Token(proof) => proof.clone(),
-            Proof::Certificate(path) => assertion::sign(&read(path)?, &self.client, &url)?,
+            Proof::Certificate(path) => assertion::sign(&read(path)?, &self.client, &url, self.sends_chain)?,
             Proof::TokenFile(path) => read(path)?.as_str().trim().into(),
         };
         let (scope, proof) = (format!("{audience}/.default"), proof.expose_secret());

@@ -19,13 +19,13 @@ impl Source {
     pub(super) fn choose(variable: Variables) -> Result<Self, Failure> {
         let either = |name: &str| variable(&format!("AZURE_{name}")).or_else(|| variable(&format!("ARM_{name}")));
         let az = || Self::Az { tenant: either("TENANT_ID") };
-        let managed = || Self::Managed(ManagedIdentity::new(either("CLIENT_ID"), variable));
+        let managed = || ManagedIdentity::new(either("CLIENT_ID"), variable).map(Self::Managed);
         let asked = variable("AZURE_TOKEN_CREDENTIALS").unwrap_or_default();
         let needs_application = match asked.to_lowercase().as_str() {
             "azureclicredential" | "dev" => return Ok(az()),
-            "managedidentitycredential" => return Ok(managed()),
-            "" if variable("ARM_USE_MSI").is_some_and(|on| on == "1" || on.eq_ignore_ascii_case("true")) => {
-                return Ok(managed());
+            "managedidentitycredential" => return managed(),
+            "" if variable("ARM_USE_MSI").is_some_and(|value| is_on(&value)) => {
+                return managed();
             }
             "" => false,
             "environmentcredential" | "workloadidentitycredential" | "prod" => true,
@@ -36,7 +36,7 @@ impl Source {
                 ));
             }
         };
-        match application(variable)? {
+        match application(variable, asked.eq_ignore_ascii_case("WorkloadIdentityCredential"))? {
             Some(application) => Ok(Self::Application(application)),
             None if needs_application => {
                 Err(Failure::invalid(format!("AZURE_TOKEN_CREDENTIALS={asked}, but no such credential is set"))
@@ -47,7 +47,11 @@ impl Source {
     }
 }
 
-fn application(variable: Variables) -> Result<Option<Application>, Failure> {
+fn is_on(value: &str) -> bool {
+    value == "1" || value.eq_ignore_ascii_case("true")
+}
+
+fn application(variable: Variables, only_federated: bool) -> Result<Option<Application>, Failure> {
     type Make = fn(String) -> Proof;
     let proofs: [(&str, &str, Make); 7] = [
         ("AZURE", "CLIENT_SECRET", |secret| Proof::Secret(secret.into())),
@@ -59,7 +63,10 @@ fn application(variable: Variables) -> Result<Option<Application>, Failure> {
         ("ARM", "OIDC_TOKEN", |token| Proof::Token(token.into())),
     ];
     for (family, name, make) in proofs {
-        let Some(value) = variable(&format!("{family}_{name}")) else { continue };
+        let Some(proof) = variable(&format!("{family}_{name}")).map(make) else { continue };
+        if only_federated && !matches!(proof, Proof::TokenFile(_) | Proof::Token(_)) {
+            continue;
+        }
         let needed = |other: &str| {
             variable(&format!("{family}_{other}")).ok_or_else(|| {
                 Failure::invalid(format!("{family}_{name} is set, but {family}_{other} is not"))
@@ -69,7 +76,8 @@ fn application(variable: Variables) -> Result<Option<Application>, Failure> {
         return Ok(Some(Application {
             tenant: needed("TENANT_ID")?,
             client: needed("CLIENT_ID")?,
-            proof: make(value),
+            proof,
+            sends_chain: variable("AZURE_CLIENT_SEND_CERTIFICATE_CHAIN").is_some_and(|value| is_on(&value)),
         }));
     }
     Ok(None)
@@ -97,6 +105,19 @@ mod tests {
         assert!(chosen("AZURE_TOKEN_CREDENTIALS=prod").contains("no such credential"));
         assert_eq!(chosen("AZURE_TOKEN_CREDENTIALS=ManagedIdentityCredential"), "managed");
         assert_eq!(chosen("ARM_USE_MSI=true"), "managed");
+    }
+
+    #[test]
+    fn a_host_with_another_protocol_never_falls_back_on_instance_metadata() {
+        for (set, host) in [
+            ("MSI_ENDPOINT=e", "Cloud Shell"),
+            ("IDENTITY_ENDPOINT=e IMDS_ENDPOINT=i", "Azure Arc"),
+            ("IDENTITY_ENDPOINT=e IDENTITY_HEADER=h IDENTITY_SERVER_THUMBPRINT=t", "Service Fabric"),
+        ] {
+            assert!(chosen(&format!("ARM_USE_MSI=true {set}")).contains(host), "{set}");
+        }
+        // App Service sets the older variable too.
+        assert_eq!(chosen("ARM_USE_MSI=true IDENTITY_ENDPOINT=e IDENTITY_HEADER=h MSI_ENDPOINT=e"), "managed");
     }
 
     #[test]

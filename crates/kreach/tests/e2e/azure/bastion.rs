@@ -5,7 +5,7 @@ use kreach_lab::azure::Upgrade;
 use kreach_lab::harness::Test;
 use kreach_lab::routes::{AzureRoute, Route};
 use kreach_lab::through::RunningProxy;
-use kreach_lab::{Lab, Laptop, Outcome, Sshd, tests, wait_for};
+use kreach_lab::{Lab, Laptop, Outcome, Sshd, WebProxy, tests, wait_for};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -15,9 +15,11 @@ pub(super) fn tests() -> Vec<Test> {
     tests![
         each_sku_and_each_odd_reply_works_or_is_explained,
         sessions_are_deleted_on_every_way_out,
+        a_deletion_that_gets_no_answer_is_sent_again_on_the_way_out,
         a_connection_past_the_limit_fails_alone,
         a_route_that_cannot_work_is_refused_on_load,
         the_bastion_is_reached_through_the_hop_before_it,
+        every_azure_service_is_reached_through_https_proxy.needs_namespaces(),
     ]
 }
 
@@ -91,6 +93,20 @@ fn sessions_are_deleted_on_every_way_out(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
+fn a_deletion_that_gets_no_answer_is_sent_again_on_the_way_out(lab: &Lab) -> Result<()> {
+    let ((route, laptop), cluster) = (set_up(lab)?, lab.cluster()?);
+    let mut proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
+    wait_for("the first session to end", || Ok((route.left_open() == 0).then_some(())))?;
+    route.bastion.stall_deletions(1);
+    proxy.api(&cluster)?.ping()?;
+    wait_for("the deletion to stall", || Ok((route.bastion.deletions_yet_to_stall() == 0).then_some(())))?;
+    ensure!(route.left_open() == 1);
+    proxy.process.signal(Signal::SIGTERM)?;
+    proxy.process.wait()?.never_says("could not close cleanly")?;
+    ensure!(route.left_open() == 0);
+    Ok(())
+}
+
 fn a_connection_past_the_limit_fails_alone(lab: &Lab) -> Result<()> {
     let ((route, laptop), cluster) = (set_up(lab)?, lab.cluster()?);
     route.azure.arm.update(&route.bastion.id, |description| description["properties"]["scaleUnits"] = 1.into());
@@ -136,5 +152,21 @@ fn the_bastion_is_reached_through_the_hop_before_it(lab: &Lab) -> Result<()> {
     let sessions = route.bastion.sessions_created();
     laptop.program("kreach check").run()?.exited(1)?.says("hop 1 (ssh")?;
     ensure!(route.bastion.sessions_created() == sessions);
+    Ok(())
+}
+
+fn every_azure_service_is_reached_through_https_proxy(lab: &Lab) -> Result<()> {
+    let (laptop, proxy) = (Laptop::new(lab)?, WebProxy::start(lab)?);
+    let route = AzureRoute::start(lab, &*lab.cluster()?)?.with_jumpbox(lab)?.logged_in(&laptop);
+    configure(&laptop, &route.entry())?;
+    laptop.set_env("HTTPS_PROXY", proxy.url());
+    laptop.program("kreach check").ok()?;
+    let mut tunnels = proxy.take_tunnels();
+    tunnels.sort();
+    tunnels.dedup();
+    // Entra, Resource Manager, Blob Storage, Key Vault and the Bastion.
+    ensure!(tunnels.len() == 5, "{tunnels:?}");
+    laptop.program("kreach check").env("NO_PROXY", lab.public_address().to_string()).ok()?;
+    ensure!(proxy.take_tunnels().is_empty());
     Ok(())
 }

@@ -47,6 +47,15 @@ fn every_kind_of_login_reaches_an_entra_cluster(lab: &Lab) -> Result<()> {
     ] {
         check(&variables)?.exited(0)?.says(CLIENT)?;
     }
+    let with = |proof, other| check(&[&application(proof)[..], other].concat());
+    let workload = [("AZURE_TOKEN_CREDENTIALS", "WorkloadIdentityCredential"), ("AZURE_CLIENT_SECRET", "stale")];
+    with(("AZURE_FEDERATED_TOKEN_FILE", "token"), &workload)?.exited(0)?;
+    entra.require_chain();
+    let certificate = ("AZURE_CLIENT_CERTIFICATE_PATH", "application.pem");
+    with(certificate, &[])?.exited(1)?.says("AADSTS700027")?;
+    with(certificate, &[("AZURE_CLIENT_SEND_CERTIFICATE_CHAIN", "true")])?.exited(0)?;
+
+    entra.update_managed_identity(&[404, 410]);
     check(&[("AZURE_TOKEN_CREDENTIALS", "ManagedIdentityCredential")])?.exited(0)?.says("managed-identity")?;
     laptop.set_env("IDENTITY_ENDPOINT", endpoint + "/msi/token");
     check(&[("ARM_USE_MSI", "true"), ("IDENTITY_HEADER", "wrong")])?.exited(1)?.says("as a managed identity")?;

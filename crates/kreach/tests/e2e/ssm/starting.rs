@@ -1,17 +1,12 @@
 //! Finding the bastion, starting sessions, saying why that failed, and ending every session.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use kreach_lab::aws::ACCOUNT;
 use kreach_lab::harness::Test;
 use kreach_lab::routes::{SSM_THEN_SSH, SsmRoute};
-use kreach_lab::serve::Server;
-use kreach_lab::{API_HOST, Lab, Scene, lock, tests};
+use kreach_lab::{API_HOST, Lab, Scene, WebProxy, lock, tests};
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::Account;
 
@@ -124,27 +119,13 @@ fn a_host_key_is_remembered_under_the_instance_id(lab: &Lab) -> Result<()> {
 
 fn cloud_calls_honour_https_proxy_and_no_proxy(lab: &Lab) -> Result<()> {
     let account = Account::new(lab)?;
-    let (tunnels, cloud) = (Arc::new(AtomicUsize::new(0)), account.route.cloud.url().replace("https://", ""));
-    let counted = tunnels.clone();
-    let proxy = Server::tcp(lab, lab.public_address(), move |client| {
-        let (counted, cloud) = (counted.clone(), cloud.clone());
-        async move {
-            let (mut client, mut head) = (BufReader::new(client), String::new());
-            while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await? > 0 {}
-            head.strip_prefix(&format!("CONNECT {cloud} ")).context("only the cloud is served")?;
-            counted.fetch_add(1, Ordering::Relaxed);
-            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-            Ok(tokio::io::copy_bidirectional(&mut client, &mut tokio::net::TcpStream::connect(cloud).await?)
-                .await
-                .map(drop)?)
-        }
-    })?;
-    account.laptop.set_env("HTTPS_PROXY", format!("http://{}", proxy.address));
+    let proxy = WebProxy::start(lab)?;
+    account.laptop.set_env("HTTPS_PROXY", proxy.url());
     account.check()?.exited(0)?;
     // DescribeCluster, StartSession, the data channel and TerminateSession.
-    ensure!(tunnels.swap(0, Ordering::Relaxed) >= 4);
+    ensure!(proxy.take_tunnels().len() >= 4);
     account.laptop.set_env("NO_PROXY", format!("example.com,{}", lab.public_address()));
     account.check()?.exited(0)?;
-    ensure!(tunnels.load(Ordering::Relaxed) == 0);
+    ensure!(proxy.take_tunnels().is_empty());
     Ok(())
 }
