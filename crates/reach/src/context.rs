@@ -10,8 +10,7 @@ use kreach_net::{Dial, Failure};
 use tokio_util::task::TaskTracker;
 
 use crate::Ui;
-use crate::config::Value;
-use crate::reference::Resolver;
+use crate::reference::{Resolver, Value};
 
 /// The AWS keys of a cluster or a hop in kreach.yaml.
 #[derive(Debug, Clone, Default)]

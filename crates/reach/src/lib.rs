@@ -4,6 +4,7 @@
 pub mod cluster;
 pub mod config;
 mod context;
+mod digest;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 pub mod hops;
@@ -13,6 +14,8 @@ mod paths;
 mod proxy;
 mod reference;
 mod route;
+mod source;
+mod spec;
 pub mod tunnel;
 mod ui;
 

@@ -4,6 +4,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+/// Starts the name of every tunnel's folder.
+pub(crate) const RUN_FOLDER_PREFIX: &str = "kreach-run-";
+
 pub(crate) fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_else(|| "/".into())
 }
@@ -24,6 +27,11 @@ pub(crate) fn program(base: &Path, written: &str) -> PathBuf {
 /// The folder for what kreach remembers between runs.
 pub(crate) fn state_folder() -> PathBuf {
     absolute_variable("XDG_STATE_HOME").unwrap_or_else(|| home().join(".local/state")).join("kreach")
+}
+
+/// Whether this is a file in some tunnel's folder.
+pub(crate) fn is_generated(path: &Path) -> bool {
+    path.parent().and_then(Path::file_name).is_some_and(|name| name.to_string_lossy().starts_with(RUN_FOLDER_PREFIX))
 }
 
 pub(crate) fn absolute_variable(name: &str) -> Option<PathBuf> {

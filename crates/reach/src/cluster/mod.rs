@@ -1,12 +1,6 @@
 //! A cluster: where its API server is, how to log in to it, and the route that leads there.
 
-mod aks;
-mod credential;
-mod destination;
-mod eks;
-mod kubeconfig;
 mod proof;
-mod source;
 mod waiting;
 
 use std::path::Path;
@@ -14,30 +8,24 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use aks::AksSpec;
 use async_trait::async_trait;
-pub use credential::Credential;
-pub(crate) use destination::Destination;
-pub use eks::EksSpec;
 use futures_util::future::try_join_all;
 use kreach_cloud::aws::Aws;
 use kreach_net::http::Connector;
 use kreach_net::proxy::Proxy;
 use kreach_net::{Dial, Direct, Failure, Stream, Target};
-pub use kubeconfig::KubeconfigSpec;
-pub(crate) use kubeconfig::{ContextSummary, OUTER_KUBECONFIG, Origin, users_contexts, users_kubeconfigs};
 pub use proof::{Identity, Proof, Step};
 use secrecy::{ExposeSecret, SecretString};
-pub use source::{ApiServer, Impersonation};
-pub(crate) use source::{Source, SourceSpec};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::config::Entry;
+use crate::config::{Destination, Entry};
 use crate::context::Context;
-use crate::hops::LocalIdentity;
 use crate::hops::lambda::Facade;
+use crate::hops::{self, LocalIdentity};
 use crate::route::Route;
+pub use crate::source::{ApiServer, Credential, EksSpec};
+use crate::source::{KubeconfigSpec, Origin, Source};
 use crate::{Ui, lock};
 
 /// The least time between two look-ups of the same cluster.
@@ -75,7 +63,7 @@ impl Cluster {
             Arc::new(Facade::new(real.clone(), identity, spec.route_timeout()))
         });
         let source = facade.clone().map_or(real, |facade| facade);
-        let route = Route::new(spec.via.iter().map(|hop| &hop.value), &context, facade.as_ref());
+        let route = hops::route(spec.via.iter().map(|hop| &hop.value), &context, facade.as_ref());
         let (server, looked_up, credential, login_proven, queues) = Default::default();
         Arc::new(Self { entry, context, source, facade, route, server, looked_up, credential, login_proven, queues })
     }
@@ -178,6 +166,15 @@ impl Cluster {
             Some(spec) => spec.locate(&self.context).await.map(Some),
             None => Ok(None),
         }
+    }
+
+    /// Where a cluster that comes from a kubeconfig is found now. Runs no plugin.
+    pub(crate) async fn origin(&self) -> Result<Option<Origin>, Failure> {
+        let spec = &self.entry.spec;
+        if spec.eks.is_some() || spec.aks.is_some() {
+            return Ok(None);
+        }
+        spec.kubeconfig.clone().unwrap_or(KubeconfigSpec::CURRENT).origin(&self.context).await.map(Some)
     }
 
     /// Connects to the API server over the route, with the user's client certificate if they have one.

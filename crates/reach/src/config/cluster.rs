@@ -9,11 +9,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::{Location, Spanned};
 
-use super::{Problem, Value, nullable};
-use crate::cluster::{AksSpec, Destination, EksSpec, KubeconfigSpec, SourceSpec};
+use super::Destination;
 use crate::hops::{HopSpec, Place};
-use crate::tunnel::EXPORTED_VARIABLES;
+use crate::reference::Value;
+use crate::source::{AksSpec, EksSpec, KubeconfigSpec, SourceSpec};
+use crate::spec::{Problem, nullable};
 
+/// What [`Tunnel::env`](crate::Tunnel::env) sets, in order, and so what a cluster's `env` may not.
+pub(crate) const EXPORTED_VARIABLES: [&str; 5] =
+    ["KUBECONFIG", "KUBE_CONFIG_PATH", "KREACH_PROXY", "KREACH_CLUSTER", "KREACH_ROOT"];
 /// Below the 32 s after which client-go gives up on discovery.
 pub const DEFAULT_ROUTE_TIMEOUT: Duration = Duration::from_secs(25);
 /// Terraform's providers give up on a connection at about 60 s, and then forget releases.
@@ -68,7 +72,7 @@ impl ClusterSpec {
     }
 
     /// Whether its route ends TLS on this machine, so that clients must trust a local CA.
-    pub fn ends_tls(&self) -> bool {
+    pub(crate) fn ends_tls(&self) -> bool {
         self.via.iter().any(|hop| hop.value.hop().ends_tls())
     }
 
@@ -83,8 +87,12 @@ impl ClusterSpec {
         self.source().check()?;
         for (index, hop) in self.via.iter().enumerate() {
             let neighbour = |index: Option<usize>| Some(self.via.get(index?)?.value.hop());
-            let place =
-                Place { before: neighbour(index.checked_sub(1)), after: neighbour(Some(index + 1)), cluster: self };
+            let place = Place {
+                before: neighbour(index.checked_sub(1)),
+                after: neighbour(Some(index + 1)),
+                to_aks: self.aks.is_some(),
+                has_destinations: !self.destinations.is_empty(),
+            };
             hop.value.hop().check(&place).map_err(|problem| {
                 Problem { message: format!("hop {}: {}", index + 1, problem.message), ..problem }.at(hop.referenced)
             })?;

@@ -1,22 +1,25 @@
 //! kreach.yaml: finding it, reading it, and checking all that can be checked without a network.
 
 mod cluster;
+mod destination;
 mod locate;
 mod schema;
-mod value;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+pub(crate) use cluster::EXPORTED_VARIABLES;
 pub use cluster::{ClusterSpec, DEFAULT_ROUTE_TIMEOUT, RouteTimeout};
+pub(crate) use destination::Destination;
 use kreach_input::{InputError, Text, nearest};
 pub use locate::{FILE_NAME, locate};
 pub use schema::json_schema;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
-pub use value::Value;
-pub(crate) use value::{Problem, nullable, parse_port};
+
+use crate::reference::Value;
+use crate::spec::{Problem, nullable};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -5,24 +5,11 @@ use std::borrow::Cow;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::{File, Value};
-use crate::reference::Written;
+use super::File;
 
 /// In draft 7, which every editor reads.
 pub fn json_schema() -> serde_json::Value {
     SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().to_value()
-}
-
-impl JsonSchema for Value {
-    fn schema_name() -> Cow<'static, str> {
-        "Value".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        schemars::json_schema!({
-            "anyOf": [{ "type": ["string", "integer", "boolean"] }, generator.subschema_for::<Written>()],
-        })
-    }
 }
 
 /// A time such as `25s`, or a number of seconds.

@@ -23,9 +23,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::{Hop, HopContext, Place, shield_from_interrupts};
-use crate::config::{Problem, Value};
 use crate::paths;
+use crate::reference::Value;
 use crate::route::{Connect, Link, Stateless};
+use crate::spec::Problem;
 
 const STDERR_KEPT: usize = 2000;
 /// How long a program gets to exit, after closing its output or after SIGTERM.

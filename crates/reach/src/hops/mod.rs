@@ -15,9 +15,10 @@ pub use lambda::LocalIdentity;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{ClusterSpec, Problem, Value};
 use crate::context::Context;
-use crate::route::{Connect, Healing};
+use crate::reference::Value;
+use crate::route::{Connect, Healing, Route};
+use crate::spec::Problem;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -60,6 +61,25 @@ impl FromStr for HopSpec {
     }
 }
 
+/// Chains these hops. Connects nothing yet.
+pub(crate) fn route<'a>(
+    specs: impl IntoIterator<Item = &'a HopSpec>,
+    context: &Arc<Context>,
+    facade: Option<&Arc<lambda::Facade>>,
+) -> Route {
+    let (mut route, mut specs) = (Route::new(context), specs.into_iter().peekable());
+    while let Some(spec) = specs.next() {
+        let connect = spec.hop().build(HopContext {
+            context: context.clone(),
+            before: route.hops().last().cloned(),
+            is_last: specs.peek().is_none(),
+            facade: facade.cloned(),
+        });
+        route.push(&spec.hop().label(), connect, context);
+    }
+    route
+}
+
 /// A hop as it is written in kreach.yaml.
 pub(crate) trait Hop {
     /// What messages call it, such as `ssh bastion.example.com`.
@@ -90,7 +110,9 @@ pub(crate) trait Hop {
 pub(crate) struct Place<'a> {
     pub before: Option<&'a dyn Hop>,
     pub after: Option<&'a dyn Hop>,
-    pub cluster: &'a ClusterSpec,
+    /// Whether the route leads to an `aks` cluster.
+    pub to_aks: bool,
+    pub has_destinations: bool,
 }
 
 #[derive(Clone)]

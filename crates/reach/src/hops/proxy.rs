@@ -9,8 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Hop, HopContext, Place};
-use crate::config::{Problem, Value};
+use crate::reference::Value;
 use crate::route::{Connect, Link, Stateless};
+use crate::spec::Problem;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]

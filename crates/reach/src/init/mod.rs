@@ -9,10 +9,10 @@ use kreach_input::{Text, nearest};
 use kreach_net::Failure;
 use serde_json::{Value, json};
 
-use crate::cluster::users_contexts;
 use crate::config::{ClusterSpec, Config};
 use crate::hops::HopSpec;
 use crate::reference::input_failure;
+use crate::source::users_contexts;
 
 const HEADER: &str = "\
 # Where each cluster is, and how to get there. This file holds no secret, so check it in.

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::cluster::ContextSummary;
+use crate::source::ContextSummary;
 
 /// A name for the cluster, and its source.
 pub(super) fn cluster(context: &ContextSummary) -> (String, (&'static str, Value)) {

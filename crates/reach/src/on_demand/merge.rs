@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::splice::{self, Item};
-use super::{EXTENSION, POLL, Proposal, local};
-use crate::cluster::users_kubeconfigs;
+use super::{POLL, Proposal, local};
 use crate::paths;
 use crate::reference::input_failure;
+use crate::source::{ON_DEMAND_EXTENSION, users_kubeconfigs};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -101,7 +101,7 @@ fn items(theirs: &Value, ours: &Value) -> (Vec<Item>, Option<String>) {
             new["namespace"] = namespace.clone();
         }
         let extension = &mut new["extensions"][0]["extension"];
-        match named(&old["context"], "extensions", EXTENSION).map(|mark| &mark["extension"]) {
+        match named(&old["context"], "extensions", ON_DEMAND_EXTENSION).map(|mark| &mark["extension"]) {
             Some(mark) if mark["displaced"] == true => *extension = mark.clone(),
             Some(_) => {}
             None => {

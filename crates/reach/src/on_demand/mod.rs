@@ -24,18 +24,10 @@ pub use record::Slot;
 pub use service::Service;
 pub use wire::{Status, startup_report};
 
-/// Marks a context as kreach's, and says which context it stands in front of.
-pub(crate) const EXTENSION: &str = "kreach.dev/on-demand";
 /// Of the record, the extension and the messages on the socket.
 const FORMAT_VERSION: u32 = 1;
 const POLL: Duration = Duration::from_millis(20);
 
 fn local(error: impl ToString) -> Failure {
     Failure::rejected(error.to_string())
-}
-
-/// The same for the same data, whatever the order of its keys.
-pub(crate) fn digest(mut value: serde_json::Value) -> String {
-    value.sort_all_objects();
-    hex::encode(&aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, value.to_string().as_bytes()).as_ref()[..16])
 }

@@ -9,10 +9,10 @@ use kreach_net::tls::Trust;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::digest;
-use crate::cluster::Origin;
 use crate::config::{Config, Entry};
+use crate::digest::digest;
 use crate::hops::LocalIdentity;
+use crate::source::{KubeconfigSpec, Origin};
 use crate::{Cluster, Ui};
 
 /// Holds digests, since an entry may have a secret written out in it.
@@ -36,7 +36,7 @@ impl Pin {
             return Err(self.outdated(format!("the entry of `{name}` in {file} has changed since it was merged")));
         }
         if let Some(origin) = &self.origin {
-            entry.spec.kubeconfig.get_or_insert(crate::cluster::KubeconfigSpec::CURRENT).pin(origin);
+            entry.spec.kubeconfig.get_or_insert(KubeconfigSpec::CURRENT).pin(origin);
         }
         Ok(entry)
     }

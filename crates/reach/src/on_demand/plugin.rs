@@ -14,7 +14,7 @@ use super::record::{LAST_FAILURE, Record, STARTING};
 use super::wire::{Reply, Request, Startup};
 use super::{Slot, local};
 use crate::Ui;
-use crate::cluster::Credential;
+use crate::source::Credential;
 use crate::tunnel::control::server_target;
 
 /// client-go runs its plugin again only when the credential expires, and that is what restarts a tunnel that has gone.

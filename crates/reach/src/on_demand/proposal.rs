@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 use super::pin::{self, Pin};
 use super::record::{Record, StoredCertificate};
 use super::wire::Request;
-use super::{EXTENSION, FORMAT_VERSION, Slot, local};
+use super::{FORMAT_VERSION, Slot, local};
 use crate::proxy::{self, Client, Password};
 use crate::reference::input_failure;
+use crate::source::ON_DEMAND_EXTENSION;
 use crate::{Cluster, Ui};
 
 const DEFAULT_IDLE: Duration = Duration::from_secs(15 * 60);
@@ -142,7 +143,7 @@ fn document(slot: &Slot, record: &Record, cluster: &Cluster, program: &Path) -> 
     if let Some(namespace) = server.and_then(|server| server.namespace.clone()) {
         context["namespace"] = namespace.into();
     }
-    context["extensions"] = json!([{ "name": EXTENSION, "extension": extension }]);
+    context["extensions"] = json!([{ "name": ON_DEMAND_EXTENSION, "extension": extension }]);
     json!({
         "apiVersion": "v1",
         "kind": "Config",

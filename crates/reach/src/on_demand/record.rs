@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::pin::Pin;
-use super::{FORMAT_VERSION, POLL, digest, local};
+use super::{FORMAT_VERSION, POLL, local};
+use crate::digest::digest;
 use crate::hops::LocalIdentity;
 use crate::paths;
 

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::record::{ADDRESS, RUNNING, Record};
 use super::wire::{Activity, Address, PATIENCE, Reply, Request};
 use super::{POLL, Slot, local};
-use crate::cluster::Credential;
+use crate::source::Credential;
 use crate::tunnel::{TroubleKind, control};
 use crate::{Cluster, Tunnel, Ui, lock};
 

@@ -9,18 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::Client;
 use super::handshake::Refusal;
 use crate::Cluster;
-
-const PLACEHOLDER_DOMAIN: &str = ".kreach.invalid";
-
-/// Stands in a kubeconfig for an API server whose name is not known.
-pub(crate) fn placeholder_host(name: &str) -> String {
-    let label: String =
-        name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(63).collect();
-    format!(
-        "{}{PLACEHOLDER_DOMAIN}",
-        Some(label.trim_matches('-')).filter(|label| !label.is_empty()).unwrap_or("cluster")
-    )
-}
+use crate::source::PLACEHOLDER_DOMAIN;
 
 pub(crate) struct Directory(pub Vec<Arc<Cluster>>);
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use admission::{Client, Password};
-pub(crate) use directory::{Directory, placeholder_host};
+pub(crate) use directory::Directory;
 use handshake::{Protocol, Refusal};
 use kreach_net::{Failure, FailureKind, Stream, Target};
 pub use owner::CAN_CHECK_OWNER;

@@ -11,6 +11,7 @@ pub(crate) mod pulumi;
 mod reading;
 mod resolver;
 mod terraform;
+mod value;
 
 use std::fmt;
 
@@ -18,6 +19,7 @@ pub(crate) use reading::{input_failure, read_file};
 pub(crate) use resolver::Resolver;
 use schemars::JsonSchema;
 use serde::Deserialize;
+pub(crate) use value::Value;
 
 const KINDS: &str = "`file`, `env`, `pulumi`, `terraform`, `aws-secret`, `aws-parameter` and `azure-secret`";
 
@@ -52,7 +54,7 @@ struct AwsItem {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 #[schemars(rename = "Reference", description = "A value that is fetched when it is first needed.")]
-pub(crate) struct Written {
+struct Written {
     file: Option<String>,
     env: Option<String>,
     pulumi: Option<String>,

@@ -11,8 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::clouds::Clouds;
 use super::project::Project;
 use super::reading::Taken;
-use super::{Reference, Source};
-use crate::config::Value;
+use super::{Reference, Source, Value};
 use crate::{Ui, paths};
 
 pub(crate) struct Resolver {

@@ -18,8 +18,6 @@ pub(crate) use link::{Connect, Link, Stateless};
 use tokio::sync::watch;
 
 use crate::context::Context;
-use crate::hops::lambda::Facade;
-use crate::hops::{HopContext, HopSpec};
 
 pub(crate) struct Route {
     hops: Vec<Healing>,
@@ -28,27 +26,15 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    /// Connects nothing yet.
-    pub(crate) fn new<'a>(
-        specs: impl IntoIterator<Item = &'a HopSpec>,
-        context: &Arc<Context>,
-        facade: Option<&Arc<Facade>>,
-    ) -> Self {
-        let changed = watch::Sender::new(());
-        let mut hops: Vec<Healing> = Vec::new();
-        let mut specs = specs.into_iter().enumerate().peekable();
-        while let Some((index, spec)) = specs.next() {
-            let is_last = specs.peek().is_none();
-            let connect = spec.hop().build(HopContext {
-                context: context.clone(),
-                before: hops.last().cloned(),
-                is_last,
-                facade: facade.cloned(),
-            });
-            let step = format!("hop {} ({})", index + 1, spec.hop().label());
-            hops.push(Healing::new(step, connect, context.clone(), changed.clone()));
-        }
-        Self { hops, direct: context.internet.clone(), changed }
+    /// With no hop, it dials directly.
+    pub(crate) fn new(context: &Context) -> Self {
+        Self { hops: Vec::new(), direct: context.internet.clone(), changed: watch::Sender::new(()) }
+    }
+
+    /// Adds a hop at the end. Connects nothing yet.
+    pub(crate) fn push(&mut self, label: &str, connect: Box<dyn Connect>, context: &Arc<Context>) {
+        let step = format!("hop {} ({label})", self.hops.len() + 1);
+        self.hops.push(Healing::new(step, connect, context.clone(), self.changed.clone()));
     }
 
     pub(crate) fn hops(&self) -> &[Healing] {

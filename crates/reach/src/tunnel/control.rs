@@ -15,7 +15,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use crate::Cluster;
-use crate::proxy::{Client, Proxy, TroubleKind, placeholder_host};
+use crate::proxy::{Client, Proxy, TroubleKind};
+use crate::source::placeholder_host;
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);

@@ -5,9 +5,8 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::paths;
+use crate::paths::{self, RUN_FOLDER_PREFIX as PREFIX};
 
-const PREFIX: &str = "kreach-run-";
 /// Leaves room for the socket's name in `sun_path`, which is 104 bytes on macOS.
 const LONGEST_PARENT: usize = 70;
 
@@ -55,11 +54,6 @@ impl Drop for RunFolder {
     fn drop(&mut self) {
         let _ = std::fs::remove_dir_all(&self.path);
     }
-}
-
-/// Whether this is a file in some tunnel's folder.
-pub(crate) fn is_generated_path(path: &Path) -> bool {
-    path.parent().and_then(Path::file_name).is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
 }
 
 pub(super) fn sweep(parent: &Path) {

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::Tunnel;
 use crate::Cluster;
-use crate::proxy::{Client, placeholder_host};
+use crate::proxy::Client;
+use crate::source::placeholder_host;
 
 /// The extension that marks a file as kreach's, and gives the version of its layout.
 const MARK: &str = "kreach.dev/generated";

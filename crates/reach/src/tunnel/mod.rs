@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use folder::RunFolder;
-pub(crate) use folder::is_generated_path;
 use futures_util::future::{join_all, try_join_all};
 use kreach_net::{Failure, FailureKind, Target};
 pub use kubeconfig::is_generated;
@@ -21,14 +20,11 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::cluster::OUTER_KUBECONFIG;
+use crate::config::EXPORTED_VARIABLES;
 use crate::proxy::{self, Alarm, Client, Directory, Entrance, Password, Proxy};
 pub use crate::proxy::{CAN_CHECK_OWNER, Trouble, TroubleKind};
+use crate::source::OUTER_KUBECONFIG;
 use crate::{Cluster, Ui, paths};
-
-/// What [`Tunnel::env`] sets, in order, and so what a cluster's `env` may not.
-pub(crate) const EXPORTED_VARIABLES: [&str; 5] =
-    ["KUBECONFIG", "KUBE_CONFIG_PATH", "KREACH_PROXY", "KREACH_CLUSTER", "KREACH_ROOT"];
 
 pub struct Tunnel {
     proxy: Arc<Proxy>,
@@ -129,7 +125,7 @@ impl Tunnel {
             names.join(",").into(),
             self.clusters().first().map(|cluster| cluster.root().into()).unwrap_or_default(),
         ];
-        let outer = std::env::var_os("KUBECONFIG").filter(|list| !is_generated_path(list.as_ref()));
+        let outer = std::env::var_os("KUBECONFIG").filter(|list| !paths::is_generated(list.as_ref()));
         EXPORTED_VARIABLES.into_iter().zip(values).chain(outer.map(|list| (OUTER_KUBECONFIG, list))).collect()
     }
 

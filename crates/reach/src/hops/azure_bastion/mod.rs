@@ -19,10 +19,11 @@ use tokio_util::sync::CancellationToken;
 use self::link::BastionLink;
 use self::sessions::Sessions;
 use super::{Hop, HopContext, Place};
-use crate::config::{Problem, Value};
 use crate::context::AzureChoice;
 use crate::lock;
+use crate::reference::Value;
 use crate::route::{Connect, Link};
+use crate::spec::Problem;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -42,13 +43,13 @@ impl Hop for AzureBastionSpec {
     }
 
     fn check(&self, place: &Place<'_>) -> Result<(), Problem> {
-        if self.target.is_none() && (place.after.is_some() || place.cluster.aks.is_none()) {
+        if self.target.is_none() && (place.after.is_some() || !place.to_aks) {
             return Err(Problem::new(
                 "`azure-bastion` has no `target`",
                 "give a machine's resource id or IP address; it can be left out only in the last hop to an `aks` cluster",
             ));
         }
-        if place.after.is_none() && !place.cluster.destinations.is_empty() {
+        if place.after.is_none() && place.has_destinations {
             return Err(Problem::new(
                 "`azure-bastion` reaches only its target, so the `destinations` are out of reach",
                 "give it a jumpbox as its `target`, and follow it with an `ssh` hop",

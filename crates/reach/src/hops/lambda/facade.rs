@@ -11,8 +11,8 @@ use kreach_net::{Failure, Target};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::LocalIdentity;
-use crate::cluster::{ApiServer, Credential, Source};
 use crate::lock;
+use crate::source::{ApiServer, Credential, Source};
 
 /// Far more tokens than can still be valid at once.
 const REMEMBERED_TOKENS: usize = 256;

@@ -14,7 +14,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::proxy::placeholder_host;
+use crate::source::placeholder_host;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 /// The longest that macOS accepts for a server's certificate is 825 days.

@@ -35,9 +35,10 @@ use serde::Deserialize;
 use server::Server;
 
 use super::{Hop, HopContext, Place};
-use crate::config::{Problem, Value};
 use crate::context::AwsChoice;
+use crate::reference::Value;
 use crate::route::{Connect, Link, Stateless};
+use crate::spec::Problem;
 
 const DEFAULT_CONCURRENCY: usize = 32;
 

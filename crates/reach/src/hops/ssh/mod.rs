@@ -18,8 +18,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Hop, HopContext, Place};
-use crate::config::{Problem, Value, parse_port};
+use crate::reference::Value;
 use crate::route::Connect;
+use crate::spec::{Problem, parse_port};
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]

@@ -15,9 +15,10 @@ use super::host_key::{Objection, Record, Verifier};
 use super::identity::{Identities, Keyring, Sources, StoredKey};
 use super::link::SshLink;
 use super::login::{Session, handshake};
-use crate::config::{Value, parse_port};
 use crate::hops::{Hop, HopContext, command};
+use crate::reference::Value;
 use crate::route::{Connect, Healing, Link};
+use crate::spec::parse_port;
 use crate::{lock, paths};
 
 const DEFAULT_KEYS: [&str; 3] = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"];

@@ -23,8 +23,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Hop, HopContext, Place};
-use crate::config::{Problem, Value, nullable};
+use crate::reference::Value;
 use crate::route::Connect;
+use crate::spec::{Problem, nullable};
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]

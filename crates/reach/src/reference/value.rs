@@ -1,13 +1,15 @@
-//! A string in kreach.yaml, which may be written out or be a reference; and how a spec reports what is wrong with it.
+//! A string in kreach.yaml, which may be written out or be a reference.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use kreach_net::Failure;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
-use serde_saphyr::Location;
 
-use crate::reference::Reference;
+use super::{Reference, Written};
+use crate::spec::Problem;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Value {
@@ -42,6 +44,18 @@ impl<'de> Deserialize<'de> for Value {
     }
 }
 
+impl JsonSchema for Value {
+    fn schema_name() -> Cow<'static, str> {
+        "Value".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({
+            "anyOf": [{ "type": ["string", "integer", "boolean"] }, generator.subschema_for::<Written>()],
+        })
+    }
+}
+
 struct ValueVisitor;
 
 impl<'de> Visitor<'de> for ValueVisitor {
@@ -73,39 +87,5 @@ impl<'de> Visitor<'de> for ValueVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Value, A::Error> {
         Deserialize::deserialize(MapAccessDeserializer::new(map)).map(Value::Reference)
-    }
-}
-
-/// Reads a key with nothing after it as if it were absent.
-pub(crate) fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
-}
-
-pub(crate) fn parse_port(text: &str) -> Result<u16, Failure> {
-    let port = text.trim().parse().ok().filter(|port| *port != 0);
-    port.ok_or_else(|| Failure::invalid("the `port` is not a port number").with_hint("give one from 1 to 65535"))
-}
-
-/// Something wrong with an entry that its shape alone does not show.
-#[derive(Debug)]
-pub(crate) struct Problem {
-    pub message: String,
-    pub hint: String,
-    pub place: Option<Location>,
-}
-
-impl Problem {
-    pub(crate) fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: hint.into(), place: None }
-    }
-
-    pub(crate) fn at(self, place: Location) -> Self {
-        Self { place: Some(place), ..self }
-    }
-}
-
-impl From<Failure> for Problem {
-    fn from(failure: Failure) -> Self {
-        Self::new(failure.message, failure.hint.unwrap_or_else(|| "correct the value".to_owned()))
     }
 }

@@ -14,8 +14,8 @@ use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::document::{Selection, given};
-use crate::cluster::Credential;
-use crate::config::nullable;
+use crate::source::Credential;
+use crate::spec::nullable;
 use crate::{Ui, paths};
 
 /// Long enough for a login in a browser.

@@ -20,13 +20,15 @@ pub(crate) use survey::{ContextSummary, Origin, users_contexts};
 use tokio::sync::OnceCell;
 
 use super::{ApiServer, Credential, Source, SourceSpec};
-use crate::config::{Problem, Value};
 use crate::context::Context;
 use crate::paths;
-use crate::reference::{input_failure, read_file};
+use crate::reference::{Value, input_failure, read_file};
+use crate::spec::Problem;
 
 /// Holds the user's own KUBECONFIG while a child has kreach's, so that kreach inside kreach still finds theirs.
 pub(crate) const OUTER_KUBECONFIG: &str = "KREACH_OUTER_KUBECONFIG";
+/// Marks a context as kreach's, and says which context it stands in front of.
+pub(crate) const ON_DEMAND_EXTENSION: &str = "kreach.dev/on-demand";
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -106,7 +108,7 @@ fn read_document(path: &Path) -> Result<Document, Failure> {
 
 /// The files that the user's kubectl would read, whether or not they exist.
 pub(crate) fn users_kubeconfigs() -> Vec<PathBuf> {
-    let own = std::env::var_os("KUBECONFIG").filter(|list| !crate::tunnel::is_generated_path(list.as_ref()));
+    let own = std::env::var_os("KUBECONFIG").filter(|list| !paths::is_generated(list.as_ref()));
     let list = own.or_else(|| std::env::var_os(OUTER_KUBECONFIG)).filter(|list| !list.is_empty());
     let list = list.unwrap_or_else(|| paths::home().join(".kube/config").into());
     std::env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect()

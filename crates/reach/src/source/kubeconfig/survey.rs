@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use kreach_net::Failure;
 use serde::{Deserialize, Serialize};
 
 use super::{Kubeconfig, KubeconfigSpec, document, read_document, users_files};
-use crate::Cluster;
-use crate::config::Value;
+use crate::context::Context;
+use crate::digest::digest;
+use crate::reference::Value;
 
 /// Where a cluster was found, so that it can be found again after KUBECONFIG or the current context has changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,25 +29,18 @@ impl KubeconfigSpec {
         self.context = Some(Value::Text(origin.context.clone()));
         self.pinned_files.clone_from(&origin.files);
     }
-}
 
-impl Cluster {
-    /// `None` unless it comes from a kubeconfig. Runs no plugin.
-    pub(crate) async fn origin(&self) -> Result<Option<Origin>, Failure> {
-        let entry = &self.entry.spec;
-        if entry.eks.is_some() || entry.aks.is_some() {
-            return Ok(None);
-        }
-        let spec = entry.kubeconfig.clone().unwrap_or(KubeconfigSpec::CURRENT);
-        let files = if spec.path.is_none() && spec.from.is_none() { spec.files()? } else { Vec::new() };
-        let source = Kubeconfig { spec, context: self.context.clone(), first: Default::default() };
+    /// Reads the kubeconfig afresh, and runs no plugin.
+    pub(crate) async fn origin(self, context: &Arc<Context>) -> Result<Origin, Failure> {
+        let files = if self.path.is_none() && self.from.is_none() { self.files()? } else { Vec::new() };
+        let source = Kubeconfig { spec: self, context: context.clone(), first: Default::default() };
         let selection = source.selection().await?;
-        Ok(Some(Origin {
+        Ok(Origin {
             files: files.iter().filter_map(|file| std::path::absolute(file).ok()).collect(),
             context: selection.context.clone(),
             entry: selection.entry.clone(),
-            plugin: selection.plugin().map(|exec| crate::on_demand::digest(serde_json::json!(exec))),
-        }))
+            plugin: selection.plugin().map(|exec| digest(serde_json::json!(exec))),
+        })
     }
 }
 

@@ -1,19 +1,41 @@
-//! What every kind of cluster must be able to tell: its API server, and a credential for it.
+//! What every kind of cluster must be able to tell: its API server, and a credential for it. Neither needs a route.
+
+mod aks;
+mod credential;
+mod eks;
+mod kubeconfig;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use aks::AksSpec;
 use async_trait::async_trait;
 use base64::prelude::*;
+pub use credential::Credential;
+pub use eks::EksSpec;
 use kreach_net::proxy::ProxyUrl;
 use kreach_net::tls::Trust;
 use kreach_net::{Failure, Target};
+pub(crate) use kubeconfig::{
+    ContextSummary, KubeconfigSpec, ON_DEMAND_EXTENSION, OUTER_KUBECONFIG, Origin, users_contexts, users_kubeconfigs,
+};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
-use super::Credential;
-use crate::config::{Problem, nullable};
 use crate::context::{AwsChoice, AzureChoice, Context};
+use crate::spec::{Problem, nullable};
+
+pub(crate) const PLACEHOLDER_DOMAIN: &str = ".kreach.invalid";
+
+/// Stands in a kubeconfig for an API server whose name is not known.
+pub(crate) fn placeholder_host(name: &str) -> String {
+    let label: String =
+        name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(63).collect();
+    format!(
+        "{}{PLACEHOLDER_DOMAIN}",
+        Some(label.trim_matches('-')).filter(|label| !label.is_empty()).unwrap_or("cluster")
+    )
+}
 
 /// A source as it is written in kreach.yaml.
 pub(crate) trait SourceSpec {
@@ -111,7 +133,7 @@ impl Impersonation {
 }
 
 /// PEM as kubeconfigs and cloud APIs carry it: in base64, perhaps wrapped over lines.
-pub(crate) fn decode_pem(what: &str, encoded: &str) -> Result<Vec<u8>, Failure> {
+fn decode_pem(what: &str, encoded: &str) -> Result<Vec<u8>, Failure> {
     BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>()).map_err(|_| {
         Failure::invalid(format!("{what} is not base64")).with_hint("it holds the whole PEM file, encoded once more")
     })

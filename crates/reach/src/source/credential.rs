@@ -37,7 +37,7 @@ impl Credential {
         self.expires.map_or(self.fetched + REREAD_AFTER < now, |expires| expires < now + RENEW_BEFORE_EXPIRY)
     }
 
-    pub(super) fn is_valid(&self) -> bool {
+    pub(crate) fn is_valid(&self) -> bool {
         self.expires.is_none_or(|expires| expires > SystemTime::now())
     }
 

@@ -9,10 +9,9 @@ use kreach_net::tls::Trust;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::source::decode_pem;
-use super::{ApiServer, Credential, Source, SourceSpec};
-use crate::config::Value;
+use super::{ApiServer, Credential, Source, SourceSpec, decode_pem};
 use crate::context::{AwsChoice, Context};
+use crate::reference::Value;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -29,7 +28,7 @@ impl EksSpec {
         Self { name: name.into(), region: None, profile: None, role_arn: None }
     }
 
-    pub(super) async fn locate(&self, context: &Context) -> Result<(Aws, String), Failure> {
+    pub(crate) async fn locate(&self, context: &Context) -> Result<(Aws, String), Failure> {
         tokio::try_join!(async { context.aws(&AwsChoice::default()).await }, context.resolver.text(&self.name))
     }
 }

@@ -13,9 +13,9 @@ use tokio::sync::Mutex;
 
 use super::kubeconfig::Selection;
 use super::{ApiServer, Credential, Source, SourceSpec};
-use crate::config::{Problem, Value};
 use crate::context::{AzureChoice, Context};
-use crate::reference::input_failure;
+use crate::reference::{Value, input_failure};
+use crate::spec::Problem;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]

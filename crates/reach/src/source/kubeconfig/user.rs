@@ -9,9 +9,8 @@ use serde::Deserialize;
 use super::document::{Selection, given};
 use super::exec::Exec;
 use crate::Ui;
-use crate::cluster::Credential;
-use crate::cluster::source::decode_pem;
 use crate::reference::read_file;
+use crate::source::{Credential, decode_pem};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]

@@ -11,10 +11,9 @@ use serde::{Deserialize, Deserializer};
 use super::exec::Exec;
 use super::user::User;
 use crate::Ui;
-use crate::cluster::source::decode_pem;
-use crate::cluster::{ApiServer, Credential, Impersonation};
-use crate::config::nullable;
 use crate::reference::input_failure;
+use crate::source::{ApiServer, Credential, Impersonation, decode_pem};
+use crate::spec::nullable;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -81,7 +80,7 @@ struct ContextEntry {
 
 impl ContextEntry {
     fn on_demand_mark(&self) -> Option<&serde_json::Value> {
-        self.extensions.iter().find(|found| found.name == crate::on_demand::EXTENSION).map(|found| &found.extension)
+        self.extensions.iter().find(|found| found.name == super::ON_DEMAND_EXTENSION).map(|found| &found.extension)
     }
 
     /// An on-demand context leads back to kreach, so the context that it stands in front of takes its place.
@@ -107,7 +106,7 @@ pub(super) fn given<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>
 }
 
 /// One context, with the cluster and user that it names.
-pub(in crate::cluster) struct Selection {
+pub(in crate::source) struct Selection {
     pub context: String,
     /// Its cluster, user and namespace, by name.
     pub entry: serde_json::Value,
@@ -120,11 +119,11 @@ pub(in crate::cluster) struct Selection {
 
 impl Selection {
     /// The current context of a kubeconfig that a cloud handed out.
-    pub(in crate::cluster) fn current(text: &Text) -> Result<Self, Failure> {
+    pub(in crate::source) fn current(text: &Text) -> Result<Self, Failure> {
         select(&[Document::parse(text, PathBuf::new())?], None)
     }
 
-    pub(in crate::cluster) async fn credential(&self, ui: &dyn Ui) -> Result<Option<Credential>, Failure> {
+    pub(in crate::source) async fn credential(&self, ui: &dyn Ui) -> Result<Option<Credential>, Failure> {
         self.user.credential(self, ui).await
     }
 
@@ -133,7 +132,7 @@ impl Selection {
     }
 
     /// `None` if the user has no exec plugin.
-    pub(in crate::cluster) fn plugin_arguments(&self) -> Option<&[String]> {
+    pub(in crate::source) fn plugin_arguments(&self) -> Option<&[String]> {
         self.user.exec.as_ref().map(|exec| &exec.args[..])
     }
 }
