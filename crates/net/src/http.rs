@@ -80,12 +80,8 @@ pub struct HttpClient {
 
 impl HttpClient {
     pub fn new(connector: Connector) -> Self {
-        Self::with_pool_idle(connector, POOL_IDLE)
-    }
-
-    pub fn with_pool_idle(connector: Connector, idle: Duration) -> Self {
         let mut builder = Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(idle);
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_IDLE);
         Self { pool: builder.build(connector.clone()), connector }
     }
 
