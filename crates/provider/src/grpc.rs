@@ -1,7 +1,6 @@
 //! gRPC's unary calls over HTTP/2: a path names the method, each body is one framed message, and trailers give the status.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, header};
@@ -11,8 +10,6 @@ use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
-
-use crate::service::Service;
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 
@@ -38,11 +35,14 @@ impl Call {
     }
 }
 
-pub(crate) async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, service: Arc<Service>) {
+pub(crate) async fn serve<Answer: Future<Output = Result<Vec<u8>, Status>> + Send + 'static>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    answer: impl Fn(Call) -> Answer,
+) {
     let respond = service_fn(move |request| {
-        let service = service.clone();
+        let answering = answer(Call(request));
         async move {
-            let (body, status) = match service.answer(Call(request)).await {
+            let (body, status) = match answering.await {
                 Ok(message) => (frame(&message), Status::Ok),
                 Err(status) => (Bytes::new(), status),
             };

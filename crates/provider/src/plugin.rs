@@ -73,7 +73,7 @@ async fn accept(listener: TcpListener, acceptor: TlsAcceptor, service: &Arc<Serv
         let (handshake, service) = (timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)), service.clone());
         connections.spawn(async move {
             if let Ok(Ok(stream)) = handshake.await {
-                grpc::serve(stream, service).await;
+                grpc::serve(stream, move |call| service.clone().answer(call)).await;
             }
         });
     }

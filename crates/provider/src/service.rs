@@ -32,7 +32,7 @@ impl Service {
         Self { host, resources, next_id, interrupted, dismissed }
     }
 
-    pub(crate) async fn answer(&self, call: Call) -> Result<Vec<u8>, Status> {
+    pub(crate) async fn answer(self: Arc<Self>, call: Call) -> Result<Vec<u8>, Status> {
         let method = call.method().to_owned();
         let response = match method.trim_start_matches("/tfplugin6.Provider/") {
             "GetProviderSchema" => return Ok(schema::describe().encode_to_vec()),

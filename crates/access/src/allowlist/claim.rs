@@ -8,8 +8,6 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Action, Line};
-
 const DOMAIN: &str = "kreach.dev/";
 /// Starts every tag key that this version writes.
 pub(super) const PREFIX: &str = "kreach.dev/v1/";
@@ -60,20 +58,6 @@ impl Ledger {
             ranges.iter().map(|range| (*range, Claim::List(name.clone()))).collect::<Vec<_>>()
         };
         self.0.iter().flat_map(of_list).collect()
-    }
-
-    pub(super) fn record(&mut self, line: &Line) {
-        let Some(range) = line.source.range() else { return };
-        for claim in &line.claims {
-            let Claim::List(name) = claim else { continue };
-            let ranges = self.0.entry(name.clone()).or_default();
-            match line.action {
-                Action::Add | Action::Mark => drop(ranges.insert(range)),
-                Action::Remove | Action::Unmark => drop(ranges.remove(&range)),
-                Action::Keep => {}
-            }
-        }
-        self.0.retain(|_, ranges| !ranges.is_empty());
     }
 }
 

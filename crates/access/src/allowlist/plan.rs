@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::claim::Claim;
+use super::claim::{Claim, Ledger};
 use super::observed::{Entry, Observed, Peer, SideDoor, Standing};
 use super::ranges::Coverage;
 
@@ -117,6 +117,22 @@ impl Line {
             }
             _ => false,
         }
+    }
+}
+
+impl Ledger {
+    pub(super) fn record(&mut self, line: &Line) {
+        let Some(range) = line.source.range() else { return };
+        for claim in &line.claims {
+            let Claim::List(name) = claim else { continue };
+            let ranges = self.0.entry(name.clone()).or_default();
+            match line.action {
+                Action::Add | Action::Mark => drop(ranges.insert(range)),
+                Action::Remove | Action::Unmark => drop(ranges.remove(&range)),
+                Action::Keep => {}
+            }
+        }
+        self.0.retain(|_, ranges| !ranges.is_empty());
     }
 }
 

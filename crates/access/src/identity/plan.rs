@@ -1,12 +1,10 @@
-//! A plan: what would change, what may not, and the write that carries it out.
+//! The parts of a plan: what would change, and what may not.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use serde::Serialize;
 
-use super::entries::Entry;
 use super::principal::Key;
 use super::{Access, Principal};
 
@@ -71,33 +69,11 @@ pub struct Refusal {
     pub(super) key: Option<Key>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Plan {
-    pub backend: Backend,
-    pub changes: Vec<Change>,
-    pub refusals: Vec<Refusal>,
-    pub warnings: Vec<String>,
-    #[serde(skip)]
-    pub(super) write: Option<Write>,
-}
-
-#[derive(Debug)]
-pub(super) enum Write {
-    ConfigMap { current: Box<ConfigMap>, next: Box<ConfigMap> },
-    Entries { existing: BTreeMap<Key, Entry>, owner: String, admins: Admins },
-}
-
 /// Who is an administrator, by an access entry or else by aws-auth.
 #[derive(Debug)]
 pub(super) struct Admins {
     pub before: BTreeSet<Key>,
     pub after: BTreeSet<Key>,
-}
-
-impl Plan {
-    pub fn writes_nothing(&self) -> bool {
-        self.write.is_none()
-    }
 }
 
 impl Change {

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use kreach_net::Failure;
+use serde::Serialize;
 
 use super::aws_auth::{Ledger, store};
 use super::entries::{self, Lookup, Lookups};
 use super::guards::Guards;
-use super::plan::Write;
+use super::plan::Admins;
 use super::principal::Key;
-use super::{Access, Action, Backend, Change, Mapping, Observed, Plan, Principal, Reason, Refusal};
+use super::{Access, Action, Backend, Change, Mapping, Observed, Principal, Reason, Refusal};
 
 /// All that one owner wants. What it owns and no longer lists is removed.
 #[derive(Debug, Clone, Default)]
@@ -26,6 +28,28 @@ pub struct Request {
     pub(super) kept: BTreeSet<Key>,
     /// Mappings that are gone. A forced one passes the guards; an inherited one takes an unowned entry with it.
     pub(super) departed: Vec<Mapping>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Plan {
+    pub backend: Backend,
+    pub changes: Vec<Change>,
+    pub refusals: Vec<Refusal>,
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub(super) write: Option<Write>,
+}
+
+#[derive(Debug)]
+pub(super) enum Write {
+    ConfigMap { current: Box<ConfigMap>, next: Box<ConfigMap> },
+    Entries { existing: BTreeMap<Key, entries::Entry>, owner: String, admins: Admins },
+}
+
+impl Plan {
+    pub fn writes_nothing(&self) -> bool {
+        self.write.is_none()
+    }
 }
 
 impl Request {

@@ -7,7 +7,7 @@ use kreach_net::Failure;
 
 use super::aws_auth::{Ledger, history, store};
 use super::guards::Guards;
-use super::plan::Write;
+use super::planner::Write;
 use super::{AwsAuth, Backend, Change, Observed, Plan, Principal, Site, Version};
 
 impl Site {

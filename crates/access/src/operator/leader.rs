@@ -9,8 +9,7 @@ use kreach_net::Failure;
 use kube::Api;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::manifests::SYSTEM;
-use super::{Context, Election};
+use super::{Context, Election, SYSTEM};
 use crate::api_failure::{api_failure, lost_race};
 
 pub(super) const LEASE: &str = "kreach-operator";

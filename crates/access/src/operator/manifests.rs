@@ -4,12 +4,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Reconciler;
 use super::leader::LEASE;
+use super::{Reconciler, SYSTEM};
 
 const PORT: u16 = 8080;
-/// Where aws-auth is, and where coveo's operator runs.
-pub(super) const SYSTEM: &str = "kube-system";
 
 #[derive(Default)]
 pub struct Needs {

@@ -21,6 +21,8 @@ use leader::Candidate;
 pub use manifests::{Installation, Needs, Rule, manifests};
 pub use metrics::{Metric, Metrics};
 
+/// Where aws-auth is, and where coveo's operator runs.
+const SYSTEM: &str = "kube-system";
 const LEADER: Metric = Metric::gauge("kreach_operator_leader", "1 while this replica runs the reconcilers.");
 
 #[async_trait(?Send)]

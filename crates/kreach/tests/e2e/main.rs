@@ -9,6 +9,7 @@ mod identity;
 mod init;
 mod install;
 mod lambda;
+mod layout;
 mod local_proxy;
 mod manual;
 mod on_demand;
@@ -35,6 +36,7 @@ fn main() -> anyhow::Result<ExitCode> {
         init::tests(),
         install::tests(),
         lambda::tests(),
+        layout::tests(),
         local_proxy::tests(),
         manual::tests(),
         on_demand::tests(),

@@ -2,7 +2,13 @@
 
 use serde_saphyr::granit_parser::ScalarStyle;
 
-use super::yaml::Scalar;
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scalar {
+    String,
+    Null,
+    Boolean,
+    Number,
+}
 
 /// Why go-yaml refuses a scalar that is `written` so.
 pub(super) fn refused_scalar(written: &str, style: ScalarStyle, in_flow: bool) -> Option<&'static str> {

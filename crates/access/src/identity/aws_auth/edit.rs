@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::dialect::resolve;
+use super::dialect::{Scalar, resolve};
 use super::read::{arn_field, ends_document, is_filler, is_placeholder, root};
-use super::yaml::{Node, Scalar, Value};
+use super::yaml::{Node, Value};
 use super::{AwsAuth, Entry, ROLES, USERS};
 use crate::identity::Access;
 use crate::identity::principal::{Key, Kind, Principal};

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use kreach_input::{InputError, Text};
 use serde_saphyr::granit_parser::ScalarStyle;
 
-use super::store::{NAME, NAMESPACE};
 use super::yaml::{self, Field, Node, Value};
-use super::{ACCOUNTS, AwsAuth, ROLES, USERS};
+use super::{ACCOUNTS, AwsAuth, NAME, NAMESPACE, ROLES, USERS};
 
 impl AwsAuth {
     /// Finds the ConfigMap among a file's documents, or in a List.

@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
 use super::ledger::ANNOTATION;
-use super::store::{NAME, NAMESPACE};
+use super::{NAME, NAMESPACE};
 use crate::api_failure::{api_failure, lost_race};
 
 const KEPT: usize = 20;

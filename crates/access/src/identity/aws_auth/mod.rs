@@ -26,6 +26,8 @@ use super::access::Logins;
 use super::principal::Key;
 use super::{Access, Principal};
 
+pub(super) const NAMESPACE: &str = "kube-system";
+pub(super) const NAME: &str = "aws-auth";
 const ROLES: &str = "mapRoles";
 const USERS: &str = "mapUsers";
 const ACCOUNTS: &str = "mapAccounts";

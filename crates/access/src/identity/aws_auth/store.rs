@@ -7,11 +7,8 @@ use kreach_net::Failure;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 
-use super::{AwsAuth, Ledger, history};
+use super::{AwsAuth, Ledger, NAME, NAMESPACE, history};
 use crate::api_failure::{api_failure, lost_race};
-
-pub(in crate::identity) const NAMESPACE: &str = "kube-system";
-pub(in crate::identity) const NAME: &str = "aws-auth";
 
 /// The API server's limits, less room for the node roles that EKS must still be able to add.
 const MAX_DATA_BYTES: usize = (1024 - 32) << 10;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, Span, StructureStyle};
 
-use super::dialect::{refused_scalar, refused_tab, resolve};
+use super::dialect::{Scalar, refused_scalar, refused_tab, resolve};
 
 /// Both limits count with aliases expanded.
 const MAX_DEPTH: usize = 64;
@@ -57,14 +57,6 @@ impl Value {
 pub(super) struct Field {
     pub line: usize,
     pub node: Node,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scalar {
-    String,
-    Null,
-    Boolean,
-    Number,
 }
 
 #[derive(Debug, Clone)]

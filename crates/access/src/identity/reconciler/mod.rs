@@ -19,8 +19,8 @@ use report::Verdict;
 use tokio::sync::Notify;
 use watch::Schedule;
 
-use super::aws_auth::{history, store};
-use super::plan::Write;
+use super::aws_auth::{self, history};
+use super::planner::Write;
 use super::{Applied, Backend, EksCluster, Mapping, Request, Site, mapping};
 use crate::operator::{Context, Metric, Needs, Reconciler, Rule};
 
@@ -51,7 +51,7 @@ impl Reconciler for IdentityReconciler {
                 Rule::new(GROUP, &["iamidentitymappings/status"], &["patch"]),
             ],
             system_rules: vec![
-                Rule::new("", &["configmaps"], &["get", "list", "watch", "update"]).named(store::NAME),
+                Rule::new("", &["configmaps"], &["get", "list", "watch", "update"]).named(aws_auth::NAME),
                 Rule::new("", &["configmaps"], &["create"]),
                 Rule::new("apps", &["controllerrevisions"], &["list", "create", "delete"]),
             ],

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::object::{self, Revision};
 use super::{Object, State, Term};
 use crate::api_failure;
-use crate::identity::aws_auth::{Ledger, store};
+use crate::identity::aws_auth::{self, Ledger};
 use crate::identity::mapping::{FORCE_ANNOTATION, MappingStatus};
 use crate::identity::principal::Key;
 use crate::identity::{Backend, Observed, Plan, Reason, Refusal};
@@ -232,8 +232,8 @@ fn advice(Refusal { reason, message, .. }: &Refusal) -> String {
 
 fn aws_auth_reference(config_map: &ConfigMap) -> ObjectReference {
     ObjectReference {
-        name: Some(store::NAME.into()),
-        namespace: Some(store::NAMESPACE.into()),
+        name: Some(aws_auth::NAME.into()),
+        namespace: Some(aws_auth::NAMESPACE.into()),
         ..config_map.object_ref(&())
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Object, Term, object};
 use crate::api_failure;
-use crate::identity::aws_auth::{history, store};
+use crate::identity::aws_auth::{self, history, store};
 
 /// How long to wait for more changes, and how long at most. Mappings come in bursts; drift is urgent.
 const AFTER_MAPPING: (Duration, Duration) = (Duration::from_millis(400), Duration::from_secs(3));
@@ -91,7 +91,7 @@ impl Term<'_> {
     }
 
     pub(super) async fn watch_aws_auth(&self) {
-        let only_aws_auth = Config::default().fields(&format!("metadata.name={}", store::NAME));
+        let only_aws_auth = Config::default().fields(&format!("metadata.name={}", aws_auth::NAME));
         let on_event = |event| match event {
             Event::Init | Event::InitApply(_) => {}
             Event::Apply(seen) if self.state.borrow().expected == Some(history::content(&seen)) => {}

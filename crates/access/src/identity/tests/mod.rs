@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::entries::{EksState, Entry, Lookups, kind_of};
 use super::mapping::MappingSpec;
-use super::plan::Write;
+use super::planner::Write;
 use super::*;
 
 const ACCOUNT: &str = "111122223333";
