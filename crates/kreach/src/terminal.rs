@@ -9,6 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish};
 use kreach_reach::Ui;
+use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use secrecy::SecretString;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -56,10 +57,33 @@ impl Terminal {
             return None;
         }
         self.hide_spinners();
+        let _modes = Modes::save();
         let answer = tokio::task::spawn_blocking(ask).await.ok()?;
         self.spinners.set_draw_target(ProgressDrawTarget::stderr());
         answer
     }
+}
+
+/// Turns echo back on when a prompt is given up, since the thread that reads the answer is never woken to do so.
+struct Modes(File, Termios);
+
+impl Modes {
+    fn save() -> Option<Self> {
+        let terminal = controlling()?;
+        tcgetattr(&terminal).ok().map(|modes| Self(terminal, modes))
+    }
+}
+
+impl Drop for Modes {
+    fn drop(&mut self) {
+        if in_foreground(&self.0) {
+            let _ = tcsetattr(&self.0, SetArg::TCSANOW, &self.1);
+        }
+    }
+}
+
+fn in_foreground(terminal: &File) -> bool {
+    nix::unistd::tcgetpgrp(terminal) == Ok(nix::unistd::getpgrp())
 }
 
 /// The controlling terminal, which exists even when input and output are redirected.
@@ -94,8 +118,7 @@ impl Ui for Terminal {
     }
 
     fn can_ask(&self) -> bool {
-        let in_foreground = |terminal| nix::unistd::tcgetpgrp(terminal) == Ok(nix::unistd::getpgrp());
-        !self.handed_over.load(Ordering::Relaxed) && controlling().is_some_and(in_foreground)
+        !self.handed_over.load(Ordering::Relaxed) && controlling().is_some_and(|terminal| in_foreground(&terminal))
     }
 
     async fn confirm(&self, question: &str) -> bool {

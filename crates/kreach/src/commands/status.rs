@@ -1,8 +1,5 @@
 //! `kreach status`: the on-demand contexts, and which of them have a tunnel.
 
-use std::process::ExitCode;
-
-use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use kreach_reach::on_demand::{Slot, Status};
 
@@ -21,13 +18,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self) -> Result {
         let slots = super::stop::slots(self.cluster.as_deref())?;
-        let (mut statuses, mut outcome) = (Vec::new(), Ok(ExitCode::SUCCESS));
-        for status in join_all(slots.iter().map(Slot::status)).await {
-            match status {
-                Ok(status) => statuses.push(status),
-                Err(failure) => outcome = Err(failure.into()),
-            }
-        }
+        let (mut statuses, outcome) = super::stop::each(&slots, Slot::status).await;
         statuses.sort_by(|one, other| (&one.cluster, &one.config).cmp(&(&other.cluster, &other.config)));
         if self.json {
             output::json(&statuses)?;
@@ -43,7 +34,7 @@ impl Args {
 
 fn line(status: &Status, width: usize) -> String {
     let state = match &status.tunnel {
-        None => "stopped".to_owned(),
+        None => status.starting.map_or_else(|| "stopped".to_owned(), |pid| format!("starting as pid {pid}")),
         Some(tunnel) if tunnel.connections > 0 => {
             format!("running as pid {}, connections: {}", tunnel.pid, tunnel.connections)
         }

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use futures_util::future::join_all;
+use kreach_net::Failure;
 use kreach_reach::on_demand::Slot;
 
 use crate::error::{Error, Result};
@@ -17,15 +18,33 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self) -> Result {
         let slots = slots(self.cluster.as_deref())?;
-        let outcomes = join_all(slots.iter().map(Slot::stop)).await;
-        for (slot, _) in slots.iter().zip(&outcomes).filter(|(_, stopped)| matches!(stopped, Ok(true))) {
-            output::note(format!("stopped {}", slot.cluster().as_deref().unwrap_or("a tunnel")));
-        }
-        if !outcomes.into_iter().collect::<std::result::Result<Vec<_>, _>>()?.contains(&true) {
+        let (outcomes, all_stopped) = each(&slots, async |slot| Ok(slot.stop().await?.then(|| name(slot)))).await;
+        let stopped: Vec<_> = outcomes.into_iter().flatten().collect();
+        stopped.iter().for_each(|name| output::note(format!("stopped {name}")));
+        if stopped.is_empty() && all_stopped.is_ok() {
             output::note("no tunnel was running");
         }
-        Ok(ExitCode::SUCCESS)
+        all_stopped
     }
+}
+
+fn name(slot: &Slot) -> String {
+    slot.cluster().unwrap_or_else(|_| "a tunnel".to_owned())
+}
+
+/// One slot's failure holds up no other. Each failure is shown, and the command fails with the last.
+pub(super) async fn each<T>(
+    slots: &[Slot],
+    act: impl AsyncFn(&Slot) -> std::result::Result<T, Failure>,
+) -> (Vec<T>, Result) {
+    let (mut answers, mut last) = (Vec::new(), None::<Failure>);
+    for (slot, outcome) in slots.iter().zip(join_all(slots.iter().map(|slot| act(slot))).await) {
+        match outcome.map_err(|failure| failure.in_step(&name(slot))) {
+            Ok(answer) => answers.push(answer),
+            Err(failure) => last.replace(failure).into_iter().for_each(|earlier| output::warning(earlier.one_line())),
+        }
+    }
+    (answers, last.map_or(Ok(ExitCode::SUCCESS), |failure| Err(failure.into())))
 }
 
 /// Those of this cluster, from whichever kreach.yaml, or with none named all of them.

@@ -12,6 +12,8 @@ mod proposal;
 mod record;
 mod service;
 mod splice;
+mod status;
+mod tenancy;
 mod wire;
 
 use std::time::Duration;
@@ -22,7 +24,8 @@ pub use plugin::credential;
 pub use proposal::{Proposal, Settings};
 pub use record::Slot;
 pub use service::Service;
-pub use wire::{Status, startup_report};
+pub use status::Status;
+pub use wire::startup_report;
 
 /// Of the record, the extension and the messages on the socket.
 const FORMAT_VERSION: u32 = 1;

@@ -1,5 +1,6 @@
 //! The exec plugin of an on-demand context: it finds or starts the tunnel, and only then gives out the credential.
 
+use std::fs::File;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -19,6 +20,7 @@ use crate::tunnel::control::server_target;
 
 /// client-go runs its plugin again only when the credential expires, and that is what restarts a tunnel that has gone.
 const LONGEST_LOAN: Duration = Duration::from_secs(30);
+const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(10);
 
 /// `stamp` comes from the context, and `server` from the client. `tunnel` is the command that runs a
 /// [`Service`](super::Service) for this slot and prints its [`startup_report`](super::startup_report).
@@ -34,7 +36,7 @@ pub async fn credential(
     let request = Request::CredentialV1 { stamp: stamp.to_owned() };
     let reply = match slot.ask(&request).await? {
         Some(reply @ (Reply::Credential(_) | Reply::LogIn)) => Some(reply),
-        _ => start(slot, &record, &request, tunnel).await?,
+        _ => start(slot, &record, &request, tunnel, &*ui).await?,
     };
     let mut credential = match reply {
         Some(Reply::Credential(json)) => Credential::from_exec_json(json.expose_secret().as_bytes())?,
@@ -63,9 +65,15 @@ fn admit(record: &Record, stamp: &str, server: Option<&str>) -> Result<(), Failu
 }
 
 /// Of many calls at once, one starts the tunnel. The others share its outcome, so that a refused login is tried once.
-async fn start(slot: &Slot, record: &Record, request: &Request, mut tunnel: Command) -> Result<Option<Reply>, Failure> {
+async fn start(
+    slot: &Slot,
+    record: &Record,
+    request: &Request,
+    mut tunnel: Command,
+    ui: &dyn Ui,
+) -> Result<Option<Reply>, Failure> {
     let arrived = Timestamp::now();
-    let _starting = slot.lock(STARTING).await?;
+    let _starting = take_turn(slot, record, ui).await?;
     match slot.ask(request).await? {
         Some(Reply::Outdated) => drop(slot.stop().await?),
         Some(reply) => return Ok(Some(reply)),
@@ -80,7 +88,12 @@ async fn start(slot: &Slot, record: &Record, request: &Request, mut tunnel: Comm
             if let Some(stdout) = child.stdout.take() {
                 BufReader::new(stdout).read_line(&mut report).await.map_err(local)?;
             }
-            serde_json::from_str(&report).map_err(|_| ended(slot))?
+            let startup = serde_json::from_str(&report);
+            if !matches!(startup, Ok(Startup::Ready)) {
+                // It still has a route to close, and perhaps a prompt to take off the terminal.
+                let _ = child.wait().await;
+            }
+            startup.map_err(|_| ended(slot))?
         }
     };
     match startup.clone() {
@@ -94,7 +107,7 @@ async fn start(slot: &Slot, record: &Record, request: &Request, mut tunnel: Comm
 
 /// Logs in here, where there may be a terminal.
 async fn log_in(slot: &Slot, record: &Record, request: &Request, ui: Arc<dyn Ui>) -> Result<Credential, Failure> {
-    let _one_prompt_at_a_time = slot.lock(STARTING).await?;
+    let _one_prompt_at_a_time = take_turn(slot, record, &*ui).await?;
     if let Some(Reply::Credential(json)) = slot.ask(request).await? {
         return Credential::from_exec_json(json.expose_secret().as_bytes());
     }
@@ -103,6 +116,15 @@ async fn log_in(slot: &Slot, record: &Record, request: &Request, ui: Arc<dyn Ui>
         .ok_or_else(|| Failure::invalid(format!("the user of `{}` has no credential", record.pin.cluster)))?;
     // A login can take minutes, so this also confirms again that the tunnel holds the port.
     slot.ask(&Request::KeepV1(credential.to_exec_json(""))).await?.map(|_| credential).ok_or_else(|| ended(slot))
+}
+
+async fn take_turn(slot: &Slot, record: &Record, ui: &dyn Ui) -> Result<File, Failure> {
+    if let Ok(turn) = tokio::time::timeout(EXPLAIN_WAIT_AFTER, slot.lock(STARTING)).await {
+        return turn;
+    }
+    let name = &record.pin.cluster;
+    ui.note(&format!("waiting for another call to connect to `{name}`; it may be at a prompt in another terminal"));
+    slot.lock(STARTING).await
 }
 
 fn ended(slot: &Slot) -> Failure {

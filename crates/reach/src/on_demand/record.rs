@@ -21,6 +21,8 @@ use crate::paths;
 const RECORD: &str = "record.json";
 /// Where the running tunnel's socket is.
 pub(super) const ADDRESS: &str = "tunnel.json";
+/// The id of the process that holds [`RUNNING`]. That process ends when this file is removed.
+pub(super) const TENANT: &str = "tenant.json";
 /// Why the last start failed, for the calls that were waiting on it.
 pub(super) const LAST_FAILURE: &str = "failure.json";
 /// Held by the call that starts a tunnel.
@@ -151,6 +153,10 @@ impl Slot {
                 }
             }
         }
+    }
+
+    pub(super) fn is_locked(&self, name: &str) -> bool {
+        File::open(self.0.join(name)).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     /// Where the tunnel's warnings go once it has left the terminal.

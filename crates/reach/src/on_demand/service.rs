@@ -1,6 +1,5 @@
 //! The tunnel's own process: it holds the port, answers on the private socket, and ends when idle.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -12,8 +11,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::record::{ADDRESS, RUNNING, Record};
-use super::wire::{Activity, Address, PATIENCE, Reply, Request};
+use super::record::{ADDRESS, Record};
+use super::tenancy::Tenancy;
+use super::wire::{Activity, Address, Reply, Request};
 use super::{POLL, Slot, local};
 use crate::source::Credential;
 use crate::tunnel::{TroubleKind, control};
@@ -25,10 +25,9 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Call [`Service::close`] on every way out.
 pub struct Service {
-    slot: Slot,
     tunnel: Tunnel,
     shared: Arc<Shared>,
-    _running: File,
+    tenancy: Tenancy,
 }
 
 struct Shared {
@@ -43,10 +42,9 @@ struct Shared {
 impl Service {
     /// Takes the port, but connects no hop.
     pub async fn open(slot: Slot, ui: Arc<dyn Ui>, program: &Path) -> Result<Self, Failure> {
-        let running = timeout(PATIENCE, slot.lock(RUNNING)).await.map_err(|_| slot.stuck())??;
-        let _ = std::fs::remove_file(slot.0.join(ADDRESS));
-        let record = slot.record()?;
-        let cluster = record.pin.cluster(ui, record.identity()).await?;
+        let tenancy = Tenancy::take(slot).await?;
+        let record = tenancy.slot.record()?;
+        let cluster = tenancy.unless_revoked(record.pin.cluster(ui, record.identity())).await?;
         let password = record.proxy_password.clone().into();
         let tunnel = Tunnel::open_with(vec![cluster.clone()], record.port, program, password).map_err(|failure| {
             let command = record.pin.merge_command();
@@ -54,14 +52,14 @@ impl Service {
         })?;
         let now = Timestamp::now();
         let shared = Shared { record, cluster, started: now, used: now.into(), stop: CancellationToken::new() };
-        Ok(Self { slot, tunnel, shared: shared.into(), _running: running })
+        Ok(Self { tunnel, shared: shared.into(), tenancy })
     }
 
     /// Proves the route, and only then opens the socket on which plugins find this tunnel.
     pub async fn start(&self) -> Result<UnixListener, Failure> {
-        self.shared.cluster.prove().await.failure.map_or(Ok(()), Err)?;
+        self.tenancy.unless_revoked(async { self.shared.cluster.prove().await.failure.map_or(Ok(()), Err) }).await?;
         let listener = UnixListener::bind(self.socket()).map_err(local)?;
-        self.slot.write(ADDRESS, &Address { socket: self.socket(), pid: std::process::id() })?;
+        self.tenancy.slot.write(ADDRESS, &Address { socket: self.socket(), pid: std::process::id() })?;
         self.shared.touch();
         Ok(listener)
     }
@@ -95,6 +93,9 @@ impl Service {
                     } else if Timestamp::now() > self.shared.ends() {
                         break "it was idle";
                     }
+                    if self.tenancy.is_revoked() {
+                        break "it was asked to stop";
+                    }
                     if !self.socket().exists() {
                         break "its socket was removed";
                     }
@@ -109,7 +110,6 @@ impl Service {
 
     pub async fn close(self) {
         self.tunnel.close().await;
-        let _ = std::fs::remove_file(self.slot.0.join(ADDRESS));
     }
 }
 

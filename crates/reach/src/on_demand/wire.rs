@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Slot;
-use super::record::{ADDRESS, RUNNING, exposed};
+use super::record::{ADDRESS, TENANT, exposed};
 use crate::tunnel::control;
 
 /// Longer than the tunnel gives itself for any request, or for closing its route.
@@ -54,17 +54,6 @@ pub struct Activity {
     pub ends: Timestamp,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Status {
-    pub cluster: String,
-    pub config: PathBuf,
-    pub port: u16,
-    pub log: PathBuf,
-    /// Whether its entry no longer is the one that was merged.
-    pub changed: bool,
-    pub tunnel: Option<Activity>,
-}
-
 /// How a start ended: the only thing that a tunnel's process prints to its standard output.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -97,41 +86,14 @@ impl Slot {
     }
 
     pub(super) fn stuck(&self) -> Failure {
-        let failure = Failure::unreachable("the on-demand tunnel does not answer");
-        match self.read(ADDRESS) {
-            Ok(Some(Address { pid, .. })) => failure.with_hint(format!("end its process, {pid}, and try again")),
-            _ => failure.with_hint("it may be waiting at a prompt in another terminal"),
-        }
+        let serving = self.read(ADDRESS).ok().flatten().map(|Address { pid, .. }| pid);
+        no_answer(serving.or_else(|| self.read(TENANT).ok()?))
     }
+}
 
-    pub fn cluster(&self) -> Result<String, Failure> {
-        Ok(self.record()?.pin.cluster)
-    }
-
-    pub async fn status(&self) -> Result<Status, Failure> {
-        let record = self.record()?;
-        let tunnel = match self.ask(&Request::StatusV1).await? {
-            Some(Reply::Status(activity)) => Some(activity),
-            _ => None,
-        };
-        let (changed, pin) = (record.pin.entry().is_err(), record.pin);
-        Ok(Status { cluster: pin.cluster, config: pin.config, port: record.port, log: self.log(), changed, tunnel })
-    }
-
-    /// Returns once the tunnel has closed its route and its port. False if none was running.
-    pub async fn stop(&self) -> Result<bool, Failure> {
-        if self.ask(&Request::StopV1).await?.is_none() {
-            return Ok(false);
-        }
-        // A client may start the next tunnel before the lock is seen to be free.
-        let replaced = async {
-            while !matches!(self.ask(&Request::StatusV1).await, Ok(Some(_))) {
-                tokio::time::sleep(super::POLL).await;
-            }
-        };
-        tokio::select! {
-            ended = timeout(PATIENCE, self.lock(RUNNING)) => ended.map_err(|_| self.stuck())?.map(|_| true),
-            () = replaced => Ok(true),
-        }
-    }
+pub(super) fn no_answer(pid: Option<u32>) -> Failure {
+    Failure::unreachable("the on-demand tunnel does not answer").with_hint(match pid {
+        Some(pid) => format!("end its process, {pid}, and try again"),
+        None => "it may be suspended in another terminal".to_owned(),
+    })
 }

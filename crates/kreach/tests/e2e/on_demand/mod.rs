@@ -49,6 +49,10 @@ impl User<'_> {
         self.0.home().join(".kube/config")
     }
 
+    fn state(&self) -> PathBuf {
+        self.0.home().join(".local/state/kreach")
+    }
+
     /// The kubeconfig as kubectl reads it.
     fn view(&self) -> Result<Value> {
         Ok(serde_json::from_str(&self.0.program("kubectl config view --raw -o json").ok()?)?)

@@ -10,12 +10,12 @@ use crate::ssh::Bastion;
 
 pub(super) fn tests() -> Vec<Test> {
     tests![
-        a_passphrase_is_asked_for_in_the_foreground_where_ctrl_c_leaves_nothing,
+        a_passphrase_is_asked_for_in_the_foreground_where_ctrl_c_and_stop_leave_nothing,
         the_kubeconfigs_own_plugin_always_has_the_terminal,
     ]
 }
 
-fn a_passphrase_is_asked_for_in_the_foreground_where_ctrl_c_leaves_nothing(lab: &Lab) -> Result<()> {
+fn a_passphrase_is_asked_for_in_the_foreground_where_ctrl_c_and_stop_leave_nothing(lab: &Lab) -> Result<()> {
     let (bastion, key) = (Bastion::new(lab)?, SshKey::generate(lab, "ed25519", "open sesame")?);
     let (laptop, user, mut hop) = (&bastion.laptop, User(&bastion.laptop), bastion.sshd.hop());
     bastion.sshd.authorize(&[&key.public])?;
@@ -25,11 +25,22 @@ fn a_passphrase_is_asked_for_in_the_foreground_where_ctrl_c_leaves_nothing(lab: 
     user.get().run()?.failed()?.says("needs a passphrase")?;
 
     // The shell outlives Ctrl-C, so that it is not the terminal's closing that ends the tunnel.
-    let script = "trap : INT; while :; do kubectl --context prod get --raw /version; echo over; read _; done";
+    let script = "trap : INT; while :; do kubectl --context prod get --raw /version; echo over; read _; stty -a; done";
     let mut terminal = Terminal::start(laptop.shell(script))?;
     terminal.expect("Passphrase for")?.expect_silence()?.send("\x03")?.expect("over")?;
     wait_for("the tunnel to clean up", || Ok((user.run_folders()? == 0).then_some(())))?;
     ensure!(user.status()?["tunnel"].is_null());
+
+    terminal.send("\n")?.expect("Passphrase for")?.expect_silence()?;
+    laptop.program("kreach status").run()?.exited(0)?.says("starting as pid")?;
+    let mut waiting = user.get().start()?;
+    waiting.wait_for_output("it may be at a prompt")?;
+    laptop.program("kreach stop").run()?.exited(0)?.says("stopped prod")?;
+    waiting.wait()?.failed()?.says("stopped while it was starting")?;
+    terminal.expect("stopped while it was starting")?.expect("over")?;
+    ensure!(user.run_folders()? == 0 && user.status()?["starting"].is_null());
+    terminal.send("\n")?.expect(" echo ")?.expect("Passphrase for")?;
+    laptop.program("kreach stop").ok()?;
     drop(terminal);
 
     let mut terminal = Terminal::start(user.get())?;

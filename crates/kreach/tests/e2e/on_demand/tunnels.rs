@@ -16,7 +16,8 @@ pub(super) fn tests() -> Vec<Test> {
     let mut tests = tests![
         only_the_lambda_route_stores_a_key_and_only_one,
         calls_that_wait_for_a_start_share_its_failure,
-        a_client_certificate_is_wrapped_too
+        a_client_certificate_is_wrapped_too,
+        a_tunnel_that_has_lost_its_files_is_not_left_behind,
     ];
     for kind in [SSH, SSM, LAMBDA] {
         tests.extend(over!(kind;
@@ -129,6 +130,23 @@ fn a_client_certificate_is_wrapped_too(lab: &Lab) -> Result<()> {
     laptop.write(user.kubeconfig(), bastion.cluster.kubeconfig(&login))?;
     user.merge("")?;
     user.kubectl("auth whoami").run()?.exited(0)?.says("holder").map(drop)
+}
+
+fn a_tunnel_that_has_lost_its_files_is_not_left_behind(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    user.merge("")?;
+    user.get().ok()?;
+    let (first, folder) = (user.tunnel()?, user.state().join("on-demand"));
+    laptop.shell("rm \"$FOLDER\"/*/tunnel.json").env("FOLDER", &folder).ok()?;
+    laptop.program("kreach stop").run()?.exited(0)?.says("stopped prod")?;
+    wait_for_end(first)?;
+
+    user.get().ok()?;
+    let second = user.tunnel()?;
+    fs_err::remove_dir_all(folder)?;
+    wait_for_end(second)?;
+    user.get().run()?.failed()?.says("--merge").map(drop)
 }
 
 fn ends(user: &User) -> Result<jiff::Timestamp> {

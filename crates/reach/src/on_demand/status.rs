@@ -1,0 +1,47 @@
+//! What `kreach status` says of one slot.
+
+use std::path::PathBuf;
+
+use kreach_net::Failure;
+use serde::Serialize;
+
+use super::Slot;
+use super::wire::{Activity, Reply, Request};
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub cluster: String,
+    pub config: PathBuf,
+    pub port: u16,
+    pub log: PathBuf,
+    /// Whether its entry no longer is the one that was merged.
+    pub changed: bool,
+    pub tunnel: Option<Activity>,
+    /// The process of a tunnel that does not serve yet, and may be waiting at a prompt.
+    pub starting: Option<u32>,
+}
+
+impl Slot {
+    pub fn cluster(&self) -> Result<String, Failure> {
+        Ok(self.record()?.pin.cluster)
+    }
+
+    pub async fn status(&self) -> Result<Status, Failure> {
+        let record = self.record()?;
+        let tunnel = match self.ask(&Request::StatusV1).await? {
+            Some(Reply::Status(activity)) => Some(activity),
+            _ => None,
+        };
+        let starting = self.tenant()?.filter(|_| tunnel.is_none());
+        let (changed, pin) = (record.pin.entry().is_err(), record.pin);
+        Ok(Status {
+            cluster: pin.cluster,
+            config: pin.config,
+            port: record.port,
+            log: self.log(),
+            changed,
+            tunnel,
+            starting,
+        })
+    }
+}
