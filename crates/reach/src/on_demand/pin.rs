@@ -48,7 +48,7 @@ impl Pin {
         identity: Option<LocalIdentity>,
     ) -> Result<Arc<Cluster>, Failure> {
         let (cluster, name) = (Cluster::with_identity(self.entry()?, ui, identity), &self.cluster);
-        if cluster.origin().await?.and_then(|origin| origin.plugin).as_ref() != self.plugin() {
+        if !self.has_same_plugin(&cluster).await? {
             return Err(self.outdated(format!("the program that logs in to `{name}` has changed since it was merged")));
         }
         if server_digest(&cluster).await? != self.server {
@@ -57,6 +57,10 @@ impl Pin {
             );
         }
         Ok(cluster)
+    }
+
+    pub(super) async fn has_same_plugin(&self, cluster: &Cluster) -> Result<bool, Failure> {
+        Ok(cluster.origin().await?.and_then(|origin| origin.plugin).as_ref() == self.plugin())
     }
 
     pub(super) fn plugin(&self) -> Option<&String> {

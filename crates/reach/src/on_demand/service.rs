@@ -154,6 +154,10 @@ impl Shared {
 
     /// The kubeconfig's own plugin may want a terminal, so it is left to the caller to run.
     async fn credential(&self) -> Option<Credential> {
+        // Renewing reads the kubeconfig again, and would run a plugin that has been added to it.
+        if matches!(self.record.pin.has_same_plugin(&self.cluster).await, Ok(false)) {
+            return None;
+        }
         match self.record.pin.plugin() {
             Some(_) => self.cluster.held_credential().await,
             None => self.cluster.credential().await.ok()?,

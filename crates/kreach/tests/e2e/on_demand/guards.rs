@@ -71,6 +71,12 @@ fn a_changed_login_program_or_server_needs_a_new_merge(lab: &Lab) -> Result<()> 
     user.get().run()?.failed()?.says("not those that were merged")?;
     ensure!(!laptop.home().join("ran").exists() && bastion.sshd.logins() == 0);
 
+    laptop.write("edge", &checked_in)?;
+    user.get().ok()?;
+    laptop.write("edge", cluster.kubeconfig(&json!({ "exec": plugin })))?;
+    user.get().run()?.failed()?.says("the program that logs in")?;
+    ensure!(!laptop.home().join("ran").exists());
+
     laptop.write("edge", cluster.kubeconfig(&json!({})))?;
     laptop.program("kreach kubeconfig").run()?.exited(2)?.says("has no credential").map(drop)
 }
