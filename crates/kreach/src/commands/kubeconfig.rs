@@ -59,9 +59,16 @@ impl Args {
             if proposal.route().is_empty() { "a direct connection".into() } else { proposal.route().join(", ") };
         let renaming = merge.displaced.as_ref().map(|new| format!(" Your context `{name}` will be kept as `{new}`."));
         let question = format!(
-            "Using the context will start {route} without asking.{}\nAdd `{name}` to {file}?",
+            "The context leads to {}, and using it will start {route} without asking.{}\nAdd `{name}` to {file}?",
+            proposal.destination(),
             renaming.unwrap_or_default()
         );
+        if let Some(former) = &merge.former_destination {
+            output::warning(format!(
+                "the context `{name}` led to {former}, and will lead to {}",
+                proposal.destination()
+            ));
+        }
         self.confirm.ask(&question).await?;
         // Dying of a signal would leave kubectl's lock behind.
         match Signals::catch()?.interrupt(async { Ok(merge.apply().await?) }).await? {

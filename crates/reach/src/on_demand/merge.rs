@@ -1,16 +1,17 @@
 //! Puts an on-demand context into the user's kubeconfig: under kubectl's lock, in one step, and after a backup.
 
-use std::io;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kreach_input::Text;
+use kreach_input::{MAX_FILE_BYTES, Text};
 use kreach_net::Failure;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::splice::{self, Item};
-use super::{POLL, Proposal, local};
+use super::{POLL, Proposal, Slot, backups, local};
 use crate::paths;
 use crate::reference::input_failure;
 use crate::source::{ON_DEMAND_EXTENSION, users_kubeconfigs};
@@ -22,6 +23,10 @@ pub struct Merge<'a> {
     pub file: PathBuf,
     /// The new name of a context of the user's own that has the cluster's name.
     pub displaced: Option<String>,
+    /// Where the on-demand context of this name leads so far, if that is somewhere else.
+    pub former_destination: Option<String>,
+    /// The other files of KUBECONFIG.
+    others: Vec<Value>,
 }
 
 pub enum Merged {
@@ -33,65 +38,101 @@ pub enum Merged {
 impl<'a> Merge<'a> {
     /// Chooses the file as kubectl does: the one that has this context, else the first that exists.
     pub fn plan(proposal: &'a Proposal) -> Result<Self, Failure> {
-        let files = users_kubeconfigs();
+        let (files, ours) = (users_kubeconfigs(), proposal.document());
         let mut existing = Vec::new();
         for file in files.iter().filter(|file| file.is_file()) {
             existing.push((file, read(file)?.2));
         }
-        let has_it = existing.iter().find(|(_, document)| named(document, "contexts", proposal.cluster()).is_some());
-        let (file, document) = match has_it.or(existing.first()) {
-            Some((file, document)) => (Some(*file), document.clone()),
-            None => (files.last(), json!({})),
-        };
-        let file = file.ok_or_else(|| Failure::invalid("KUBECONFIG names no file").with_hint("unset it"))?.clone();
-        Ok(Self { proposal, file, displaced: items(&document, proposal.document()).1 })
+        if existing.is_empty() {
+            let file = files.last().ok_or_else(|| Failure::invalid("KUBECONFIG names no file").with_hint("unset it"));
+            existing.push((file?, json!({})));
+        }
+        let counterpart = |theirs: &Value, list: &str| named(theirs, list, ours[list][0]["name"].as_str()?).cloned();
+        let first_with = |list| existing.iter().position(|(_, theirs)| counterpart(theirs, list).is_some());
+        let chosen = first_with("contexts").unwrap_or(0);
+        if let Some(earlier) = ["clusters", "users"].into_iter().filter_map(first_with).find(|index| *index < chosen) {
+            let (name, file) = (proposal.cluster(), existing[earlier].0.display());
+            return Err(Failure::invalid(format!("{file} has a `kreach:{name}`, which would hide the new one"))
+                .with_hint("delete that cluster and user, or take the file out of KUBECONFIG"));
+        }
+        let (file, theirs) = existing.remove(chosen);
+        let others: Vec<_> = existing.into_iter().map(|(_, document)| document).collect();
+        let former_destination =
+            counterpart(&theirs, "users").and_then(destination_of).filter(|former| *former != proposal.destination());
+        let displaced = items(&theirs, &others, ours).1;
+        Ok(Self { proposal, file: file.clone(), displaced, former_destination, others })
     }
 
     pub async fn apply(&self) -> Result<Merged, Failure> {
         self.file.parent().into_iter().try_for_each(paths::create_private_folder).map_err(local)?;
-        let _lock = KubectlLock::take(&self.file).await?;
+        let lock = KubectlLock::take(&self.file).await?;
+        let merged = self.write()?;
+        drop(lock);
+        // Only now, so that the context that is there goes on working if the file cannot be written.
+        self.proposal.store().await?;
+        Ok(merged)
+    }
+
+    /// Waits for nothing between reading and writing, since the clouds' tools and editors take no lock.
+    fn write(&self) -> Result<Merged, Failure> {
+        let ours = self.proposal.document();
         if self.file.symlink_metadata().is_err() {
-            let content = serde_saphyr::to_string(self.proposal.document()).map_err(local)?;
-            self.proposal.store().await?;
+            let content = serde_saphyr::to_string(ours).map_err(local)?;
             return paths::write_durably(&self.file, content.as_bytes()).map(|()| Merged::Created).map_err(local);
         }
         // Replacing a link would cut the file off from the user's dotfiles.
         let real = fs_err::canonicalize(&self.file).map_err(local)?;
-        if !fs_err::metadata(&real).is_ok_and(|found| found.is_file() && !found.permissions().readonly()) {
-            return Err(local(format!("{} is not a writable file", real.display()))
-                .with_hint("leave out --merge, save the output, and add that file to KUBECONFIG"));
-        }
-        let (bytes, text, document) = read(&real)?;
-        let edited = splice::put(text.as_str(), &document, &items(&document, self.proposal.document()).0)?;
-        self.proposal.store().await?;
-        let Some(edited) = edited else { return Ok(Merged::Unchanged) };
+        check_replaceable(&real)?;
+        let (bytes, text, theirs) = read(&real)?;
+        let Some(edited) = splice::put(text.as_str(), &theirs, &items(&theirs, &self.others, ours).0)? else {
+            return Ok(Merged::Unchanged);
+        };
         let edited = if bytes.windows(2).any(|pair| pair == b"\r\n") { edited.replace('\n', "\r\n") } else { edited };
-
-        // Not beside the file, where it could be committed or be picked up by a glob in KUBECONFIG.
-        let folder = paths::state_folder().join("backups");
-        let backup = folder.join(format!("kubeconfig-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ")));
-        paths::create_private_folder(&folder).and_then(|()| paths::write_durably(&backup, &bytes)).map_err(local)?;
+        let backup = backups::save(&real, &bytes).map_err(local)?;
         paths::write_durably(&real, edited.as_bytes()).map_err(local)?;
         Ok(Merged::Changed { backup })
     }
 }
 
+fn check_replaceable(file: &Path) -> Result<(), Failure> {
+    let found = fs_err::metadata(file).map_err(local)?;
+    let why = if !found.is_file() || found.permissions().readonly() {
+        "is not a writable file"
+    } else if found.uid() != nix::unistd::geteuid().as_raw() {
+        "belongs to another user, who could not read the new one"
+    } else {
+        return Ok(());
+    };
+    Err(local(format!("{} {why}", file.display()))
+        .with_hint("leave out --merge, save the output, and add that file to KUBECONFIG"))
+}
+
+/// Its bytes, text and data, from one reading.
 fn read(file: &Path) -> Result<(Vec<u8>, Text, Value), Failure> {
-    let text = Text::read(file).map_err(input_failure)?.secret();
+    let mut bytes = Vec::new();
+    fs_err::File::open(file)
+        .and_then(|it| it.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(local)?;
+    let text = Text::from_bytes(&file.display().to_string(), &bytes).map_err(input_failure)?.secret();
     let document = text.yaml::<Value>().map_err(input_failure)?.unwrap_or_else(|| json!({}));
     let has_lists = splice::LISTS.iter().all(|list| document[list].is_array() || document[list].is_null());
     if !document.is_object() || !has_lists || document.get("kind").is_some_and(|kind| kind != "Config") {
         return Err(Failure::invalid(format!("{} is not a kubeconfig", file.display())).with_hint("check KUBECONFIG"));
     }
-    Ok((fs_err::read(file).map_err(local)?, text, document))
+    Ok((bytes, text, document))
 }
 
 fn named<'a>(document: &'a Value, list: &str, name: &str) -> Option<&'a Value> {
     document[list].as_array()?.iter().find(|item| item["name"] == name)
 }
 
+/// From the record whose folder this user's plugin is given.
+fn destination_of(user: Value) -> Option<String> {
+    Some(Slot::at(user["user"]["exec"]["args"][1].as_str()?.into()).record().ok()?.destination())
+}
+
 /// What to put into `theirs`, and the new name of the context that has to make way, if one does.
-fn items(theirs: &Value, ours: &Value) -> (Vec<Item>, Option<String>) {
+fn items(theirs: &Value, others: &[Value], ours: &Value) -> (Vec<Item>, Option<String>) {
     let [cluster, user, mut context] = splice::LISTS.map(|list| Item { list, value: ours[list][0].clone() });
     let name = context.value["name"].as_str().unwrap_or_default().to_owned();
     let (mut items, mut displaced) = (vec![cluster, user], None);
@@ -107,7 +148,8 @@ fn items(theirs: &Value, ours: &Value) -> (Vec<Item>, Option<String>) {
             None => {
                 let mut names =
                     (1..).map(|n| if n == 1 { format!("{name}-direct") } else { format!("{name}-direct-{n}") });
-                displaced = names.find(|name| named(theirs, "contexts", name).is_none());
+                displaced = names
+                    .find(|name| others.iter().chain([theirs]).all(|file| named(file, "contexts", name).is_none()));
                 (extension["source"], extension["displaced"]) = (old["context"].clone(), true.into());
                 let mut value = old.clone();
                 value["name"] = displaced.clone().into();

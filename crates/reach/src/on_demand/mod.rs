@@ -3,6 +3,7 @@
 //!
 //! A [`Proposal`] makes the context and its record. [`credential`] is the plugin, and [`Service`] the tunnel's process.
 
+mod backups;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
 mod merge;

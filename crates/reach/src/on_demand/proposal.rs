@@ -67,6 +67,7 @@ impl Proposal {
         let record = Record {
             pin: Pin { cluster: name, config, entry: digest, origin, server },
             url: cluster.server().await?.url.clone(),
+            real_server: cluster.real_target().await?.to_string(),
             port,
             proxy_password: match same_port {
                 Some(record) => record.proxy_password.clone(),
@@ -91,6 +92,11 @@ impl Proposal {
     /// A kubeconfig that holds only this context.
     pub fn document(&self) -> &Value {
         &self.document
+    }
+
+    /// The API server that the context leads to, and the kreach.yaml that says so.
+    pub fn destination(&self) -> String {
+        self.record.destination()
     }
 
     /// Makes the context work, and ends a tunnel that runs on other terms.

@@ -36,6 +36,9 @@ pub(super) struct Record {
     pub pin: Pin,
     /// The API server's URL, as the context has it.
     pub url: String,
+    /// The API server's own address, which over Lambda is not the one in `url`.
+    #[serde(default)]
+    pub real_server: String,
     pub port: u16,
     #[serde(serialize_with = "exposed")]
     pub proxy_password: SecretString,
@@ -76,6 +79,11 @@ impl Record {
         let Pin { cluster, config, entry, origin, server } = &self.pin;
         let origin = origin.as_ref().map(|origin| json!([origin.files, origin.context, origin.plugin]));
         digest(json!([cluster, config, entry, origin, server, self.port, self.proxy_password.expose_secret()]))
+    }
+
+    /// Where its context leads, for people.
+    pub(super) fn destination(&self) -> String {
+        format!("{} (from {})", self.real_server, self.pin.config.display())
     }
 
     pub(super) fn identity(&self) -> Option<LocalIdentity> {

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::record::{ADDRESS, Record};
 use super::tenancy::Tenancy;
 use super::wire::{Activity, Address, Reply, Request};
-use super::{POLL, Slot, local};
+use super::{POLL, Slot, backups, local};
 use crate::source::Credential;
 use crate::tunnel::{TroubleKind, control};
 use crate::{Cluster, Tunnel, Ui, lock};
@@ -43,6 +43,7 @@ impl Service {
     /// Takes the port, but connects no hop.
     pub async fn open(slot: Slot, ui: Arc<dyn Ui>, program: &Path) -> Result<Self, Failure> {
         let tenancy = Tenancy::take(slot).await?;
+        backups::remove_old();
         let record = tenancy.slot.record()?;
         let cluster = tenancy.unless_revoked(record.pin.cluster(ui, record.identity())).await?;
         let password = record.proxy_password.clone().into();

@@ -36,6 +36,7 @@ pub(super) fn put(text: &str, document: &Value, items: &[Item]) -> Result<Option
         return Ok(None);
     }
     let anew = if text.trim_start().starts_with('{') { Some(format!("{meant:#}\n")) } else { to_yaml(&meant) };
+    let anew = anew.into_iter().filter(|_| kubectl_reads(text, document));
     let says_it = |text: &String| parse(text).as_ref() == Some(&meant);
     edited.into_iter().chain(anew).find(says_it).map(Some).ok_or_else(|| {
         local("the kubeconfig cannot be rewritten without changing it")
@@ -45,6 +46,11 @@ pub(super) fn put(text: &str, document: &Value, items: &[Item]) -> Result<Option
 
 fn parse(text: &str) -> Option<Value> {
     Text::from_bytes("kubeconfig", text.as_bytes()).ok()?.yaml().ok()?
+}
+
+/// kubectl reads YAML 1.1, in which a bare `yes` is true. Written anew it would be text, and spoil the whole file.
+fn kubectl_reads(text: &str, document: &Value) -> bool {
+    serde_saphyr::from_multiple::<Value>(text).is_ok_and(|documents| documents.iter().all(|read| read == document))
 }
 
 fn to_yaml(value: &Value) -> Option<String> {
@@ -122,6 +128,15 @@ mod tests {
     fn an_item_of_the_same_name_is_replaced_in_place() {
         let edited = with_user("users:\n  - name: b\n    # why\n    user: {as: old}\n  - name: c\n", "b").unwrap();
         assert_eq!(edited, "users:\n    # why\n  - name: b\n    user:\n      as: new\n  - name: c\n");
+    }
+
+    #[test]
+    fn a_file_is_not_laid_out_anew_if_kubectl_would_then_read_it_differently() {
+        let item = [Item { list: "users", value: json!({ "name": "b" }) }];
+        let merge = |text: &str| put(text, &parse(text).unwrap(), &item);
+        assert!(merge("colors: yes\nusers: [{name: a}]").is_err());
+        assert!(merge("colors: 'yes'\nusers: [{name: a}]").is_ok());
+        assert!(merge("colors: yes\nusers:\n- name: a").unwrap().unwrap().starts_with("colors: yes\n"));
     }
 
     #[test]

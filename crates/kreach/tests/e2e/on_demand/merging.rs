@@ -1,8 +1,12 @@
 //! What merging does to the user's kubeconfig.
 
+use std::os::unix::fs::PermissionsExt;
+use std::time::SystemTime;
+
 use anyhow::{Context, Result, ensure};
 use kreach_lab::harness::Test;
-use kreach_lab::{Lab, Terminal, free_port, tests};
+use kreach_lab::{Lab, Terminal, free_port, tests, wait_for};
+use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
 use super::User;
@@ -14,6 +18,12 @@ pub(super) fn tests() -> Vec<Test> {
         a_context_of_the_same_name_is_kept_and_stays_the_source,
         a_printed_context_works_and_follows_no_later_change_of_context,
         a_file_that_is_no_kubeconfig_is_left_alone,
+        a_failed_merge_leaves_the_context_working_and_a_slow_one_loses_no_edit,
+        moving_a_context_to_another_cluster_is_never_silent,
+        names_in_the_other_files_of_kubeconfig_count,
+        kubectl_reads_the_result_whatever_the_names_and_the_layout,
+        backups_are_private_few_and_not_kept_long,
+        another_users_kubeconfig_is_not_taken_from_them.needs_root(),
     ]
 }
 
@@ -88,5 +98,115 @@ fn a_file_that_is_no_kubeconfig_is_left_alone(lab: &Lab) -> Result<()> {
         merge.run()?.exited(2)?.never_says("hunter2")?;
         ensure!(laptop.read(file)? == content && user.status()?.is_null());
     }
+    Ok(())
+}
+
+fn a_failed_merge_leaves_the_context_working_and_a_slow_one_loses_no_edit(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    user.merge("")?;
+    let backups = user.state().join("backups");
+    fs_err::remove_dir_all(&backups)?;
+    laptop.write(&backups, "a file in the way")?;
+    ensure!(user.merge("").is_err());
+    user.get().ok()?;
+    fs_err::remove_file(&backups)?;
+
+    // The merge has to wait for the old tunnel, and meanwhile a program that takes no lock adds to the file.
+    let (tunnel, port) = (user.tunnel()?, free_port());
+    let mut merge = Terminal::start(laptop.program(&format!("kreach kubeconfig --merge --port {port}")))?;
+    merge.expect("[y/N]")?;
+    kill(tunnel, Signal::SIGSTOP)?;
+    merge.send("y\n")?;
+    let recorded = || laptop.program("grep -r").arg(format!("\"port\": {port}")).arg(user.state()).ok().ok();
+    let edited = wait_for("the new record", || Ok(recorded()))
+        .and_then(|_| laptop.write(user.kubeconfig(), laptop.read(user.kubeconfig())? + "# Meanwhile.\n"));
+    kill(tunnel, Signal::SIGCONT)?;
+    merge.exits(0)?;
+    ensure!(laptop.read(edited?)?.contains("# Meanwhile."));
+    user.get().ok().map(drop)
+}
+
+fn moving_a_context_to_another_cluster_is_never_silent(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let merge = || laptop.program(&format!("kreach kubeconfig --merge --yes --port {}", free_port()));
+    user.merge("")?;
+    merge().run()?.exited(0)?.never_says("led to")?;
+
+    let other = laptop.write("other/kreach.yaml", laptop.read("kreach.yaml")?)?;
+    merge().arg("--config").arg(other).run()?.exited(0)?.says("project/kreach.yaml), and will lead to")?;
+    user.merge("")?;
+
+    // The entry names no context, so a new merge takes the current one.
+    laptop.program("kubectl config set-cluster staging --server https://staging.invalid").ok()?;
+    laptop.program("kubectl config set-context lab --cluster staging").ok()?;
+    merge().run()?.exited(0)?.says("will lead to staging.invalid:443").map(drop)
+}
+
+fn names_in_the_other_files_of_kubeconfig_count(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    laptop.program("kubectl config rename-context lab prod").ok()?;
+    let earlier = laptop.write("earlier", "users: [{name: 'kreach:prod', user: {}}]")?;
+    let later = laptop.write("later", "contexts: [{name: prod-direct, context: {cluster: theirs}}]")?;
+    laptop.set_env("KUBECONFIG", std::env::join_paths([&earlier, &user.kubeconfig(), &later])?);
+    laptop.program("kreach kubeconfig --merge --yes").run()?.exited(2)?.says("would hide")?;
+    laptop.write(earlier, "")?;
+    user.merge("")?;
+    let contexts = user.view()?["contexts"].take();
+    ensure!(contexts[1]["context"]["cluster"] == "theirs" && contexts[2]["name"] == "prod-direct-2", "{contexts}");
+    user.get().ok().map(drop)
+}
+
+fn kubectl_reads_the_result_whatever_the_names_and_the_layout(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    bastion.configure(&json!({ "kubeconfig": { "path": "~/.kube/config" } }))?;
+    let words = ["no", "y", "Off", "012", "089", "1_000", "0o7", "0b1", "0x1f", "1e3", "1:20", "2001-01-01", "~", "<<"];
+    let theirs =
+        words.map(|word| json!({ "name": word, "context": { "cluster": word, "user": word, "namespace": word } }));
+    let file = laptop.write("flow", format!("kind: Config\ncontexts: {}\n", json!(theirs)))?;
+    laptop.set_env("KUBECONFIG", file);
+    user.merge("")?;
+    let contexts = user.view()?["contexts"].take();
+    ensure!(theirs.iter().all(|context| contexts.as_array().is_some_and(|all| all.contains(context))), "{contexts}");
+    user.get().ok().map(drop)
+}
+
+fn backups_are_private_few_and_not_kept_long(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let backups = || anyhow::Ok(Vec::from_iter(fs_err::read_dir(user.state().join("backups"))?.flatten()));
+    bastion.configure(&json!({ "kubeconfig": { "path": "~/.kube/config" } }))?;
+    let other = laptop.write("other", "# Another file.\n")?;
+    laptop.program("kreach kubeconfig --merge --yes").env("KUBECONFIG", other).ok()?;
+    let mut versions = vec!["# Another file.\n".to_owned()];
+    for _ in 0..5 {
+        versions.push(laptop.read(user.kubeconfig())?);
+        user.merge("")?;
+    }
+    versions.drain(1..3);
+    ensure!(backups()?.len() == versions.len());
+    for backup in backups()? {
+        ensure!(
+            versions.contains(&laptop.read(backup.path())?) && backup.metadata()?.permissions().mode() & 0o077 == 0
+        );
+    }
+
+    std::fs::File::open(backups()?[0].path())?.set_modified(SystemTime::UNIX_EPOCH)?;
+    user.get().ok()?;
+    ensure!(backups()?.len() == versions.len() - 1);
+    Ok(())
+}
+
+/// As under sudo.
+fn another_users_kubeconfig_is_not_taken_from_them(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let original = laptop.read(user.kubeconfig())?;
+    std::os::unix::fs::chown(user.kubeconfig(), Some(1234), None)?;
+    laptop.program("kreach kubeconfig --merge --yes").run()?.exited(1)?.says("belongs to another user")?;
+    ensure!(laptop.read(user.kubeconfig())? == original && user.status()?.is_null());
     Ok(())
 }
