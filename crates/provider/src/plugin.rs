@@ -9,7 +9,6 @@ use std::time::Duration;
 use base64::prelude::*;
 use nix::unistd::getppid;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -27,16 +26,13 @@ pub fn is_requested() -> bool {
     std::env::args_os().len() == 1 && std::env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_some_and(|cookie| cookie == COOKIE)
 }
 
-/// Returns when Terraform asks, or has gone, with every tunnel closed.
-pub async fn serve(protection: Protection) -> io::Result<()> {
+/// Returns when Terraform asks, or has gone, or `signalled` completes, with every tunnel closed.
+pub async fn serve(protection: Protection, signalled: impl Future<Output = ()>) -> io::Result<()> {
     let host = Host { terraform: getppid(), program: std::env::current_exe()?, protection };
     let client = std::env::var("PLUGIN_CLIENT_CERT").map_err(|_| {
         io::Error::other("this provider hands out credentials, and only over TLS; unset TF_DISABLE_PLUGIN_TLS")
     })?;
     let (certificate, acceptor) = tls::acceptor(&client).map_err(io::Error::other)?;
-    // Ctrl-C reaches the whole foreground group, and Terraform needs the route while it winds down.
-    let _shield = signal(SignalKind::interrupt())?;
-    let (mut terminate, mut hang_up) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let (address, certificate) = (listener.local_addr()?, BASE64_STANDARD_NO_PAD.encode(certificate));
     writeln!(io::stdout(), "1|6|tcp|{address}|grpc|{certificate}")?;
@@ -52,8 +48,7 @@ pub async fn serve(protection: Protection) -> io::Result<()> {
         () = accept(listener, acceptor, &service, &mut connections) => false,
         () = service.dismissed() => false,
         () = orphaned => false,
-        _ = terminate.recv() => true,
-        _ = hang_up.recv() => true,
+        () = signalled => true,
     };
     if signalled && service.has_tunnels() {
         (protection.stop_client)(terraform, None);

@@ -1,14 +1,17 @@
 //! `kreach provider install`, and what this binary does when Terraform starts it as that provider.
 
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use kreach_provider::Protection;
+use nix::sys::signal::Signal;
 
 use crate::child::guard::Guard;
 use crate::confirm::Confirm;
 use crate::error::{Error, Result};
+use crate::signals::Signals;
 use crate::{child, output};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -51,8 +54,12 @@ impl Command {
         if !source.is_file() {
             return Err(Error::usage(format!("{} is not a file", source.display())));
         }
-        confirm.ask(&format!("Install the provider kreach/kreach {VERSION} in {}?", plugins.display())).await?;
         let platform = platform.unwrap_or_else(own_platform);
+        if PLATFORMS.contains(&&*platform) && !runs_on(&source, &platform)? {
+            return Err(Error::usage(format!("{} is not a program for {platform}", source.display()))
+                .with_hint("give --binary the kreach that was built for that platform, unpacked"));
+        }
+        confirm.ask(&format!("Install the provider kreach/kreach {VERSION} in {}?", plugins.display())).await?;
         for (index, registry) in REGISTRIES.into_iter().enumerate() {
             let folder = plugins.join(registry).join("kreach/kreach").join(VERSION).join(&platform);
             source = place(&source, &folder, index > 0)?;
@@ -78,6 +85,21 @@ fn place(source: &Path, folder: &Path, share: bool) -> std::io::Result<PathBuf> 
     Ok(target)
 }
 
+/// By its ELF or Mach-O header. The wrong file would otherwise fail only on the hosted worker.
+fn runs_on(program: &Path, platform: &str) -> std::io::Result<bool> {
+    let mut header = Vec::new();
+    fs_err::File::open(program)?.take(20).read_to_end(&mut header)?;
+    Ok(match header[..] {
+        [0x7f, b'E', b'L', b'F', .., 0x3e, 0] => platform == "linux_amd64",
+        [0x7f, b'E', b'L', b'F', .., 0xb7, 0] => platform == "linux_arm64",
+        [0xcf, 0xfa, 0xed, 0xfe, 0x07, 0, 0, 1, ..] => platform == "darwin_amd64",
+        [0xcf, 0xfa, 0xed, 0xfe, 0x0c, 0, 0, 1, ..] => platform == "darwin_arm64",
+        // A universal binary.
+        [0xca, 0xfe, 0xba, 0xbe, ..] => platform.starts_with("darwin"),
+        _ => false,
+    })
+}
+
 /// In Go's names.
 fn own_platform() -> String {
     use std::env::consts::{ARCH, OS};
@@ -95,6 +117,9 @@ pub(crate) async fn serve() -> Result {
             Ok(Box::new(guard))
         },
     };
-    kreach_provider::serve(protection).await?;
+    let mut signals = Signals::catch()?;
+    // Ctrl-C reaches the whole foreground group, and Terraform needs the route while it winds down.
+    let signalled = async { while signals.next().await.signal == Signal::SIGINT {} };
+    kreach_provider::serve(protection, signalled).await?;
     Ok(ExitCode::SUCCESS)
 }

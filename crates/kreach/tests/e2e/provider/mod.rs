@@ -1,5 +1,7 @@
 //! The provider, under real Terraform and OpenTofu with nothing wrapped around them.
 
+mod arguments;
+
 use anyhow::{Context, Result, ensure};
 use kreach_lab::harness::Test;
 use kreach_lab::routes::{Kind, LAMBDA, SSH, SSM};
@@ -13,6 +15,10 @@ pub(crate) fn tests() -> Vec<Test> {
     for kind in [SSH, SSM, LAMBDA] {
         tests.extend(over!(kind; one_apply_creates_route_and_release_and_no_fault_loses_it));
     }
+    for kind in [SSM, LAMBDA] {
+        tests.extend(over!(kind; opentofu_applies_a_saved_plan_and_destroys));
+    }
+    tests.extend(arguments::tests());
     tests
 }
 
@@ -153,9 +159,27 @@ fn opentofu_does_the_same_from_a_roots_own_folder(lab: &Lab) -> Result<()> {
     Root::new(lab, SSH, "tofu", true)?.lives_through_every_fault(lab)
 }
 
+fn opentofu_applies_a_saved_plan_and_destroys(lab: &Lab, kind: Kind) -> Result<()> {
+    let root = Root::new(lab, kind, "tofu", false)?;
+    root.terraform("plan -out create.plan").ok()?;
+    root.terraform("apply create.plan").ok()?;
+    root.holds_no_secret("create.plan")?;
+    ensure!(root.scene.has_release()?);
+    root.terraform("destroy -auto-approve").ok()?;
+    ensure!(!root.scene.has_release()?);
+    root.leaves_nothing(&[])
+}
+
 fn killing_either_side_loses_no_release(lab: &Lab) -> Result<()> {
     let root = Root::new(lab, SSH, "terraform", true)?;
     root.terraform("apply -auto-approve").ok()?;
+
+    // A shell that exits hangs up on all of a job's processes.
+    let mut plan = root.start_until_gate(root.scene.laptop.program("nohup terraform plan"))?;
+    kill(kreach_under(&plan)?[0], Signal::SIGHUP)?;
+    root.open_gate()?;
+    plan.wait()?.exited(0)?.says("No changes")?;
+
     for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         let mut destroy = root.destroy_at_gate()?;
         let processes = kreach_under(&destroy)?;
