@@ -118,14 +118,27 @@ impl Loss {
             .then(|| format!("the load balancer is internal, so it may come from {private} rather than {address}"))
     }
 
-    pub(super) fn nodes(&self, nodes: &Nodes) -> Vec<Refusal> {
+    /// What goes, of the nodes' own network.
+    fn inner(&self, nodes: &Nodes) -> Vec<IpNet> {
         let inside: Coverage = nodes.inside.iter().copied().collect();
-        let within = self.ranges.iter().filter(|range| inside.covers(range));
-        let mut refusals: Vec<_> = within.filter(|_| nodes.declared.is_empty()).map(inner_refusal).collect();
+        let mut lost: Vec<_> = self.ranges.iter().copied().filter(|range| inside.covers(range)).collect();
         if matches!(self.node_path, NodePath::Inside | NodePath::Either) {
-            let wider = nodes.inside.iter().filter(|range| self.cuts_off(range) && !self.ranges.contains(range));
-            refusals.extend(wider.filter(|_| nodes.declared.is_empty()).map(inner_refusal));
+            lost.extend(nodes.inside.iter().filter(|range| self.cuts_off(range) && !self.ranges.contains(range)));
         }
+        lost
+    }
+
+    /// The declared sources that the port could see the nodes come from. An internal load balancer sees no NAT address.
+    fn declared(&self, nodes: &Nodes) -> Vec<IpNet> {
+        let inside: Coverage = nodes.inside.iter().copied().collect();
+        let is_seen =
+            |range: &IpNet| self.node_path != NodePath::Inside || ranges::is_private(range) || inside.overlaps(range);
+        nodes.declared.iter().copied().filter(is_seen).collect()
+    }
+
+    pub(super) fn nodes(&self, nodes: &Nodes) -> Vec<Refusal> {
+        let is_declared = !self.declared(nodes).is_empty();
+        let mut refusals: Vec<_> = self.inner(nodes).iter().filter(|_| !is_declared).map(inner_refusal).collect();
         if self.node_path == NodePath::Inside {
             return refusals;
         }
@@ -148,21 +161,25 @@ impl Loss {
     pub(super) fn assumption(&self, nodes: &Nodes) -> String {
         let list =
             |ranges: &mut dyn Iterator<Item = &IpNet>| ranges.map(IpNet::to_string).collect::<Vec<_>>().join(", ");
+        let (declared, inner) = (self.declared(nodes), self.inner(nodes));
         let found = match self.node_path {
-            NodePath::Inside if nodes.declared.is_empty() => list(&mut nodes.inside.iter()),
-            NodePath::Inside => list(&mut nodes.declared.iter()),
+            NodePath::Inside if declared.is_empty() => list(&mut nodes.inside.iter()),
+            NodePath::Inside => list(&mut declared.iter()),
             _ => list(&mut nodes.gateways.iter().map(|(address, _)| address).chain(&nodes.declared)),
         };
         if found.is_empty() {
             return "assuming that the nodes use no range that goes: their network has no NAT gateway".to_owned();
         }
-        format!("assuming that the nodes come from {found}; add any other way out as a source with `nodes: true`")
+        let is_let_go = !declared.is_empty() && !inner.is_empty();
+        let not =
+            if is_let_go { format!(", and not from {}, which goes", list(&mut inner.iter())) } else { String::new() };
+        format!("assuming that the nodes come from {found}{not}; add any other way out as a source with `nodes: true`")
     }
 }
 
 fn inner_refusal(range: &IpNet) -> Refusal {
     lock_out(
         format!("the plan cuts off {range}, which is inside the network of the cluster's nodes"),
-        "add that range to `from`, or mark the source that the nodes come from with `nodes: true`",
+        "add that range to `from`, or mark with `nodes: true` the source that this port sees the nodes come from",
     )
 }

@@ -34,13 +34,16 @@ impl<'a> Run<'a> {
         Ok(Lease { run: self, id, address })
     }
 
-    /// Removes the leases that have run out, and nothing else. It needs no discovery.
-    pub(super) async fn sweep(&self) -> Result<(), Failure> {
+    /// Removes the leases that have run out, and nothing else. It needs no discovery. A failure is left for
+    /// the rest of the run to meet and report.
+    pub(super) async fn sweep(&self) {
         if !self.target.takes_leases() {
-            return Ok(());
+            return;
         }
         let nobody = Claim::Lease { id: String::new(), until: Timestamp::MIN };
-        self.pursue(&Goal::modest(nobody, BTreeMap::new())).await.map(drop)
+        if let Err(failure) = self.pursue(&Goal::modest(nobody, BTreeMap::new())).await {
+            tracing::debug!("cannot sweep leases: {failure}");
+        }
     }
 
     async fn pursue(&self, goal: &Goal) -> Result<Plan, Failure> {

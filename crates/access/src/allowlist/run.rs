@@ -54,6 +54,7 @@ pub struct Run<'a> {
     clouds: &'a Clouds,
     pub(super) options: Options<'a>,
     caller: OnceCell<Result<IpAddr, Failure>>,
+    sweeps_while_waiting: bool,
 }
 
 impl<'a> Run<'a> {
@@ -61,7 +62,12 @@ impl<'a> Run<'a> {
     pub async fn open(list: &Allowlist, clouds: &'a Clouds, options: Options<'a>) -> Result<Self, Failure> {
         let list = check(list)?;
         let target = targets::open(&list, clouds).await?;
-        Ok(Self { list, target, clouds, options, caller: OnceCell::new() })
+        Ok(Self { list, target, clouds, options, caller: OnceCell::new(), sweeps_while_waiting: false })
+    }
+
+    /// For a run that may write unasked: leases then end on time even while a plan waits for a gateway.
+    pub(super) fn sweeping(self) -> Self {
+        Self { sweeps_while_waiting: true, ..self }
     }
 
     /// Asked for at most once, and only by what needs it.
@@ -163,7 +169,12 @@ impl<'a> Run<'a> {
             match look().await {
                 Ok(known) => return Ok(known),
                 Err(Unknown::Failed(failure)) => return Err(failure),
-                Err(Unknown::NotYet(what)) => waiting.pause(&what).await?,
+                Err(Unknown::NotYet(what)) => {
+                    if self.sweeps_while_waiting {
+                        self.sweep().await;
+                    }
+                    waiting.pause(&what).await?;
+                }
             }
         }
     }

@@ -35,14 +35,12 @@ async fn pass(shared: &Shared<'_>, list: &Allowlist, force: bool, notes: mpsc::S
     let progress = |progress: Progress<'_>| drop(notes.try_send(progress.into()));
     let companions = shared.loops.borrow().keys().filter(|name| **name != list.name_any()).cloned().collect();
     let options = Options { caller: shared.caller.clone(), force, patience: PATIENCE, companions, progress: &progress };
-    let run = Run::open(list, &shared.clouds, options).await?;
+    let run = Run::open(list, &shared.clouds, options).await?.sweeping();
     match run.plan().await {
         Ok(plan) if plan.refusals.iter().all(|refusal| refusal.forcible) => run.apply(plan, Consent::Unattended).await,
         blocked => {
             // Leases must end on time even while the rest cannot be done.
-            if let Err(failure) = run.sweep().await {
-                tracing::debug!("cannot sweep leases: {failure}");
-            }
+            run.sweep().await;
             blocked
         }
     }

@@ -85,6 +85,10 @@ fn nodes_reach_an_internal_load_balancer_from_their_own_addresses(lab: &Lab) -> 
     let site = about_to_close(lab, USUAL)?;
     site.outscale.resources().put_load_balancer("api", "internal", "vpc-1", &["sg-1"]);
     site.run_without_writing("apply --yes", 1)?.says("cuts off 10.0.0.0/16, which is inside the network")?;
+    site.write(GROUP, "from: [{ cidr: 81.2.69.0/24 }, { ownNAT: {}, nodes: true }], exclusive: true")?;
+    site.run_without_writing("apply --yes", 1)?.says("cuts off 10.0.0.0/16")?;
+    site.write(GROUP, "from: [{ cidr: 81.2.69.0/24 }, { cidr: 10.0.8.0/24, nodes: true }], exclusive: true")?;
+    site.run_without_writing("plan", 0)?.says("come from 10.0.8.0/24, and not from 10.0.0.0/16")?;
     site.apply(GROUP, "from: [{ cidr: 81.2.69.0/24 }, { cidr: 10.0.0.0/16 }], exclusive: true", 0)?;
     same(site.admitted(), &["10.0.0.0/16", OFFICE])
 }

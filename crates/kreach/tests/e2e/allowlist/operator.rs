@@ -46,9 +46,18 @@ fn the_operator_follows_a_new_nat_address_and_a_deleted_object_leaves_its_rules(
     ensure!(reaches("typo", "Invalid")?.contains("is not an address"));
     reaches("locked", "Failed")?;
 
-    // With nobody to ask, a plan that cuts off the caller gets its additions only.
+    // Leases end even while a gateway holds everything else up.
     site.outscale.resources().admit("sg-1", 6443, EVERYONE);
+    site.outscale.resources().put_nat("nat-0", "vpc-1", "pending", &[]);
+    site.write(GROUP, USUAL)?;
+    site.run("lease 8.8.4.4 --for 1s --yes", 0)?;
+    same(site.admitted(), &[EVERYONE, "8.8.4.4/32"])?;
     put("edge", &group, "from: [{ ownNAT: {} }], exclusive: true")?;
+    reaches("edge", "Waiting")?;
+    admits(&[EVERYONE])?;
+
+    // With nobody to ask, a plan that cuts off the caller gets its additions only.
+    site.outscale.resources().put_nat("nat-0", "vpc-1", "deleted", &[]);
     ensure!(reaches("edge", "RemovalsHeld")?.contains("kreach.dev/force-generation=1"));
     same(site.admitted(), &[EVERYONE, NAT])?;
     ensure!(replica.metric(r#"kreach_allowlist_admits_everyone{name="edge"}"#)? == Some(1.0));
@@ -58,7 +67,6 @@ fn the_operator_follows_a_new_nat_address_and_a_deleted_object_leaves_its_rules(
 
     put("team", &group, "from: [{ cidr: 9.9.9.9 }]")?;
     reaches("team", "Applied")?;
-    site.write(GROUP, USUAL)?;
     site.run("lease 8.8.8.8 --for 1s --yes", 0)?;
     site.outscale.resources().put_nat("nat-2", "vpc-1", "available", &["52.0.0.20"]);
     site.outscale.resources().put_nat("nat-1", "vpc-1", "deleted", &[]);
