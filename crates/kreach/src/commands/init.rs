@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use kreach_reach::Ui;
-use kreach_reach::config::FILE_NAME;
+use kreach_reach::config::{self, FILE_NAME};
 use kreach_reach::init::{self, Draft};
 
 use crate::error::{Error, Result};
@@ -33,6 +33,9 @@ impl Args {
         if path.symlink_metadata().is_ok() {
             return Err(Error::usage(format!("{} exists already", path.display()))
                 .with_hint("edit it, or write another with --config FILE"));
+        }
+        if let (None, Ok(Some(above))) = (&self.config, config::locate(&std::env::current_dir()?)) {
+            output::warning(format!("in this folder, the new file will take the place of {}", above.display()));
         }
         let mut drafts = init::drafts(&self.contexts)?;
         if self.via.is_empty() && !self.yes {

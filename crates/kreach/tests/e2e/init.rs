@@ -32,6 +32,8 @@ fn its_file_passes_check_and_is_never_overwritten(lab: &Lab) -> Result<()> {
 
     let written = laptop.read("kreach.yaml")?;
     laptop.program("kreach init --yes").run()?.exited(2)?.says("exists already")?;
+    let below = laptop.write("below/file", "")?.with_file_name("");
+    laptop.program("kreach init --yes").current_dir(below).run()?.exited(0)?.says("will take the place of")?;
     ensure!(
         laptop.read("kreach.yaml")? == written && written.starts_with('#') && !written.contains(&cluster.admin_token)
     );

@@ -83,8 +83,9 @@ fn written(spec: &HopSpec, url: &str) -> Result<Value, Failure> {
         HopSpec::Ssm(_) => Ok(json!({ "ssm": { "instance": rest } })),
         HopSpec::Lambda(_) => Ok(json!({ "lambda": { "function": rest } })),
         HopSpec::Proxy(_) if !rest.contains('@') => Ok(json!({ "proxy": url })),
-        _ => Err(Failure::invalid("a proxy's password does not belong in kreach.yaml")
+        HopSpec::Proxy(_) => Err(Failure::invalid("a proxy's password does not belong in kreach.yaml")
             .with_hint("give the proxy without it, then change the hop to `proxy: {env: NAME}`")),
+        _ => Err(Failure::invalid("`init` cannot write this kind of hop").with_hint("add it to the file afterwards")),
     }
 }
 
