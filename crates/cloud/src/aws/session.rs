@@ -151,7 +151,18 @@ impl Aws {
 
 fn checked_region(region: &str) -> Result<String, Failure> {
     if !crate::is_region_name(region) {
-        return Err(Failure::invalid(format!("{region:?} is not an AWS region")).with_hint("one looks like eu-west-1"));
+        // Not quoted: a reference may have put a secret here.
+        return Err(
+            Failure::invalid("the value of `region` is not an AWS region").with_hint("one looks like eu-west-1")
+        );
     }
     Ok(region.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_refused_region_is_not_quoted() {
+        assert!(!super::checked_region("hunter2/!").unwrap_err().one_line().contains("hunter2"));
+    }
 }

@@ -107,7 +107,7 @@ impl Profile {
     pub(super) fn place(&self) -> Result<(String, String), Failure> {
         let region = self.region.as_deref().unwrap_or(DEFAULT_REGION);
         if !crate::is_region_name(region) {
-            return Err(Failure::invalid(format!("{region:?} is not an Outscale region"))
+            return Err(Failure::invalid("the value of `region` is not an Outscale region")
                 .with_hint(format!("one looks like {DEFAULT_REGION}")));
         }
         let protocol = self.protocol.as_deref().unwrap_or("https");
@@ -148,7 +148,9 @@ fn drop_unset(settings: &mut Map<String, Value>) {
 
 fn pem(path: Option<&str>, encoded: Option<&SecretString>) -> Result<Option<SecretSlice<u8>>, Failure> {
     let bytes = match (path, encoded) {
-        (Some(path), _) => std::fs::read(path).map_err(|error| format!("cannot read {path}: {error}")),
+        (Some(path), _) => {
+            Text::read(Path::new(path)).map(|text| text.as_str().as_bytes().to_vec()).map_err(|error| error.to_string())
+        }
         (None, Some(text)) => {
             BASE64_STANDARD.decode(text.expose_secret()).map_err(|_| "an x509 `_b64` setting is not base64".to_owned())
         }
@@ -170,7 +172,12 @@ mod tests {
         assert_eq!(place("{}").unwrap().1, "https://api.eu-west-2.outscale.com/api/v1");
         assert_eq!(place(r#"{"region":"us-east-2"}"#).unwrap().1, "https://api.us-east-2.outscale.com/api/v1");
         assert_eq!(place(r#"{"endpoints":{"api":"a.test/api/v1/"}}"#).unwrap().1, "https://a.test/api/v1");
-        assert!(place(r#"{"region":"a.test/"}"#).is_err());
+        assert!(!place(r#"{"region":"a.test/"}"#).unwrap_err().one_line().contains("a.test"));
+    }
+
+    #[test]
+    fn an_endless_certificate_file_is_refused() {
+        assert!(pem(Some("/dev/zero"), None).unwrap_err().message.contains("larger than 4 MiB"));
     }
 
     #[test]

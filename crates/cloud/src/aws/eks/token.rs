@@ -31,7 +31,7 @@ fn sign_token(credentials: Credentials, region: &str, cluster: &str, time: Syste
     let mut request = http::Request::get(format!("{endpoint}/?Action=GetCallerIdentity&Version={}", sts::VERSION))
         .header("x-k8s-aws-id", cluster)
         .body(Bytes::new())
-        .map_err(|_| Failure::invalid(format!("{cluster:?} is not an EKS cluster name")))?;
+        .map_err(|_| Failure::invalid("the value of `name` is not an EKS cluster name"))?;
     let expires = credentials.expiry().map_or(time + LIFETIME, |expiry| expiry.min(time + LIFETIME));
     Signer { credentials, region, service: sts::STS.name, time }.sign(&mut request, Some(Duration::from_secs(60)))?;
     let value = format!("k8s-aws-v1.{}", BASE64_URL_SAFE_NO_PAD.encode(request.uri().to_string()));
@@ -59,6 +59,13 @@ mod tests {
             &X-Amz-Signature=bc635fc5a0bb5f2e12a74ecde7d9be2ef731cc3315038e47a076f57241867e8a";
         assert_eq!(token.value.expose_secret(), format!("k8s-aws-v1.{}", BASE64_URL_SAFE_NO_PAD.encode(url)));
         assert_eq!(token.expires, time + LIFETIME);
+    }
+
+    #[test]
+    fn a_refused_name_is_not_quoted() {
+        let credentials = Credentials::new("AKIDEXAMPLE", "fake", None, None, "test");
+        let failure = sign_token(credentials, "us-east-1", "hunter2\n", SystemTime::now()).unwrap_err();
+        assert!(!failure.one_line().contains("hunter2"));
     }
 
     #[test]
