@@ -6,9 +6,10 @@ use kreach_input::{Text, nearest};
 use kreach_net::Failure;
 use kreach_net::proxy::ProxyUrl;
 use kreach_net::tls::Trust;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
-use super::exec::Exec;
+use super::exec::{Exec, Surroundings};
+use super::unset::given;
 use super::user::User;
 use crate::Ui;
 use crate::reference::input_failure;
@@ -100,11 +101,6 @@ pub(super) fn own_contexts(documents: &[Document]) -> Vec<&str> {
     first.filter(|named| named.entry.on_demand_mark().is_none()).map(|named| named.name.as_str()).collect()
 }
 
-/// Go writes an unset string as an empty one.
-pub(super) fn given<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
-    Ok(Option::<String>::deserialize(from)?.filter(|text| !text.is_empty()))
-}
-
 /// One context, with the cluster and user that it names.
 pub(in crate::source) struct Selection {
     pub context: String,
@@ -112,9 +108,9 @@ pub(in crate::source) struct Selection {
     pub entry: serde_json::Value,
     pub server: ApiServer,
     /// What the cluster's entry has to say to exec plugins.
-    pub exec_config: Option<serde_json::Value>,
+    exec_config: Option<serde_json::Value>,
     user: User,
-    pub user_folder: PathBuf,
+    user_folder: PathBuf,
 }
 
 impl Selection {
@@ -124,7 +120,16 @@ impl Selection {
     }
 
     pub(in crate::source) async fn credential(&self, ui: &dyn Ui) -> Result<Option<Credential>, Failure> {
-        self.user.credential(self, ui).await
+        let around =
+            Surroundings { folder: &self.user_folder, server: &self.server, config: self.exec_config.as_ref() };
+        self.user.credential(&around, ui).await
+    }
+
+    /// Whether this later reading may renew the credential of `first`. Whoever started the run agreed to its server
+    /// and its plugin, and to no other.
+    pub(super) fn may_renew(&self, first: &Self) -> bool {
+        let same_plugin = self.plugin() == first.plugin() && self.user_folder == first.user_folder;
+        self.server.url == first.server.url && (self.plugin().is_none() || same_plugin)
     }
 
     pub(super) fn plugin(&self) -> Option<&Exec> {
@@ -215,6 +220,25 @@ mod tests {
 
     fn document(yaml: &str) -> Document {
         Document::parse(&Text::from_bytes("config", yaml.as_bytes()).unwrap(), "/".into()).unwrap()
+    }
+
+    #[test]
+    fn a_renewal_takes_a_new_token_but_no_new_plugin_or_server() {
+        let read = |host: &str, user: &str| {
+            let yaml = format!(
+                "contexts: [{{name: x, context: {{cluster: c, user: u}}}}]\n\
+                 clusters: [{{name: c, cluster: {{server: 'https://{host}'}}}}]\nusers: [{{name: u, user: {user}}}]"
+            );
+            select(&[document(&yaml)], Some("x".into())).unwrap()
+        };
+        let first = read("a", "{exec: {command: login}}");
+        assert!(read("a", "{exec: {command: login}}").may_renew(&first));
+        assert!(read("a", "{token: new}").may_renew(&first));
+        assert!(!read("b", "{token: new}").may_renew(&first));
+        assert!(!first.may_renew(&read("a", "{token: old}")));
+        for exec in ["command: other", "command: login, args: [x]", "command: login, env: [{name: A, value: b}]"] {
+            assert!(!read("a", &format!("{{exec: {{{exec}}}}}")).may_renew(&first), "{exec}");
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Runs a kubeconfig's exec plugin, as client-go would.
 
 use std::io::IsTerminal;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -13,15 +14,26 @@ use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
-use super::document::{Selection, given};
-use crate::source::Credential;
+use super::unset::given;
+use crate::digest::digest;
+use crate::source::{ApiServer, Credential};
 use crate::spec::nullable;
 use crate::{Ui, paths};
 
 /// Long enough for a login in a browser.
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(300);
+/// A digest for each plugin that this process runs under.
+const RUNNING_PLUGINS: &str = "KREACH_RUNNING_PLUGINS";
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// What a plugin needs from the rest of its kubeconfig.
+pub(super) struct Surroundings<'a> {
+    /// Where a relative command starts.
+    pub folder: &'a Path,
+    pub server: &'a ApiServer,
+    pub config: Option<&'a serde_json::Value>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Exec {
     api_version: String,
@@ -36,20 +48,21 @@ pub(super) struct Exec {
     install_hint: Option<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Variable {
     pub name: String,
     pub value: String,
 }
 
 impl Exec {
-    pub(super) async fn run(&self, selection: &Selection, ui: &dyn Ui) -> Result<Credential, Failure> {
+    pub(super) async fn run(&self, around: &Surroundings<'_>, ui: &dyn Ui) -> Result<Credential, Failure> {
         let interactive =
             ui.can_ask() && std::io::stdin().is_terminal() && self.interactive_mode.as_deref() != Some("Never");
-        let mut child = Command::new(paths::program(&selection.user_folder, &self.command))
+        let mut child = Command::new(paths::program(around.folder, &self.command))
             .args(&self.args)
             .envs(self.env.iter().map(|variable| (&variable.name, &variable.value)))
-            .env("KUBERNETES_EXEC_INFO", self.info(selection, interactive))
+            .env("KUBERNETES_EXEC_INFO", self.info(around, interactive))
+            .env(RUNNING_PLUGINS, self.running_with_this(around)?)
             .stdin(if interactive { Stdio::inherit() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .kill_on_drop(true)
@@ -78,11 +91,25 @@ impl Exec {
             .with_hint("run it by hand to see why"))
     }
 
-    fn info(&self, selection: &Selection, interactive: bool) -> String {
+    /// A plugin may well be kreach, but one that comes back to itself would do so without end.
+    fn running_with_this(&self, around: &Surroundings<'_>) -> Result<String, Failure> {
+        let (running, this) =
+            (std::env::var(RUNNING_PLUGINS).unwrap_or_default(), digest(json!([self, around.server.url])));
+        if running.split(' ').any(|outer| outer == this) {
+            return Err(Failure::invalid(format!(
+                "the kubeconfig's plugin {} asks kreach for the credential that it should supply",
+                self.command
+            ))
+            .with_hint("in kreach.yaml, give the cluster `eks`, `aks`, or a context with a login of its own"));
+        }
+        Ok(format!("{running} {this}"))
+    }
+
+    fn info(&self, around: &Surroundings<'_>, interactive: bool) -> String {
         let mut spec = json!({ "interactive": interactive });
         if self.provide_cluster_info {
-            let server = &selection.server;
-            let mut cluster = json!({ "server": server.url, "config": selection.exec_config });
+            let server = around.server;
+            let mut cluster = json!({ "server": server.url, "config": around.config });
             if let Some(name) = &server.tls_name {
                 cluster["tls-server-name"] = name.as_str().into();
             }

@@ -3,6 +3,7 @@
 mod document;
 mod exec;
 mod survey;
+mod unset;
 mod user;
 
 use std::path::{Path, PathBuf};
@@ -133,8 +134,8 @@ impl Source for Kubeconfig {
 
     async fn credential(&self) -> Result<Option<Credential>, Failure> {
         let first = self.selection().await?;
-        // A new login may have been written since, but only one for the same server will do.
-        let latest = self.read(Some(first.context.clone())).await.ok().filter(|now| now.server.url == first.server.url);
+        // A new login may have been written since.
+        let latest = self.read(Some(first.context.clone())).await.ok().filter(|now| now.may_renew(first));
         let selection = latest.as_ref().unwrap_or(first);
         selection.credential(&*self.context.ui).await
     }

@@ -49,6 +49,8 @@ pub(crate) struct ContextSummary {
     pub cluster: String,
     pub user: String,
     pub host: String,
+    pub namespace: Option<String>,
+    pub impersonates: bool,
     /// The exec plugin's program and arguments.
     pub plugin: Vec<String>,
     pub plugin_env: BTreeMap<String, String>,
@@ -66,6 +68,8 @@ pub(crate) fn users_contexts() -> Result<Vec<ContextSummary>, Failure> {
             cluster: named("cluster"),
             user: named("user"),
             host: selection.server.target.host().to_owned(),
+            namespace: selection.server.namespace.clone(),
+            impersonates: !selection.server.impersonation.headers().is_empty(),
             plugin: exec.iter().flat_map(|exec| [&exec.command].into_iter().chain(&exec.args)).cloned().collect(),
             plugin_env: exec
                 .iter()

@@ -6,8 +6,8 @@ use kreach_net::Failure;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use super::document::{Selection, given};
-use super::exec::Exec;
+use super::exec::{Exec, Surroundings};
+use super::unset::given;
 use crate::Ui;
 use crate::reference::read_file;
 use crate::source::{Credential, decode_pem};
@@ -32,8 +32,12 @@ pub(super) struct User {
 
 impl User {
     /// As in client-go, a static credential means that the plugin is not run.
-    pub(super) async fn credential(&self, selection: &Selection, ui: &dyn Ui) -> Result<Option<Credential>, Failure> {
-        let folder = &selection.user_folder;
+    pub(super) async fn credential(
+        &self,
+        around: &Surroundings<'_>,
+        ui: &dyn Ui,
+    ) -> Result<Option<Credential>, Failure> {
+        let folder = around.folder;
         let token = match &self.token_file {
             Some(path) => Some(read_file(&folder.join(path))?),
             None => self.token.clone(),
@@ -49,7 +53,7 @@ impl User {
         match (Credential::new(token.filter(|token| !token.expose_secret().is_empty()), certificate, None), &self.exec)
         {
             (Some(credential), _) => Ok(Some(credential)),
-            (None, Some(exec)) => exec.run(selection, ui).await.map(Some),
+            (None, Some(exec)) => exec.run(around, ui).await.map(Some),
             (None, None) if self.auth_provider.is_some() || self.username.is_some() => Err(Failure::invalid(
                 "the kubeconfig's user has an auth-provider or a password, which kreach cannot use",
             )
