@@ -94,7 +94,10 @@ pub(crate) fn config_file(given: Option<&Path>) -> Result<PathBuf> {
 }
 
 fn from_file(config: &Config, names: Option<&str>) -> Result<Vec<Entry>> {
-    let Some(names) = names else { return Ok(vec![config.entry(None)?]) };
+    // Under `kreach run` or `kreach shell`, the clusters are chosen already.
+    let outer = std::env::var("KREACH_CLUSTER").ok();
+    let outer = outer.as_deref().filter(|outer| outer.split(',').all(|name| config.entry(Some(name)).is_ok()));
+    let Some(names) = names.or(outer) else { return Ok(vec![config.entry(None)?]) };
     let mut entries: Vec<Entry> = Vec::new();
     for name in names.split(',').map(str::trim) {
         if entries.iter().all(|entry| entry.name != name) {

@@ -41,7 +41,10 @@ fn as_lines(proof: &Proof) -> Vec<String> {
     let mut lines: Vec<_> =
         proof.steps.iter().map(|step| format!("ok {:>6} ms  {}", step.took.as_millis(), step.name)).collect();
     lines.push(match (&proof.failure, &proof.identity) {
-        (Some(failure), _) => format!("FAILED        {}", failure.step.as_deref().unwrap_or(&failure.message)),
+        // The cause follows on stderr.
+        (Some(failure), _) => {
+            failure.step.as_ref().map_or_else(|| "FAILED".to_owned(), |step| format!("FAILED        {step}"))
+        }
         (None, Some(you)) => format!("You are {}, in the groups: {}", you.username, you.groups.join(", ")),
         (None, None) => {
             "The cluster did not say who you are: there is no credential, it is older than 1.28, or you may not ask"

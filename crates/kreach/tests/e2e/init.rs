@@ -12,6 +12,9 @@ pub(crate) fn tests() -> Vec<Test> {
     tests![
         its_file_passes_check_and_is_never_overwritten,
         it_asks_for_each_route_and_knows_eks_and_aks_contexts,
+        a_context_keeps_its_impersonation_and_namespace,
+        a_plugin_that_leads_back_to_itself_is_refused,
+        a_nested_kreach_takes_the_cluster_of_its_shell,
         the_schema_and_kreach_agree_on_the_shape_of_a_file,
     ]
 }
@@ -62,6 +65,61 @@ fn it_asks_for_each_route_and_knows_eks_and_aks_contexts(lab: &Lab) -> Result<()
     });
     ensure!(written == Some(json!({ "version": 1, "clusters": clusters })), "{written:?}");
     ensure!(schema_accepts(lab, &laptop, &["kreach.yaml".to_owned()])? == [true]);
+    Ok(())
+}
+
+/// Writes the user's kubeconfig, in which each context has a user of its own name.
+fn write_contexts(laptop: &Laptop, contexts: &[(&str, &str, Value)]) -> Result<()> {
+    let context = |name, namespace| json!({ "cluster": "c", "user": name, "namespace": namespace });
+    let kubeconfig = json!({
+        "clusters": [{ "name": "c", "cluster": { "server": "https://127.0.0.1:1" } }],
+        "contexts": Vec::from_iter(contexts.iter().map(|(name, space, _)| json!({ "name": name, "context": context(name, space) }))),
+        "users": Vec::from_iter(contexts.iter().map(|(name, _, user)| json!({ "name": name, "user": user }))),
+    });
+    laptop.write(laptop.home().join(".kube/config"), kubeconfig.to_string())?;
+    Ok(())
+}
+
+fn a_context_keeps_its_impersonation_and_namespace(lab: &Lab) -> Result<()> {
+    let laptop = Laptop::new(lab)?;
+    let exec = json!({ "command": "aws", "args": ["eks", "get-token", "--cluster-name", "prod"] });
+    let (plain, viewer) = (json!({ "exec": exec }), json!({ "exec": exec, "as": "viewer" }));
+    write_contexts(&laptop, &[("plain", "default", plain.clone()), ("shop", "shop", plain), ("viewer", "", viewer)])?;
+    laptop.program("kreach init --yes").ok()?;
+    let written: Option<Value> = Text::read(&laptop.project().join("kreach.yaml"))?.yaml()?;
+    let clusters = json!({
+        "plain": { "eks": { "name": "prod" } },
+        "shop": { "kubeconfig": { "context": "shop" } },
+        "viewer": { "kubeconfig": { "context": "viewer" } },
+    });
+    ensure!(written == Some(json!({ "version": 1, "clusters": clusters })), "{written:?}");
+    Ok(())
+}
+
+fn a_plugin_that_leads_back_to_itself_is_refused(lab: &Lab) -> Result<()> {
+    let laptop = Laptop::new(lab)?;
+    // The count ends the chain even if kreach does not.
+    let script = r#"export DEPTH="x$DEPTH"; [ "$DEPTH" != xxxx ] && exec "$0" token "$1""#;
+    let asks =
+        |name| json!({ "exec": { "command": "sh", "args": ["-c", script, env!("CARGO_BIN_EXE_kreach"), name] } });
+    write_contexts(
+        &laptop,
+        &[("own", "", asks("own")), ("other", "", asks("real")), ("real", "", json!({ "token": "t0ken" }))],
+    )?;
+    laptop.program("kreach init --yes").ok()?;
+    laptop.program("kreach token other").run()?.exited(0)?.says("t0ken")?;
+    laptop.program("kreach token own").run()?.exited(1)?.says("asks kreach for")?;
+    Ok(())
+}
+
+fn a_nested_kreach_takes_the_cluster_of_its_shell(lab: &Lab) -> Result<()> {
+    let laptop = Laptop::new(lab)?;
+    write_contexts(&laptop, &[("a", "", json!({ "token": "first" })), ("b", "", json!({ "token": "second" }))])?;
+    laptop.program("kreach init --yes").ok()?;
+    let inside = |cluster: &str, line: &str| laptop.program(line).env("KREACH_CLUSTER", cluster).run();
+    inside("b", "kreach token")?.exited(0)?.says("second")?;
+    inside("b", "kreach token a")?.exited(0)?.says("first")?;
+    inside("elsewhere", "kreach token")?.exited(2)?.says("several clusters")?;
     Ok(())
 }
 
