@@ -24,7 +24,7 @@ fn main() -> ExitCode {
     }
     let cli = Cli::parse_or_exit();
     output::start_logging(cli.verbose);
-    run(cli.command.run())
+    run(cli.command.run(cli::public))
 }
 
 fn run(command: impl Future<Output = error::Result>) -> ExitCode {

@@ -9,34 +9,17 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::audit::Audit;
-use super::caller::Caller;
 use super::check::{Checked, check};
 use super::claim::Claim;
 use super::clouds::{Clouds, Selector};
 use super::guards::{self, Loss, Nodes};
 use super::observed::NodePath;
+use super::options::{Options, Progress};
 use super::plan::{Action, Goal, Line, Plan};
 use super::sources::{self, Found, Unknown};
 use super::spec::Allowlist;
 use super::step::{self, Step, Written};
 use super::targets::{self, Outcome, Target};
-
-pub struct Options<'a> {
-    pub caller: Caller,
-    /// Skip the lock-out guards.
-    pub force: bool,
-    /// How long to wait for any one thing: a gateway, an update, a provider.
-    pub patience: Duration,
-    /// Other allowlists that are known to be in use, and whose entries even `exclusive` leaves.
-    pub companions: Vec<String>,
-    pub progress: &'a dyn Fn(Progress<'_>),
-}
-
-pub enum Progress<'a> {
-    /// Completes "waiting for …".
-    Waiting(&'a str),
-    Wrote(&'a Line),
-}
 
 /// How far [`Run::apply`] may go when the plan changes under it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use crate::error::Result;
-use crate::{cli, output};
+use crate::output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Add the line for your shell to ~/.bashrc, ~/.zshrc (after compinit) or config.fish:
@@ -16,10 +16,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self) -> Result {
+    pub(crate) fn run(self, mut definition: clap::Command) -> Result {
         // Not straight to stdout, where clap_complete would panic on a closed pipe.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut cli::public(), "kreach", &mut script);
+        clap_complete::generate(self.shell, &mut definition, "kreach", &mut script);
         output::data(String::from_utf8_lossy(&script).trim_end())?;
         Ok(ExitCode::SUCCESS)
     }

@@ -93,7 +93,7 @@ pub(crate) enum Command {
 }
 
 impl Public {
-    async fn run(self) -> Result {
+    async fn run(self, definition: fn() -> clap::Command) -> Result {
         match self {
             Self::Run(args) => args.run().await,
             Self::Shell(args) => args.run().await,
@@ -110,21 +110,22 @@ impl Public {
             Self::Relay(command) => command.run(),
             Self::Provider(command) => command.run().await,
             Self::Schema => schema::run(),
-            Self::Completions(args) => args.run(),
-            Self::Man(args) => args.run(),
+            Self::Completions(args) => args.run(definition()),
+            Self::Man(args) => args.run(definition()),
         }
     }
 }
 
 impl Command {
-    pub(crate) async fn run(self) -> Result {
+    /// `definition` makes the public command line, for the commands that describe it.
+    pub(crate) async fn run(self, definition: fn() -> clap::Command) -> Result {
         match self {
-            Self::Public(command) => command.run().await,
+            Self::Public(command) => command.run(definition).await,
             Self::OnDemand(args) => args.run().await,
             Self::Tunnel(args) => args.run().await,
             Self::Credential(args) => args.run().await,
             Self::Guard(args) => args.run().await,
-            Self::Reference(reference) => reference.run(),
+            Self::Reference(reference) => reference.run(definition()),
         }
     }
 }

@@ -8,16 +8,7 @@ use kreach_lab::harness::Test;
 use kreach_lab::{Lab, tests};
 
 /// Folders whose files still do. Only remove from this list.
-const TANGLED: [&str; 8] = [
-    "access/src/allowlist",
-    "cloud/src/aws",
-    "cloud/src/azure",
-    "cloud/src/azure/login",
-    "kreach/src",
-    "reach/src/hops/lambda/watch",
-    "reach/src/route",
-    "reach/src/source/kubeconfig",
-];
+const TANGLED: [&str; 4] = ["cloud/src/aws", "cloud/src/azure", "cloud/src/azure/login", "reach/src/route"];
 const ROOTS: [&str; 3] = ["mod", "lib", "main"];
 
 pub(crate) fn tests() -> Vec<Test> {

@@ -12,8 +12,8 @@ use super::{Outcome, Target};
 use crate::allowlist::claim::{Ledger, PREFIX};
 use crate::allowlist::clouds::{Cloud, Network, is_capa_owned};
 use crate::allowlist::observed::{Entry, NodePath, Observed, Quota};
+use crate::allowlist::options::{Options, Progress};
 use crate::allowlist::plan::{Action, Line};
-use crate::allowlist::run::{Options, Progress};
 use crate::allowlist::spec::Tags;
 
 const PORT: u16 = 443;

@@ -10,8 +10,8 @@ use crate::allowlist::check::GroupChoice;
 use crate::allowlist::claim::Claim;
 use crate::allowlist::clouds::{Balancer, Cloud, Group, Network, Rule, Selector, Which, exactly_one};
 use crate::allowlist::observed::{NodePath, Observed, Peer, Quota, SideDoor, Standing};
+use crate::allowlist::options::Options;
 use crate::allowlist::plan::Line;
-use crate::allowlist::run::Options;
 
 pub(super) const USUAL_PORT: u16 = 6443;
 

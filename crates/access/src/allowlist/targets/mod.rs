@@ -11,8 +11,8 @@ use kreach_net::Failure;
 use super::check::{Checked, Place};
 use super::clouds::{Clouds, Network};
 use super::observed::{Entry, Observed};
+use super::options::Options;
 use super::plan::{Action, Line};
-use super::run::Options;
 
 #[async_trait(?Send)]
 pub(super) trait Target {

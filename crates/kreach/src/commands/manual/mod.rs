@@ -10,7 +10,7 @@ use clap::Command;
 use clap_mangen::Man;
 
 use crate::error::Result;
-use crate::{cli, output};
+use crate::output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kreach man ~/.local/share/man/man1\n  man kreach-run")]
@@ -21,9 +21,9 @@ pub(crate) struct ManArgs {
 }
 
 impl ManArgs {
-    pub(crate) fn run(self) -> Result {
+    pub(crate) fn run(self, definition: Command) -> Result {
         fs_err::create_dir_all(&self.folder)?;
-        let commands = commands();
+        let commands = commands(definition);
         for command in &commands {
             // clap_mangen's own synopsis leaves out `--` and the options' values, and it files examples under "EXTRA".
             let description = [command.get_long_about().or(command.get_about()), command.get_after_help()];
@@ -44,9 +44,9 @@ pub(crate) enum Reference {
 }
 
 impl Reference {
-    pub(crate) fn run(self) -> Result {
+    pub(crate) fn run(self, definition: Command) -> Result {
         let blocks = match self {
-            Self::Cli => command_line::blocks(&commands()),
+            Self::Cli => command_line::blocks(&commands(definition)),
             Self::KreachYaml => keys::blocks(&kreach_reach::config::json_schema()),
         };
         output::data("<!-- Made from the code by `cargo lab generate`. Do not edit. -->")?;
@@ -56,11 +56,11 @@ impl Reference {
 }
 
 /// `kreach` itself and every public command below it, each before its own subcommands.
-fn commands() -> Vec<Command> {
+fn commands(definition: Command) -> Vec<Command> {
     fn with_descendants(command: &Command) -> Vec<Command> {
         std::iter::once(command.clone()).chain(command.get_subcommands().flat_map(with_descendants)).collect()
     }
-    let mut top = cli::public().disable_help_subcommand(true);
+    let mut top = definition.disable_help_subcommand(true);
     top.build();
     with_descendants(&top)
 }
@@ -80,10 +80,11 @@ fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [St
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cli;
 
     #[test]
     fn every_command_and_argument_has_help() {
-        for command in commands() {
+        for command in commands(cli::public()) {
             assert!(command.get_about().is_some(), "{}", command.get_name());
             for argument in command.get_arguments() {
                 assert!(argument.get_help().is_some(), "{} {}", command.get_name(), argument.get_id());
@@ -94,14 +95,15 @@ mod tests {
     /// clap_complete does not escape it, and zsh then takes what follows for a program to run.
     #[test]
     fn no_value_name_holds_a_colon() {
-        for argument in commands().iter().flat_map(Command::get_arguments) {
+        for argument in commands(cli::public()).iter().flat_map(Command::get_arguments) {
             assert!(!argument.to_string().contains(':'), "{argument}");
         }
     }
 
     #[test]
     fn every_example_in_the_help_parses() {
-        let texts: Vec<_> = commands().iter().filter_map(Command::get_after_help).map(ToString::to_string).collect();
+        let texts: Vec<_> =
+            commands(cli::public()).iter().filter_map(Command::get_after_help).map(ToString::to_string).collect();
         let examples: Vec<_> =
             texts.iter().flat_map(|text| text.lines()).filter(|line| line.starts_with("  kreach ")).collect();
         assert!(examples.len() >= 10, "{examples:?}");

@@ -22,8 +22,8 @@ use crate::allowlist::check::{Checked, GroupChoice};
 use crate::allowlist::claim::Ledger;
 use crate::allowlist::clouds::{Cloud, Clouds, Network, Selector};
 use crate::allowlist::observed::{Entry, Observed, Peer, SideDoor, Standing};
+use crate::allowlist::options::Options;
 use crate::allowlist::plan::Line;
-use crate::allowlist::run::Options;
 use crate::allowlist::spec::ClusterApiTarget;
 
 const LEDGER: &str = "kreach.dev/allowlists.v1";

@@ -4,53 +4,14 @@ use bytes::{Bytes, BytesMut};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Response};
 
+use super::event::{Event, Page};
 use super::{json, protobuf};
 use crate::hops::lambda::status::Status;
-
-/// Marks the bookmark that follows a watch's opening events.
-pub(super) const END_MARK: &str = "k8s.io/initial-events-end";
-/// For one page's events. Each repeats its list's type, so they can be far larger than the page.
-const MAX_ADDED_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Encoding {
     Json,
     Protobuf,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Change,
-    Bookmark,
-    Error,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Event {
-    pub kind: Kind,
-    pub version: String,
-}
-
-impl Event {
-    pub(super) fn new(kind: &str, version: &str) -> Self {
-        let kind = match kind {
-            "BOOKMARK" => Kind::Bookmark,
-            "ERROR" => Kind::Error,
-            _ => Kind::Change,
-        };
-        Self { kind, version: version.to_owned() }
-    }
-}
-
-/// One page of a list, as the events that a watch would open with.
-#[derive(Default)]
-pub(super) struct Page {
-    pub head: Response<()>,
-    pub version: String,
-    /// The token for the next page; empty on the last.
-    pub next: String,
-    pub added: Vec<Bytes>,
-    pub end_mark: Bytes,
 }
 
 impl Page {
@@ -61,16 +22,6 @@ impl Page {
         };
         (!page.version.is_empty()).then(|| Self { head: list.map(drop), ..page })
     }
-}
-
-/// `None` as soon as they are too large.
-pub(super) fn collect_added(events: impl Iterator<Item = Bytes>) -> Option<Vec<Bytes>> {
-    let mut total = 0;
-    let within_limit = |event: Bytes| {
-        total += event.len();
-        (total <= MAX_ADDED_BYTES).then_some(event)
-    };
-    events.map(within_limit).collect()
 }
 
 impl Encoding {
@@ -129,6 +80,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
+    use super::super::event::Kind;
     use super::*;
 
     #[test]
@@ -138,11 +90,6 @@ mod tests {
             for_list("a/b;stream=watch, a/c;as=PartialObjectMetadata;v=v1"),
             "a/b,a/c;as=PartialObjectMetadataList;v=v1"
         );
-    }
-
-    #[test]
-    fn a_page_whose_events_have_no_end_is_refused() {
-        assert_eq!(collect_added(std::iter::repeat(Bytes::from(vec![0; 1 << 20]))), None);
     }
 
     proptest! {

@@ -2,7 +2,8 @@
 
 use bytes::{Bytes, BytesMut};
 
-use super::encoding::{Encoding, Event, Page};
+use super::encoding::Encoding;
+use super::event::{Event, Page};
 use super::{json, protobuf};
 
 pub fn watch_json(data: &[u8]) {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::encoding::{END_MARK, Event, Page, collect_added};
+use super::event::{END_MARK, Event, Page, collect_added};
 
 #[derive(Deserialize)]
 struct WatchEvent {

@@ -1,6 +1,7 @@
 //! One watch out of many invocations, each resuming from the last resourceVersion that the one before it showed.
 
 mod encoding;
+mod event;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
 mod json;
@@ -10,7 +11,8 @@ mod protobuf;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use encoding::{Encoding, Kind, Page};
+use encoding::Encoding;
+use event::{Kind, Page};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderValue, Response};
 use kreach_net::Failure;

@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 
-use super::encoding::{END_MARK, Event, Page, collect_added};
+use super::event::{END_MARK, Event, Page, collect_added};
 use crate::hops::lambda::status::Status;
 
 pub(super) const STREAM_TYPE: &str = "application/vnd.kubernetes.protobuf;stream=watch";
