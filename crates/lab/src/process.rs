@@ -112,6 +112,13 @@ impl Process {
         Ok(kill(self.pid(), signal)?)
     }
 
+    /// A figure from /proc/PID/status in KiB, such as `VmRSS` or `VmHWM`.
+    pub fn memory(&self, field: &str) -> Result<u64> {
+        let status = fs_err::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let line = status.lines().find(|line| line.starts_with(field)).context("no such field")?;
+        Ok(line.split_whitespace().nth(1).context("no figure")?.parse()?)
+    }
+
     pub fn stdin(&mut self) -> Result<ChildStdin> {
         self.child.stdin.take().context("standard input was already taken")
     }

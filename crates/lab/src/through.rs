@@ -61,13 +61,6 @@ impl<'a> RunningProxy<'a> {
         ApiConnection::over(self.connect(&cluster.host_and_port())?, cluster)
     }
 
-    /// A figure from /proc/PID/status in KiB, such as `VmRSS` or `VmHWM`.
-    pub fn memory(&self, field: &str) -> Result<u64> {
-        let status = fs_err::read_to_string(format!("/proc/{}/status", self.process.pid()))?;
-        let line = status.lines().find(|line| line.starts_with(field)).context("no such field")?;
-        Ok(line.split_whitespace().nth(1).context("no figure")?.parse()?)
-    }
-
     pub fn open_files(&self) -> Result<usize> {
         Ok(fs_err::read_dir(format!("/proc/{}/fd", self.process.pid()))?.count())
     }
@@ -95,11 +88,20 @@ pub struct ApiConnection(pub BufReader<StreamOwned<ClientConnection, TcpStream>>
 
 impl ApiConnection {
     pub fn over(socket: TcpStream, cluster: &Cluster) -> Result<Self> {
+        Self::trusting(socket, &cluster.authority.pem(), API_HOST)
+    }
+
+    /// The same, to any server whose certificate for `name` comes from the `authority` in this PEM.
+    pub fn trusting(socket: TcpStream, authority: &str, name: &str) -> Result<Self> {
+        socket.set_nodelay(true)?;
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(cluster.authority.pem().as_bytes())?)?;
+        roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
         let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
         let config = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-        Ok(Self(BufReader::new(StreamOwned::new(ClientConnection::new(config.into(), API_HOST.try_into()?)?, socket))))
+        Ok(Self(BufReader::new(StreamOwned::new(
+            ClientConnection::new(config.into(), name.to_owned().try_into()?)?,
+            socket,
+        ))))
     }
 
     /// Starts the TLS handshake without waiting for an answer.
@@ -115,18 +117,34 @@ impl ApiConnection {
             .write_all(format!("GET /livez/ping HTTP/1.1\r\nHost: {API_HOST}\r\nAccept: */*\r\n\r\n").as_bytes())?)
     }
 
-    pub fn read_reply(&mut self) -> Result<()> {
+    /// Reads a whole reply, and returns its head in lower case.
+    pub fn read_reply(&mut self) -> Result<String> {
         let head = read_head(&mut self.0)?.to_lowercase();
-        let length =
-            head.lines().find_map(|line| line.strip_prefix("content-length: ")).with_context(|| head.clone())?;
-        self.0.read_exact(&mut vec![0; length.parse()?])?;
-        Ok(())
+        if let Some(length) = head.lines().find_map(|line| line.strip_prefix("content-length: ")) {
+            self.0.read_exact(&mut vec![0; length.parse()?])?;
+            return Ok(head);
+        }
+        ensure!(head.contains("transfer-encoding: chunked"), "{head}");
+        loop {
+            let mut line = String::new();
+            self.0.read_line(&mut line)?;
+            let length = usize::from_str_radix(line.trim(), 16)?;
+            self.0.read_exact(&mut vec![0; length + "\r\n".len()])?;
+            if length == 0 {
+                return Ok(head);
+            }
+        }
+    }
+
+    pub fn exchange(&mut self, request: &str) -> Result<String> {
+        self.0.get_mut().write_all(request.as_bytes())?;
+        self.read_reply()
     }
 
     /// One request and its reply, whatever the status.
     pub fn ping(&mut self) -> Result<()> {
         self.send_ping()?;
-        self.read_reply()
+        self.read_reply().map(drop)
     }
 
     /// Waits for the connection to end, and tells how.

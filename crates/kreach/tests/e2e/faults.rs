@@ -124,7 +124,10 @@ fn a_client_that_stops_reading_delays_nobody_and_loses_nothing(lab: &Lab, kind: 
     received.resize(content.len(), 0);
     output.read_exact(&mut received[1..])?;
     ensure!(stalled.wait()?.success() && received == content);
-    let held = proxy.memory("RssAnon")?.max(proxy.memory("VmHWM")?.saturating_sub(proxy.memory("RssFile")?));
+    let held = proxy
+        .process
+        .memory("RssAnon")?
+        .max(proxy.process.memory("VmHWM")?.saturating_sub(proxy.process.memory("RssFile")?));
     ensure!(held < 64 << 10, "kreach held {held} KiB");
     Ok(())
 }
@@ -145,7 +148,7 @@ fn many_connections_at_once_fit_the_usual_file_limit(lab: &Lab, kind: Kind) -> R
         open.push(connection);
     }
     open.iter_mut().try_for_each(ApiConnection::send_ping)?;
-    open.iter_mut().try_for_each(ApiConnection::read_reply)
+    open.iter_mut().try_for_each(|connection| connection.read_reply().map(drop))
 }
 
 fn helm_waits_through_a_restart(lab: &Lab, kind: Kind) -> Result<()> {
@@ -250,7 +253,7 @@ fn ten_thousand_connections_leave_nothing_behind(lab: &Lab, kind: Kind) -> Resul
             }
         }
         wait_for("files to close", || Ok((proxy.open_files()? <= files).then_some(())))?;
-        proxy.memory("RssAnon")
+        proxy.process.memory("RssAnon")
     };
     let (warm, after) = (churn(10)?, churn(100)?);
     ensure!(after < warm + 2048, "memory grew from {warm} to {after} KiB");

@@ -86,7 +86,7 @@ fn many_connections_succeed_beside_a_client_that_stops_reading(lab: &Lab) -> Res
         .run()?
         .exited(0)?
         .says("status 200")?;
-    let held = proxy.memory("RssAnon")?;
+    let held = proxy.process.memory("RssAnon")?;
     ensure!(held < 64 << 10, "kreach held {held} KiB");
 
     output.read_to_end(&mut received)?;

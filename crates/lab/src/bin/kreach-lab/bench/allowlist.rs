@@ -5,15 +5,17 @@ use std::time::Instant;
 use anyhow::Result;
 use kreach_lab::operator::{Operator, Replica, list};
 use kreach_lab::outscale::Outscale;
-use kreach_lab::{Lab, wait_for};
+use kreach_lab::wait_for;
 use serde_json::json;
 
-use super::Report;
+use super::Bench;
+use super::report::Bound::AtMost;
+use super::report::Goal::Must;
 
-pub(super) fn run(lab: &Lab, report: &mut Report) -> Result<()> {
-    let cluster = lab.cluster()?;
+pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
+    let (lab, cluster) = (bench.lab, bench.lab.cluster()?);
     let operator = Operator::install(lab, &cluster, &[])?;
-    for count in [1, 10] {
+    for count in [1, 10].into_iter().take(bench.size(2)) {
         let outscale = Outscale::start(lab)?;
         let give_each_gateway = |address: &str| {
             for n in 0..count {
@@ -46,7 +48,7 @@ pub(super) fn run(lab: &Lab, report: &mut Report) -> Result<()> {
         give_each_gateway("52.0.0.20");
         until_each_admits("52.0.0.20/32")?;
         let name = format!("{count} allowlists: seconds to admit the new address");
-        report.figure(&name, started.elapsed().as_secs_f64(), Some(60.0));
+        bench.report.figure(&name, started.elapsed().as_secs_f64(), &[Must(AtMost(60.0))]);
         cluster.kubectl("delete apiallowlist --all").ok()?;
     }
     Ok(())

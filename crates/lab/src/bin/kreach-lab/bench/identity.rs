@@ -4,33 +4,41 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kreach_lab::operator::{Operator, Replica, list, role_mapping};
-use kreach_lab::{Cluster, Lab, wait_for};
+use kreach_lab::{Cluster, wait_for};
 use serde_json::json;
 
-use super::{Report, usage};
+use super::Bench;
+use super::measure::{cpu_seconds, finish, peak_mebibytes};
+use super::report::Bound::AtMost;
+use super::report::Goal::Must;
 
-pub(super) fn run(lab: &Lab, report: &mut Report) -> Result<()> {
-    let (small, large) = (measure(lab, report, 200)?, measure(lab, report, 2000)?);
-    report.figure("operator: time for 2,000 over time for 200", large[0] / small[0], Some(12.0));
-    report.figure("apply: time for 2,000 over time for 200", large[1] / small[1], Some(12.0));
+pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
+    let (small, large) = (measure(bench, bench.size(200))?, measure(bench, bench.size(2000))?);
+    bench.report.figure("operator: time for 2,000 over time for 200", large[0] / small[0], &[Must(AtMost(12.0))]);
+    bench.report.figure("apply: time for 2,000 over time for 200", large[1] / small[1], &[Must(AtMost(12.0))]);
     Ok(())
 }
 
 /// Gives the seconds that the operator took, and those that `apply` took.
-fn measure(lab: &Lab, report: &mut Report, count: u32) -> Result<[f64; 2]> {
+fn measure(bench: &Bench<'_>, count: usize) -> Result<[f64; 2]> {
+    let lab = bench.lab;
     let cluster = Cluster::start(lab)?;
     let mappings =
         list((0..count).map(|n| role_mapping(&format!("team-{n}"), &format!("user-{n}"), &["readers", "deployers"])));
-    let mut figure =
-        |name: &str, value, at_most: Option<f64>| report.figure(&format!("{count} mappings, {name}"), value, at_most);
+    let figure = |name: &str, value, at_most: Option<f64>| {
+        let goal = at_most.map(|limit| Must(AtMost(limit)));
+        bench.report.figure(&format!("{count} mappings, {name}"), value, goal.as_slice());
+    };
     let target = |limit| (count == 200).then_some(limit);
 
     let folder = lab.new_folder("bench")?;
     fs_err::write(folder.join("kubeconfig"), cluster.direct_kubeconfig(&json!({ "token": cluster.admin_token })))?;
     fs_err::write(folder.join("kreach.yaml"), "clusters: { lab: { kubeconfig: { path: kubeconfig } } }")?;
-    let apply = lab.program(lab.kreach())?.args(["identity", "apply", "--yes", "--file", "-"]).current_dir(folder);
+    fs_err::write(folder.join("mappings.json"), &mappings)?;
+    let apply =
+        lab.program(lab.kreach())?.args(["identity", "apply", "--yes", "--file", "mappings.json"]).current_dir(folder);
     let (writes_before, started) = (config_map_writes(&cluster)?, Instant::now());
-    apply.input(&*mappings).ok()?;
+    finish(apply)?;
     let by_apply = started.elapsed().as_secs_f64();
     figure("apply: seconds", by_apply, None);
     figure("apply: ConfigMap writes", config_map_writes(&cluster)? - writes_before, None);
@@ -41,10 +49,10 @@ fn measure(lab: &Lab, report: &mut Report, count: u32) -> Result<[f64; 2]> {
     cluster.kubectl("create --filename -").input(mappings).ok()?;
     // The event follows the status, which follows the write.
     replica.process.wait_until("every mapping is in effect", |so_far| {
-        (so_far.stderr.matches("Synced").count() >= count as usize).then_some(())
+        (so_far.stderr.matches("Synced").count() >= count).then_some(())
     })?;
     let by_operator = started.elapsed().as_secs_f64();
-    let (cpu, memory) = usage(&replica.process)?;
+    let (cpu, memory) = (cpu_seconds(&replica.process)?, peak_mebibytes(&replica.process)?);
     figure("operator: seconds until all are Ready", by_operator, None);
     figure("operator: ConfigMap writes", config_map_writes(&cluster)? - writes_before, target(20.0));
     figure("operator: CPU-seconds", cpu, target(1.0));

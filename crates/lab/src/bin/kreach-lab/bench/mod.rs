@@ -1,85 +1,119 @@
-//! Benchmarks, one module each. A benchmark prints what it measured, and fails if that misses a target.
+//! Benchmarks, one module each. They print what they measured beside its goal, and fail only if they cannot run.
 
 mod allowlist;
+mod commands;
+mod connections;
 mod identity;
 mod lambda;
+mod measure;
+mod peers;
 mod recovery;
-mod routes;
+mod report;
 mod ssh;
 mod ssm;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use clap::ValueEnum;
 use kreach_lab::Lab;
+use report::Report;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    benchmark: Benchmark,
-    /// Measure this kreach, in place of a fresh release build.
+    /// Without any, all of them.
+    benchmarks: Vec<Benchmark>,
+    /// Only check that they still run: a debug build, one round and small sizes. The figures mean nothing.
+    #[arg(long)]
+    quick: bool,
+    /// Measure this kreach, in place of a fresh build.
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, ValueEnum)]
 enum Benchmark {
-    /// How soon the operator follows a replaced NAT address.
-    Allowlist,
-    /// The operator and `identity apply`, with 200 and 2,000 mappings.
-    Identity,
-    /// Delay after a dropped flow on each route, and memory with many and stalled clients.
-    Recovery,
     /// The `ssh` hop, beside `ssh -D` and no tunnel.
     Ssh,
+    /// Memory and CPU with up to 10,000 connections, and with a stalled one.
+    Connections,
     /// The `ssm` hop and the EKS token, beside the AWS CLI and its plugin.
     Ssm,
-    /// What everyday commands and an abandoned watch cost over the Lambda route.
+    /// What the Lambda route adds to a request, and the invocations that it costs.
     Lambda,
+    /// `helm install` and a 50-resource `terraform apply` on each route, beside no tunnel.
+    Commands,
+    /// The delay after a dropped flow, on each route.
+    Recovery,
+    /// The operator and `identity apply`, with 200 and 2,000 mappings.
+    Identity,
+    /// How soon the operator follows a replaced NAT address.
+    Allowlist,
 }
 
 impl Args {
     pub(crate) fn run(self) -> Result<()> {
-        let Some(binary) = self.binary else { return crate::again_with_built_binary("release") };
+        let Some(binary) = self.binary else {
+            return crate::again_with_built_binary(if self.quick { "debug" } else { "release" });
+        };
         let lab = Lab::start(&fs_err::canonicalize(binary)?)?;
-        let mut report = Report::default();
-        match self.benchmark {
-            Benchmark::Allowlist => allowlist::run(&lab, &mut report)?,
-            Benchmark::Identity => identity::run(&lab, &mut report)?,
-            Benchmark::Recovery => recovery::run(&lab, &mut report)?,
-            Benchmark::Ssh => ssh::run(&lab, &mut report)?,
-            Benchmark::Ssm => ssm::run(&lab, &mut report)?,
-            Benchmark::Lambda => lambda::run(&lab, &mut report)?,
+        let bench = Bench { lab: &lab, report: Report::default(), quick: self.quick };
+        let chosen = if self.benchmarks.is_empty() { Benchmark::value_variants() } else { &self.benchmarks };
+        for benchmark in chosen {
+            println!("\n{benchmark:?}");
+            let run = match benchmark {
+                Benchmark::Ssh => ssh::run,
+                Benchmark::Connections => connections::run,
+                Benchmark::Ssm => ssm::run,
+                Benchmark::Lambda => lambda::run,
+                Benchmark::Commands => commands::run,
+                Benchmark::Recovery => recovery::run,
+                Benchmark::Identity => identity::run,
+                Benchmark::Allowlist => allowlist::run,
+            };
+            run(&bench).with_context(|| format!("the benchmark {benchmark:?} could not run"))?;
         }
-        ensure!(report.missed.is_empty(), "missed: {}", report.missed.join("; "));
+        if !self.quick {
+            bench.report.sum_up();
+        }
         Ok(())
     }
 }
 
-#[derive(Default)]
-struct Report {
-    missed: Vec<String>,
+struct Bench<'a> {
+    lab: &'a Lab,
+    report: Report,
+    quick: bool,
 }
 
-impl Report {
-    fn beside(&self, name: &str, peer: &str, [ours, theirs]: [f64; 2]) {
-        println!("{name:<56} {ours:>9.2}   {peer}: {theirs:.2}, ratio {:.3}", ours / theirs);
+impl Bench<'_> {
+    fn size(&self, full: usize) -> usize {
+        if self.quick { full.div_ceil(20) } else { full }
     }
 
-    fn figure(&mut self, name: &str, value: f64, at_most: Option<f64>) {
-        println!("{name:<56} {value:>9.2}{}", at_most.map(|limit| format!("   at most {limit}")).unwrap_or_default());
-        self.missed.extend(at_most.filter(|limit| value > *limit).map(|_| name.to_owned()));
+    /// Runs each in turn, round after round, so that a busy moment hits all alike. Returns each one's median.
+    fn interleave(&self, rounds: usize, runs: &[&dyn Fn() -> Result<f64>]) -> Result<Vec<f64>> {
+        let mut samples = vec![Vec::new(); runs.len()];
+        for _ in 0..self.size(rounds) {
+            for (run, samples) in runs.iter().zip(&mut samples) {
+                samples.push(run()?);
+            }
+        }
+        Ok(samples.into_iter().map(median).collect())
+    }
+
+    /// The same, for one kind of work done in several ways.
+    fn compare<W>(&self, rounds: usize, ways: &[W], work: impl Fn(&W) -> Result<f64>) -> Result<Vec<f64>> {
+        let runs: Vec<_> = ways.iter().map(|way| || work(way)).collect();
+        self.interleave(rounds, &runs.iter().map(|run| run as _).collect::<Vec<_>>())
+    }
+
+    fn median(&self, rounds: usize, run: impl Fn() -> Result<f64>) -> Result<f64> {
+        Ok(self.interleave(rounds, &[&run])?[0])
     }
 }
 
-/// The CPU-seconds that a running process has used, and its peak memory in MiB.
-fn usage(process: &kreach_lab::Process) -> Result<(f64, f64)> {
-    /// The unit of times in /proc, on every architecture.
-    const TICKS_PER_SECOND: f64 = 100.0;
-    let read = |file| fs_err::read_to_string(format!("/proc/{}/{file}", process.pid()));
-    let (stat, status) = (read("stat")?, read("status")?);
-    let after_name = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-    let ticks: f64 = after_name.skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-    Ok((ticks / TICKS_PER_SECOND, peak.context("no VmHWM in /proc")? / 1024.0))
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
 }

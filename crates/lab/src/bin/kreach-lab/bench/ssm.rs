@@ -1,67 +1,74 @@
 //! The `ssm` hop and the EKS token, beside the AWS CLI and its plugin on the same stand-in.
 
-use std::net::{Ipv4Addr, TcpStream};
+use std::io::Write;
+use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use kreach_lab::routes::{Route, SsmRoute};
-use kreach_lab::through::RunningProxy;
-use kreach_lab::{Lab, Laptop, Process, configure, free_port, lock};
+use kreach_lab::routes::{Route, SsmRoute, token_source};
+use kreach_lab::through::{ApiConnection, RunningProxy, established};
+use kreach_lab::{API_HOST, Laptop, configure, lock};
 use serde_json::json;
 
-use super::Report;
-use super::routes::{ROUND_TRIP, fetch, interleaved, milliseconds, rate, small_request, source};
+use super::Bench;
+use super::measure::{Connect, ROUND_TRIP, SOURCE_HOST, finish, milliseconds, rate, source};
+use super::peers::Listener;
+use super::report::Bound::{AtLeast, AtMost};
+use super::report::Goal::{Aim, Must};
+use super::ssh::small_requests;
 
-const DOWNLOAD: usize = 2_000_000;
-
-pub(super) fn run(lab: &Lab, report: &mut Report) -> Result<()> {
+pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
+    let (lab, report) = (bench.lab, &bench.report);
     let (laptop, cluster, server) = (Laptop::new(lab)?, lab.cluster()?, source(lab, Ipv4Addr::LOCALHOST)?);
     let (route, port) = (SsmRoute::start(lab, &laptop, &cluster)?, server.address.port());
-    let target = format!("db.lab.internal:{port}");
-    configure(
-        &laptop,
-        route.entry(),
-        &json!({ "destinations": [target], "via": [{ "ssm": { "instance": SsmRoute::BASTION } }] }),
-    )?;
     laptop.install("session-manager-plugin")?;
     lock(&route.ssm.settings).allow_unsigned_upgrade = true;
     laptop.wire()?.set_round_trip(ROUND_TRIP);
 
-    let timed = |line: &str| milliseconds(|| laptop.program(line).ok().map(drop));
-    let tokens =
-        interleaved(5, [&mut || timed("kreach token"), &mut || timed("aws eks get-token --cluster-name prod")])?;
-    report.beside("EKS token, ms", "aws eks get-token", tokens);
+    configure(&laptop, route.entry(), &json!({}))?;
+    let lines = ["kreach token", "aws eks get-token --cluster-name prod"];
+    let tokens = bench.compare(9, &lines, |line| milliseconds(|| finish(laptop.program(line))))?;
+    report.beside("EKS token, ms", &tokens, &[("aws eks get-token", &[Must(AtMost(0.05)), Aim(AtMost(0.02))])]);
+
+    // The plugin is told the instance and the API server's name, so kreach is too.
+    let target = format!("{SOURCE_HOST}:{port}");
+    token_source(&laptop, &cluster)?;
+    let via = json!({ "via": [{ "ssm": { "instance": SsmRoute::BASTION } }] });
+    configure(&laptop, via, &json!({ "destinations": [target] }))?;
+    let start_plugin = |host: &str, port: u16| {
+        Listener::start(&laptop, |local| {
+            format!(
+                "aws ssm start-session --target {} --document-name AWS-StartPortForwardingSessionToRemoteHost \
+                 --parameters host={host},portNumber={port},localPortNumber={local}",
+                SsmRoute::BASTION
+            )
+        })
+    };
+    let first_byte = |socket| {
+        let mut connection = ApiConnection::over(socket, &cluster)?;
+        connection.say_hello()?;
+        anyhow::Ok(connection.0.get_ref().sock.peek(&mut [0])?)
+    };
+    let through_kreach = || {
+        let (kreach, mut socket) = Listener::start(&laptop, |local| format!("kreach proxy --port {local}"))?;
+        write!(socket, "CONNECT {} HTTP/1.1\r\n\r\n", cluster.host_and_port())?;
+        first_byte(established(socket)?).map(|_| kreach)
+    };
+    let through_plugin =
+        || start_plugin(API_HOST, cluster.port).and_then(|(it, socket)| first_byte(socket).map(|_| it));
+    let starts = bench.interleave(7, &[&|| milliseconds(through_kreach), &|| milliseconds(through_plugin)])?;
+    report.beside("start to the API server's first byte, ms", &starts, &[("the plugin", &[Must(AtMost(0.5))])]);
 
     let start_kreach = || RunningProxy::start(&laptop, laptop.program("kreach proxy"));
-    let start_plugin = || -> Result<(Process, u16)> {
-        let local = free_port();
-        let line = format!(
-            "aws ssm start-session --target {} --document-name AWS-StartPortForwardingSessionToRemoteHost \
-             --parameters host=db.lab.internal,portNumber={port},localPortNumber={local}",
-            SsmRoute::BASTION
-        );
-        let mut process = laptop.program(&line).start()?;
-        process.wait_for_output("Waiting for connections").map(|()| (process, local))
-    };
-    let through = |local: u16| {
-        let socket = laptop.enter(|| Ok(TcpStream::connect(("127.0.0.1", local))?))?;
-        socket.set_nodelay(true).map(|()| socket).map_err(anyhow::Error::from)
-    };
-    let plugin_first_byte = || start_plugin().and_then(|(_process, local)| fetch(&through(local)?, 1));
-    // For kreach that is the API server's first byte, which it has seen by the time that it says it is listening.
-    let starts =
-        interleaved(3, [&mut || milliseconds(|| start_kreach().map(drop)), &mut || milliseconds(plugin_first_byte)])?;
-    report.beside("start to first byte, ms", "the plugin", starts);
+    let (proxy, (plugin, _)) = (start_kreach()?, start_plugin(SOURCE_HOST, port)?);
+    let ways: [Connect<'_>; 2] = [&|| proxy.connect(&target), &|| plugin.socket()];
+    let four_downloads = |connect: Connect<'_>| rate(connect, 4, bench.size(2_000_000));
+    let goals = [("the plugin", &[Must(AtLeast(2.5)), Aim(AtLeast(4.0))][..])];
+    let on_new_tunnel = || start_kreach().and_then(|proxy| four_downloads(&|| proxy.connect(&target)));
+    let rates = bench.interleave(3, &[&|| four_downloads(ways[0]), &|| four_downloads(ways[1]), &on_new_tunnel])?;
+    report.beside("four downloads at once, MB/s", &rates, &goals);
+    report.beside("the same as a tunnel's first work, MB/s", &[rates[2], rates[1]], &goals);
 
-    let (proxy, (_plugin, local)) = (start_kreach()?, start_plugin()?);
-    let (kreach, plugin) = (|| proxy.connect(&target), || through(local));
-    let [alone, beside] = small_request(&kreach)?;
-    report.figure("small request, ms", alone, None);
-    report.figure("small request beside a download, ms", beside, None);
-    report.figure("  times its idle time", beside / alone, Some(2.0));
-    let rates = interleaved(3, [&mut || rate(&kreach, 4, DOWNLOAD), &mut || rate(&plugin, 4, DOWNLOAD)])?;
-    report.beside("four downloads at once, MB/s", "the plugin", rates);
-    let [alone, beside] = small_request(&plugin)?;
-    report.figure("the plugin: small request, ms", alone, None);
-    report.figure("the plugin: small request beside a download, ms", beside, None);
-    Ok(())
+    let proxy = start_kreach()?;
+    small_requests(bench, "kreach", &|| proxy.connect(&target), &[Must(AtMost(2.0))])?;
+    small_requests(bench, "the plugin", ways[1], &[])
 }

@@ -1,0 +1,59 @@
+//! Prints figures and ratios, each with whether it met its goals.
+
+use std::cell::RefCell;
+use std::fmt::Write;
+
+#[derive(Clone, Copy)]
+pub(super) enum Goal {
+    Must(Bound),
+    Aim(Bound),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Bound {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+#[derive(Default)]
+pub(super) struct Report {
+    missed: RefCell<Vec<String>>,
+}
+
+impl Report {
+    pub(super) fn figure(&self, name: &str, value: f64, goals: &[Goal]) {
+        println!("{name:<64} {value:>9.2}{}", self.judge(name, value, goals));
+    }
+
+    /// Prints kreach's figure, which is the first, and its ratio to each peer's. The goals are for those ratios.
+    pub(super) fn beside(&self, name: &str, figures: &[f64], peers: &[(&str, &[Goal])]) {
+        self.figure(name, figures[0], &[]);
+        for ((peer, goals), theirs) in peers.iter().zip(&figures[1..]) {
+            let ratio = figures[0] / theirs;
+            let verdict = self.judge(&format!("{name}, beside {peer}"), ratio, goals);
+            println!("    {peer:<60} {theirs:>9.2}   {ratio:.3}x{verdict}");
+        }
+    }
+
+    pub(super) fn sum_up(&self) {
+        println!("\n{} goals were missed", self.missed.borrow().len());
+        self.missed.borrow().iter().for_each(|missed| println!("    {missed}"));
+    }
+
+    fn judge(&self, name: &str, value: f64, goals: &[Goal]) -> String {
+        let mut verdicts = String::new();
+        for goal in goals {
+            let (kind, bound) = match goal {
+                Goal::Must(bound) => ("must", bound),
+                Goal::Aim(bound) => ("aim", bound),
+            };
+            let (goal, met) = match *bound {
+                Bound::AtMost(limit) => (format!("{kind} <= {limit}"), value <= limit),
+                Bound::AtLeast(limit) => (format!("{kind} >= {limit}"), value >= limit),
+            };
+            let _ = write!(verdicts, "   {goal}: {}", if met { "met" } else { "MISSED" });
+            self.missed.borrow_mut().extend((!met).then(|| format!("{name}: {value:.3}, {goal}")));
+        }
+        verdicts
+    }
+}
