@@ -7,6 +7,7 @@ use kreach_cloud::aws::{Aws, AwsSettings};
 use kreach_cloud::azure::{Azure, ResourceId};
 use kreach_net::proxy::EnvironmentProxy;
 use kreach_net::{Dial, Failure};
+use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
 use crate::Ui;
@@ -35,6 +36,7 @@ pub(crate) struct Context {
     pub internet: Arc<dyn Dial>,
     /// Watches over the programs that hops have started.
     pub programs: TaskTracker,
+    questions_held: watch::Sender<bool>,
     cluster_aws: AwsChoice,
     cluster_azure: AzureChoice,
 }
@@ -47,7 +49,26 @@ impl Context {
         let aws = AwsSettings { region: written(region), profile: written(profile), role_arn: written(role_arn) };
         let resolver = Resolver::new(root, ui.clone(), aws);
         let internet = Arc::new(EnvironmentProxy::from_env());
-        Arc::new(Self { resolver, ui, internet, programs: TaskTracker::new(), cluster_aws, cluster_azure })
+        let (programs, questions_held) = Default::default();
+        Arc::new(Self { resolver, ui, internet, programs, questions_held, cluster_aws, cluster_azure })
+    }
+
+    /// Keeps hops off the terminal until `work` has succeeded. It may need the terminal itself, and if it fails, no
+    /// prompt must be left open beside the error.
+    pub(crate) async fn before_questions<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        self.questions_held.send_replace(true);
+        let done = work.await?;
+        self.questions_held.send_replace(false);
+        Ok(done)
+    }
+
+    /// A hop waits for this before it asks anything, or starts a program that might.
+    pub(crate) async fn turn_to_ask(&self) -> &dyn Ui {
+        let _ = self.questions_held.subscribe().wait_for(|held| !held).await;
+        &*self.ui
     }
 
     /// The caller that `own` describes. Its region and its credentials each default to the cluster's.

@@ -1,13 +1,15 @@
 //! The `ssh` hop against OpenSSH: keys, agents, certificates, ~/.ssh/config, host keys, and chains of hops.
 
+use std::io::{Read, Write};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use kreach_lab::harness::Test;
 use kreach_lab::routes::token_source;
+use kreach_lab::serve::Server;
 use kreach_lab::through::RunningProxy;
-use kreach_lab::{Cluster, Lab, Laptop, Outcome, Process, SshKey, Sshd, Terminal, free_port, lock, tests};
+use kreach_lab::{Cluster, Lab, Laptop, Outcome, Process, SshKey, Sshd, Terminal, free_port, lock, tests, wait_for};
 use serde_json::{Value, json};
 
 pub(crate) fn tests() -> Vec<Test> {
@@ -20,6 +22,8 @@ pub(crate) fn tests() -> Vec<Test> {
         hops_chain_in_any_sensible_order,
         failures_name_the_hop_the_cause_and_what_to_try,
         a_slow_hop_shows_progress_on_a_terminal,
+        the_login_runs_beside_the_credential_plugin_but_its_questions_wait,
+        a_bulk_transfer_gets_a_second_login_unless_a_program_carries_the_first,
     ]
 }
 
@@ -304,5 +308,55 @@ fn a_slow_hop_shows_progress_on_a_terminal(lab: &Lab) -> Result<()> {
         .send("\x03")?
         .exits(130)?;
     ensure!(std::fs::read_dir(bastion.laptop.tmp())?.count() == 0, "a folder was left behind");
+    Ok(())
+}
+
+fn the_login_runs_beside_the_credential_plugin_but_its_questions_wait(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    let (laptop, sshd) = (&bastion.laptop, &bastion.sshd);
+    laptop.write("../home/.kube/config", bastion.cluster.kubeconfig(&json!({ "exec": { "command": "plugin" } })))?;
+    let credential = json!({ "status": { "token": bastion.cluster.admin_token } });
+    laptop.script("plugin", &format!("echo Code: >&2; read code; [ \"$code\" = right ] && echo '{credential}'"))?;
+    let check = || Terminal::start(laptop.program("kreach check"));
+
+    let mut terminal = check()?;
+    wait_for("the login", || Ok((sshd.logins() == 1).then_some(())))?;
+    terminal.expect("Code:")?.send("right\n")?.exits(0)?;
+
+    bastion.set_hop(&json!({ "host-key": null }))?;
+    let handshakes = || sshd.log().matches("[preauth]").count();
+    for code in ["wrong\n", "right\n"] {
+        let (before, mut terminal) = (handshakes(), check()?);
+        wait_for("the host key to be found unknown", || Ok((handshakes() > before).then_some(())))?;
+        terminal.expect("Code:")?.send(code)?;
+        if code == "right\n" {
+            terminal.expect("[y/N]")?.send("y\n")?.exits(0)?;
+        } else {
+            terminal.expect("plugin failed")?.exits(1)?;
+            ensure!(!terminal.screen().contains("[y/N]"), "{}", terminal.screen());
+        }
+    }
+    Ok(())
+}
+
+fn a_bulk_transfer_gets_a_second_login_unless_a_program_carries_the_first(lab: &Lab) -> Result<()> {
+    let (bastion, echo, inner) = (Bastion::new(lab)?, Server::echo(lab)?, Sshd::start(lab, Ipv4Addr::LOCALHOST)?);
+    let (outer, target) = (bastion.sshd.hop(), format!("db.lab.internal:{}", echo.address.port()));
+    let transfer = |via: Value, done: &dyn Fn(usize) -> bool| {
+        bastion.configure(&json!({ "via": via, "destinations": [target] }))?;
+        let proxy = RunningProxy::start(&bastion.laptop, bastion.laptop.program("kreach proxy"))?;
+        let (mut socket, mut block) = (proxy.connect(&target)?, vec![0; 1 << 16]);
+        for sent in (0..1 << 30).step_by(block.len()) {
+            if done(sent) {
+                return proxy.api(&bastion.cluster)?.ping();
+            }
+            socket.write_all(&block)?;
+            socket.read_exact(&mut block)?;
+        }
+        anyhow::bail!("there was no second login")
+    };
+    transfer(json!([outer]), &|_| bastion.sshd.logins() == 2)?;
+    transfer(json!([{ "command": ssh_command(&outer["ssh"]) }, inner.hop()]), &|sent| sent > 16 << 20)?;
+    ensure!(inner.logins() == 1, "{}", inner.log());
     Ok(())
 }

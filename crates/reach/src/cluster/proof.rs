@@ -22,6 +22,7 @@ const WHO_AM_I: &str = r#"{"apiVersion":"authentication.k8s.io/v1","kind":"SelfS
 #[derive(Debug, Clone)]
 pub struct Step {
     pub name: String,
+    /// What it added to the whole, since some steps overlap.
     pub took: Duration,
 }
 
@@ -46,7 +47,8 @@ pub struct Proof {
 
 impl Proof {
     fn passed(&mut self, name: impl Into<String>, since: &mut Instant, at: Instant) {
-        self.steps.push(Step { name: name.into(), took: at.saturating_duration_since(std::mem::replace(since, at)) });
+        self.steps.push(Step { name: name.into(), took: at.saturating_duration_since(*since) });
+        *since = at.max(*since);
     }
 }
 
@@ -69,10 +71,24 @@ impl Cluster {
 
     async fn take_steps(&self, proof: &mut Proof) -> Result<(), Failure> {
         let mut since = Instant::now();
-        let (server, credential) = tokio::try_join!(self.server(), self.credential())?;
-        proof.passed(format!("look up {}", server.url), &mut since, Instant::now());
+        let look_up = async {
+            let (server, credential) = tokio::try_join!(self.server(), self.credential())?;
+            proof.passed(format!("look up {}", server.url), &mut since, Instant::now());
+            Ok((server, credential))
+        };
+        // A cluster that is allowed to be missing must cause no login, and no question, while it is.
+        let ((server, credential), connected) = if self.is_lazy() {
+            (look_up.await?, Ok(()))
+        } else {
+            let connect = async { Ok(self.route.connect_ahead().await) };
+            tokio::try_join!(biased; self.context.before_questions(look_up), connect)?
+        };
 
-        let dialled = self.dial(&server.target).await;
+        let dialled = async {
+            connected?;
+            self.dial(&server.target).await
+        }
+        .await;
         for hop in self.route.hops() {
             hop.first_opened().into_iter().for_each(|at| proof.passed(hop.step(), &mut since, at));
         }

@@ -1,7 +1,6 @@
 //! The `command` hop: a program, started for each stream, that carries bytes over its standard input and output.
 
 use std::io;
-use std::path::PathBuf;
 use std::pin::Pin;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -71,27 +70,23 @@ impl Connect for CommandHop {
     async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
         let resolver = &self.hop.context.resolver;
         let words = try_join_all(self.words.iter().map(|word| resolver.text(word))).await?;
-        Ok(Arc::new(Stateless(Template {
-            words,
-            folder: resolver.root().to_owned(),
-            programs: self.hop.context.programs.clone(),
-        })))
+        Ok(Arc::new(Stateless(Template { words, hop: self.hop.clone() })))
     }
 }
 
 struct Template {
     words: Vec<String>,
-    folder: PathBuf,
-    programs: TaskTracker,
+    hop: HopContext,
 }
 
 #[async_trait]
 impl Dial for Template {
     async fn dial(&self, target: &Target) -> Result<Stream, Failure> {
-        let port = target.port().to_string();
+        let (port, folder) = (target.port().to_string(), self.hop.context.resolver.root());
         let mut words = self.words.iter().map(|word| fill(word, &[('h', target.host()), ('p', &port)]));
-        let mut command = Command::new(paths::program(&self.folder, &words.next().unwrap_or_default()));
-        start(command.args(words).current_dir(&self.folder), &self.programs)
+        let mut command = Command::new(paths::program(folder, &words.next().unwrap_or_default()));
+        self.hop.context.turn_to_ask().await;
+        start(command.args(words).current_dir(folder), &self.hop.context.programs)
     }
 }
 

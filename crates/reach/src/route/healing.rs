@@ -33,7 +33,7 @@ pub(crate) struct Outage {
     pub failure: Failure,
 }
 
-type Attempt = Shared<BoxFuture<'static, Result<(), Failure>>>;
+pub(super) type Attempt = Shared<BoxFuture<'static, Result<(), Failure>>>;
 
 #[derive(Clone)]
 pub(crate) struct Healing(Arc<Hop>);
@@ -76,6 +76,13 @@ impl Healing {
 
     pub(crate) fn first_opened(&self) -> Option<Instant> {
         self.0.first_opened.get().copied()
+    }
+
+    pub(crate) async fn connect_ahead(&self) -> Result<(), Failure> {
+        if self.0.connect.leads_anywhere() {
+            self.0.member_for(&Target::new("anywhere.invalid", 443)?).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn machine(&self) -> Result<Option<String>, Failure> {
@@ -170,10 +177,8 @@ impl Hop {
 
     /// The least loaded link that is answering; of equals, the oldest, so that spares can retire.
     pub(super) fn best_for(&self, target: &Target) -> Option<Arc<Member>> {
-        let spreads = self.connect.spread() > 1;
         let state = lock(&self.state);
-        let serving = state.members.iter().filter(|member| member.serves(target));
-        serving.min_by_key(|member| spreads.then(|| (member.is_busy(), member.streams()))).cloned()
+        state.members.iter().filter(|member| member.serves(target)).min_by_key(|member| member.load()).cloned()
     }
 
     pub(super) fn count_serving(&self, target: &Target) -> usize {

@@ -17,9 +17,9 @@ pub(crate) trait Connect: Send + Sync {
         true
     }
 
-    /// Over how many links to spread connections, where one link is slow.
-    fn spread(&self) -> usize {
-        1
+    /// Whether one link accepts every target, so that it can be made before any is known.
+    fn leads_anywhere(&self) -> bool {
+        false
     }
 
     /// The cloud's id for the machine that this hop ends on, when the cloud vouches for it.
@@ -42,6 +42,11 @@ pub(crate) trait Link: Send + Sync {
         true
     }
 
+    /// `None` if one link of this kind is all that its hop should have.
+    fn spread(&self) -> Option<Spread> {
+        None
+    }
+
     /// Returns once the far end has been heard from, and never if it is not.
     async fn ping(&self) {}
 
@@ -52,6 +57,16 @@ pub(crate) trait Link: Send + Sync {
 
     /// Ends the link soon, even if the far end is silent. Streams that are still open must then fail.
     async fn close(&self) {}
+}
+
+/// When a link is worth having others beside it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Spread {
+    pub most_links: usize,
+    /// A link that has carried this much without a pause is busy, and a small request would queue on it.
+    pub bulk_bytes: usize,
+    /// A link is so slow that streams should not share one even before they are busy.
+    pub one_stream_each: bool,
 }
 
 /// The link of a hop that keeps nothing between streams.

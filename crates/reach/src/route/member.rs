@@ -15,8 +15,7 @@ use tokio::time::Instant;
 use super::Link;
 use crate::lock;
 
-/// A link that has carried this much without a pause is busy with a bulk transfer.
-const BULK_BYTES: usize = 96 << 10;
+/// A transfer has ended once nothing has been carried for this long.
 const BULK_PAUSE: Duration = Duration::from_millis(300);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,7 +73,17 @@ impl Member {
 
     pub(super) fn is_busy(&self) -> bool {
         let (last, bytes) = *lock(&self.burst);
-        bytes >= BULK_BYTES && last.elapsed() < BULK_PAUSE
+        bytes >= self.bulk_bytes() && last.elapsed() < BULK_PAUSE
+    }
+
+    /// New streams go to the link where this is least.
+    pub(super) fn load(&self) -> (bool, usize) {
+        let streams_count = self.link.spread().is_some_and(|spread| spread.one_stream_each);
+        (self.is_busy(), if streams_count { self.streams() } else { 0 })
+    }
+
+    fn bulk_bytes(&self) -> usize {
+        self.link.spread().map_or(usize::MAX, |spread| spread.bulk_bytes)
     }
 
     /// Counts a stream from before it opens, so that the link is not retired under it.
@@ -87,7 +96,7 @@ impl Member {
         let mut burst = lock(&self.burst);
         let before = if burst.0.elapsed() < BULK_PAUSE { burst.1 } else { 0 };
         *burst = (Instant::now(), before.saturating_add(bytes));
-        if before < BULK_BYTES && burst.1 >= BULK_BYTES {
+        if before < self.bulk_bytes() && burst.1 >= self.bulk_bytes() {
             // Wakes the watcher, which may bring up a spare link.
             self.doubt.notify_one();
         }

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 pub(crate) use forewarning::Forewarning;
 pub(crate) use healing::{Healing, Outage};
 use kreach_net::{Dial, Failure, Stream, Target};
-pub(crate) use link::{Connect, Link, Stateless};
+pub(crate) use link::{Connect, Link, Spread, Stateless};
 use tokio::sync::watch;
 
 use crate::context::Context;
@@ -39,6 +39,14 @@ impl Route {
 
     pub(crate) fn hops(&self) -> &[Healing] {
         &self.hops
+    }
+
+    /// Connects now, if that is possible without knowing the target.
+    pub(crate) async fn connect_ahead(&self) -> Result<(), Failure> {
+        match self.hops.last() {
+            Some(last) => last.connect_ahead().await,
+            None => Ok(()),
+        }
     }
 
     /// The earliest hop that has stalled, since those after it only suffer from that.

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use kreach_net::{Backoff, FailureKind};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::healing::Hop;
+use super::healing::{Attempt, Hop};
 use super::member::{Health, Member};
 
 const PING_WHILE_USED: Duration = Duration::from_secs(1);
@@ -42,11 +42,12 @@ pub(super) async fn watch(hop: Arc<Hop>, member: Arc<Member>) {
 /// Returns when the link should be closed.
 async fn keep_alive(hop: &Arc<Hop>, member: &Arc<Member>) {
     let (mut last_heard, mut last_used, mut round_trip) = (Instant::now(), Instant::now(), Duration::ZERO);
+    let mut spare = None;
     loop {
         let doubted = timeout(PING_WHILE_USED, member.doubt.notified()).await.is_ok();
         if member.streams() > 0 {
             last_used = Instant::now();
-            add_spare_if_loaded(hop, member);
+            add_spare_if_loaded(hop, member, &mut spare);
         } else if last_used.elapsed() > RETIRE_SPARE_AFTER && is_spare(hop, member) {
             return;
         } else if !doubted && last_heard.elapsed() < PING_WHILE_IDLE {
@@ -97,10 +98,13 @@ async fn replace(hop: &Arc<Hop>, member: &Member) {
     }
 }
 
-fn add_spare_if_loaded(hop: &Arc<Hop>, member: &Member) {
-    let all_loaded = || hop.best_for(&member.target).is_some_and(|best| best.is_busy() || best.streams() > 1);
-    if hop.count_serving(&member.target) < hop.connect.spread() && all_loaded() {
-        drop(hop.attempt(&member.target));
+/// A link outlives the key or the rights that made it, so once its `last` spare has failed it asks for no more.
+fn add_spare_if_loaded(hop: &Arc<Hop>, member: &Member, last: &mut Option<Attempt>) {
+    let Some(spread) = member.link.spread() else { return };
+    let last_succeeded = last.clone().is_none_or(|attempt| attempt.now_or_never().is_some_and(|made| made.is_ok()));
+    let all_loaded = || hop.best_for(&member.target).is_some_and(|best| matches!(best.load(), (true, _) | (_, 2..)));
+    if last_succeeded && hop.count_serving(&member.target) < spread.most_links && all_loaded() {
+        *last = Some(hop.attempt(&member.target));
     }
 }
 

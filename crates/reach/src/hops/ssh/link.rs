@@ -16,8 +16,8 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::login::Session;
-use crate::route::Link;
 use crate::route::backlog::{self, Backlog, Feed, Pressure};
+use crate::route::{Link, Spread};
 
 /// sshd itself waits minutes for a target that drops packets.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -33,11 +33,13 @@ pub(super) struct SshLink {
     pressure: Arc<Pressure>,
     /// Channels that russh will remember for as long as the session lasts.
     leaked: Arc<AtomicUsize>,
+    /// Logging in again would ask nothing of the user.
+    unattended: bool,
 }
 
 impl SshLink {
-    pub(super) fn new(session: Session) -> Self {
-        Self { session: session.into(), pressure: Arc::default(), leaked: Arc::default() }
+    pub(super) fn new(session: Session, unattended: bool) -> Self {
+        Self { session: session.into(), pressure: Arc::default(), leaked: Arc::default(), unattended }
     }
 }
 
@@ -75,6 +77,11 @@ impl Link for SshLink {
 
     fn accepts(&self, _: &Target) -> bool {
         !self.pressure.is_congested() && self.leaked.load(Ordering::Relaxed) < MOST_LEAKED
+    }
+
+    /// A download fills the server's send buffer, and every other channel waits behind it.
+    fn spread(&self) -> Option<Spread> {
+        self.unattended.then_some(Spread { most_links: 2, bulk_bytes: 2 << 20, one_stream_each: false })
     }
 
     async fn ping(&self) {

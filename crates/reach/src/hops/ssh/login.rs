@@ -7,7 +7,7 @@ use kreach_net::{Failure, Stream};
 use russh::client::{self, Handle};
 use russh::keys::{PrivateKeyWithHashAlg, PublicKeyOrCertificate};
 use russh::{Preferred, cipher};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::host_key::{Objection, Verifier};
 use super::identity::{Identities, Identity, Signer};
@@ -16,6 +16,8 @@ use super::transport::Transport;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Long enough to touch a hardware key or approve an agent's dialog.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
+/// An agent that takes longer than this may have waited for a touch or a click.
+const UNATTENDED_LOGIN: Duration = Duration::from_millis(500);
 /// russh refills at half the window, so this carries what OpenSSH's 2 MiB does. Larger ones make sshd slow.
 const WINDOW: u32 = 4 << 20;
 
@@ -70,11 +72,13 @@ pub(super) async fn handshake(stream: Stream, verifier: Verifier) -> Result<Sess
 }
 
 impl Session {
-    pub(super) async fn log_in(&mut self, user: &str, identities: &mut Identities) -> Result<(), Failure> {
+    /// Returns whether it was done without the user's help.
+    pub(super) async fn log_in(&mut self, user: &str, identities: &mut Identities) -> Result<bool, Failure> {
         let mut tried: Vec<&str> = Vec::new();
         for identity in &identities.ready {
+            let (offered, in_memory) = (Instant::now(), matches!(identity.signer, Signer::Key(_)));
             match timeout(LOGIN_TIMEOUT, self.offer(user, identity, identities.agent.as_mut())).await {
-                Ok(true) => return Ok(()),
+                Ok(true) => return Ok(in_memory || offered.elapsed() < UNATTENDED_LOGIN),
                 // sshd hangs up after too many refusals; with none before, it was the network.
                 Ok(false) if self.handle.is_closed() && !tried.is_empty() => break,
                 Ok(false) if !self.handle.is_closed() => tried.push(&identity.origin),

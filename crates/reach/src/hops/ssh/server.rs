@@ -48,7 +48,7 @@ struct Server {
 #[async_trait]
 impl Connect for Ssh {
     async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
-        let (resolver, ui) = (&self.hop.context.resolver, &*self.hop.context.ui);
+        let (context, resolver) = (&self.hop.context, &self.hop.context.resolver);
         let (server, chosen, pinned) =
             tokio::try_join!(self.server(), self.chosen_key(), resolver.optional(self.spec.host_key.as_ref()))?;
         let sources = server.key_sources(chosen);
@@ -60,20 +60,25 @@ impl Connect for Ssh {
             } else {
                 let mut session = self.verified_session(&server, pinned.as_deref()).await?;
                 match session.log_in(&server.user, &mut identities).await {
-                    Ok(()) => return Ok(Arc::new(SshLink::new(session))),
+                    // A program that carries the session may ask for a password of its own each time.
+                    Ok(unaided) => return Ok(Arc::new(SshLink::new(session, unaided && context.programs.is_empty()))),
                     Err(failure) if failure.kind == FailureKind::Denied => Some(failure),
                     Err(failure) => return Err(failure),
                 }
             };
             let Identities { locked, .. } = identities;
             let Some(key) = locked.into_iter().next() else { return Err(refusal.unwrap_or_else(no_key)) };
-            self.keyring.unlock(&key, ui).await.map_err(|failure| match refusal {
+            self.keyring.unlock(&key, context.turn_to_ask().await).await.map_err(|failure| match refusal {
                 Some(refusal) => Failure { message: format!("{}; {}", refusal.message, failure.message), ..failure },
                 None => failure,
             })?;
             identities = self.keyring.gather(&sources).await?;
             identities.ready.retain(|identity| identity.origin == key.origin);
         }
+    }
+
+    fn leads_anywhere(&self) -> bool {
+        true
     }
 
     async fn close(&self) {
@@ -127,7 +132,7 @@ impl Ssh {
                 Ok(session) => return Ok(session),
                 Err(Objection::Refused(failure)) => return Err(failure),
                 Err(Objection::Unknown(key)) => {
-                    verifier.adopt(&key, &*self.hop.context.ui).await?;
+                    verifier.adopt(&key, self.hop.context.turn_to_ask().await).await?;
                     lock(&self.adopted).insert(name.clone(), (*key).clone());
                     verifier = verifier.also_knowing(Some(*key));
                 }
@@ -160,6 +165,7 @@ impl Ssh {
             if !server.user.chars().all(|c| c.is_alphanumeric() || "-._@".contains(c)) || server.user.starts_with('-') {
                 return Err(Failure::invalid("this user name is not safe to put in a ProxyCommand"));
             }
+            self.hop.context.turn_to_ask().await;
             return command::start(
                 tokio::process::Command::new("/bin/sh").arg("-c").arg(format!("exec {}", server.fill(line))),
                 &self.hop.context.programs,

@@ -8,9 +8,12 @@ use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
 use kreach_net::{Failure, Stream};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
+
+/// russh reads each packet in two parts, which without a buffer is two system calls for every 32 KiB.
+const READ_BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 struct Shared {
@@ -25,7 +28,8 @@ pub(super) struct Transport(Arc<Shared>);
 
 impl Transport {
     pub(super) fn over(stream: Stream) -> (Self, TransportIo) {
-        let shared = Arc::<Shared>::default();
+        let (shared, stream) =
+            (Arc::<Shared>::default(), Box::new(BufReader::with_capacity(READ_BUFFER_BYTES, stream)));
         (Self(shared.clone()), TransportIo { stream, shared })
     }
 

@@ -20,8 +20,8 @@ use super::lease::Lease;
 use super::smux;
 use super::socket::Sockets;
 use crate::lock;
-use crate::route::Link;
 use crate::route::backlog::{self, Backlog, Feed};
+use crate::route::{Link, Spread};
 
 /// More would share a session's 1 MB/s so thinly that their TLS handshakes time out.
 pub(super) const STREAMS_PER_SESSION: usize = 128;
@@ -82,6 +82,11 @@ impl Link for SsmLink {
             && streams.len() < STREAMS_PER_SESSION
             && !streams.is_stale()
             && !self.session.pressure.is_congested()
+    }
+
+    /// A session carries under 1 MB/s, and a small request queues behind a download on the same one.
+    fn spread(&self) -> Option<Spread> {
+        Some(Spread { most_links: 4, bulk_bytes: 96 << 10, one_stream_each: true })
     }
 
     async fn ping(&self) {

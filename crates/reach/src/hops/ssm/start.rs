@@ -23,8 +23,6 @@ use crate::route::{Connect, Link};
 
 const TO_REMOTE_HOST: &str = "AWS-StartPortForwardingSessionToRemoteHost";
 const TO_THE_INSTANCE: &str = "AWS-StartPortForwardingSession";
-/// A session carries under 1 MB/s, and a small request queues behind a download on the same one.
-const SPREAD: usize = 4;
 /// Each is a process on the bastion.
 const MOST_SESSIONS: usize = 16;
 
@@ -56,10 +54,6 @@ impl Connect for Ssm {
 
     fn refusals_can_lock_out(&self) -> bool {
         false
-    }
-
-    fn spread(&self) -> usize {
-        SPREAD
     }
 
     async fn machine(&self) -> Result<Option<String>, Failure> {

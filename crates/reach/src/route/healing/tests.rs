@@ -3,11 +3,14 @@
 use std::future::pending;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use tokio::io::AsyncWriteExt;
+
 use super::*;
 use crate::Ui;
-use crate::route::Link;
+use crate::route::{Link, Spread};
 
 const ROUND_TRIP: Duration = Duration::from_millis(100);
+const BULK: [u8; 1000] = [0; _];
 const HANDSHAKE: Duration = Duration::from_secs(1);
 
 struct Silent;
@@ -51,6 +54,10 @@ impl Link for FakeLink {
     async fn open(&self, _: &Target) -> Result<Stream, Failure> {
         self.ping().await;
         if self.refuses_streams.is_cancelled() { Err(Failure::denied("no")) } else { Ok(Box::new(tokio::io::empty())) }
+    }
+
+    fn spread(&self) -> Option<Spread> {
+        Some(Spread { most_links: 2, bulk_bytes: BULK.len(), one_stream_each: false })
     }
 
     async fn ping(&self) {
@@ -143,4 +150,38 @@ async fn a_refused_stream_cuts_no_open_one_and_the_next_try_uses_a_new_link() {
     assert!(hop.dial(&target).await.is_err());
     sleep(Duration::from_secs(120)).await;
     assert!(hop.dial(&target).await.is_ok() && !first.closed.is_cancelled());
+}
+
+async fn carry_bulk(stream: &mut Stream, seconds: u32) {
+    for _ in 0..seconds * 10 {
+        stream.write_all(&BULK).await.unwrap();
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_bulk_transfer_brings_up_a_spare_link_which_takes_new_streams_and_later_retires() {
+    let (hop, network, target) = hop();
+    let mut streams = futures_util::future::try_join_all((0..20).map(|_| hop.dial(&target))).await.unwrap();
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(network.attempts.load(Ordering::Relaxed), 1);
+
+    carry_bulk(&mut streams[0], 10).await;
+    let [first, spare] = &lock(&network.links).clone()[..] else { panic!("there should be two links") };
+    first.refuses_streams.cancel();
+    assert!(hop.dial(&target).await.is_ok());
+    sleep(Duration::from_secs(90)).await;
+    assert!(spare.closed.is_cancelled() && !first.closed.is_cancelled());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_spare_is_not_tried_again_however_long_the_transfer() {
+    let (hop, network, target) = hop();
+    let mut stream = hop.dial(&target).await.unwrap();
+    *lock(&network.refusal) = Some(Failure::denied("the certificate has expired"));
+    for _ in 0..100 {
+        carry_bulk(&mut stream, 5).await;
+        assert!(hop.dial(&target).await.is_ok());
+    }
+    assert_eq!(network.attempts.load(Ordering::Relaxed), 2);
 }
