@@ -51,7 +51,9 @@ impl Diagnostic for InputError {
 
 /// The candidate that `given` is most likely a misspelling of, if any is close.
 pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let plain = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+    // The comparison is quadratic.
+    let start = |name: &str| name.chars().take(256).collect::<String>();
+    let plain = |name: &str| start(name).to_lowercase().replace(['-', '_'], "");
     let given = plain(given);
     let likeness = |candidate: &str| {
         let candidate = plain(candidate);

@@ -1,5 +1,6 @@
 //! TLS over any stream, on one crypto provider.
 
+use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -30,7 +31,7 @@ pub enum Trust {
 
 impl Trust {
     pub fn from_file(path: &Path) -> Result<Self, Failure> {
-        fs_err::read(path).map(Self::Bundle).map_err(|error| Failure::invalid(error.to_string()))
+        read_pem(path).map(Self::Bundle)
     }
 
     pub fn client_config(&self) -> Result<ClientConfig, Failure> {
@@ -58,6 +59,18 @@ impl Trust {
             Self::Anyone => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(provider()))),
         })
     }
+}
+
+/// Reads no further than 4 MiB.
+pub fn read_pem(path: &Path) -> Result<Vec<u8>, Failure> {
+    const MAX_BYTES: usize = 4 << 20;
+    let mut pem = Vec::new();
+    let read = fs_err::File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut pem));
+    if read.map_err(|error| Failure::invalid(error.to_string()))? > MAX_BYTES {
+        return Err(Failure::invalid(format!("{} is larger than 4 MiB", path.display()))
+            .with_hint("check that this is the right file"));
+    }
+    Ok(pem)
 }
 
 pub fn provider() -> Arc<CryptoProvider> {
@@ -142,6 +155,11 @@ impl ServerCertVerifier for AnyCertificate {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_endless_bundle_is_refused() {
+        assert!(Trust::from_file(Path::new("/dev/zero")).unwrap_err().message.contains("larger than 4 MiB"));
+    }
 
     #[test]
     fn a_client_certificate_is_for_the_server_to_judge() {

@@ -161,7 +161,10 @@ impl Keyring {
                 return Err(Failure::denied(format!("{} needs a passphrase", key.origin))
                     .with_hint("add the key to ssh-agent with ssh-add, or run kreach on a terminal"));
             };
-            if let Ok(private) = decode_secret_key(key.repaired()?.expose_secret(), Some(passphrase.expose_secret())) {
+            // Deriving the key can take seconds, in which other routes must keep answering.
+            let text = key.repaired()?;
+            let decode = move || decode_secret_key(text.expose_secret(), Some(passphrase.expose_secret()));
+            if let Ok(Ok(private)) = tokio::task::spawn_blocking(decode).await {
                 lock(&self.0).push((key.text.clone(), private.into()));
                 return Ok(());
             }
@@ -185,18 +188,18 @@ fn public_half(key: &StoredKey) -> Option<PublicKey> {
     let text = key.text.expose_secret();
     let private = key.repaired().ok().and_then(|text| PrivateKey::from_openssh(text.expose_secret()).ok());
     let embedded = private.map(|private| private.public_key().clone());
-    let beside = || PublicKey::read_openssh_file(with_suffix(key.path.as_ref()?, ".pub")).ok();
+    let beside = || read_public(&with_suffix(key.path.as_ref()?, ".pub"));
     embedded.or_else(|| PublicKey::from_openssh(text.trim()).ok()).or_else(beside)
 }
 
 fn certificates_for(key: &StoredKey, sources: &Sources) -> Vec<Certificate> {
     let beside = key.path.as_ref().map(|path| with_suffix(path, "-cert.pub"));
-    sources
-        .certificates
-        .iter()
-        .chain(&beside)
-        .filter_map(|path| russh::keys::load_openssh_certificate(path).ok())
-        .collect()
+    sources.certificates.iter().chain(&beside).filter_map(|path| read_public(path)).collect()
+}
+
+/// A public key or a certificate.
+fn read_public<T: std::str::FromStr>(path: &Path) -> Option<T> {
+    read_file(path).ok()?.expose_secret().trim().parse().ok()
 }
 
 fn certificate_of(identity: &AgentIdentity) -> Option<Certificate> {
