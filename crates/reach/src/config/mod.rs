@@ -27,7 +27,7 @@ const FORMAT_VERSION: u32 = 1;
 #[serde(deny_unknown_fields)]
 #[schemars(title = "kreach.yaml")]
 struct File {
-    /// The version of this format.
+    /// The version of this format, which is 1. A file of a later version is refused.
     #[serde(default, rename = "version")]
     #[schemars(with = "Option<u32>", range(min = 1, max = FORMAT_VERSION))]
     _version: Option<Value>,

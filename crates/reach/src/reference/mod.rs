@@ -53,19 +53,34 @@ struct AwsItem {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-#[schemars(rename = "Reference", description = "A value that is fetched when it is first needed.")]
+#[schemars(
+    rename = "Reference",
+    description = "A value that is fetched when it is first needed, from exactly one source."
+)]
 struct Written {
+    /// Read this file, relative to kreach.yaml.
     file: Option<String>,
+    /// Read this variable.
     env: Option<String>,
+    /// Read an `output` of this Pulumi stack.
     pulumi: Option<String>,
+    /// Read an `output` of this Terraform state file or folder.
     terraform: Option<String>,
+    /// Read this secret from Secrets Manager, by name or ARN.
     aws_secret: Option<String>,
+    /// Read this parameter from Parameter Store, by name or ARN.
     aws_parameter: Option<String>,
+    /// Read the Key Vault secret at this URL.
     azure_secret: Option<String>,
+    /// With `pulumi` or `terraform`: the output's name.
     output: Option<String>,
+    /// With `pulumi`, optional: its back end's URL.
     backend: Option<String>,
+    /// With an AWS source. The ARN's wins; without either: the `eks` cluster's, else your environment's.
     region: Option<String>,
+    /// With an AWS source. Without it: the cluster's profile and role.
     profile: Option<String>,
+    /// With any source: pick this field of a JSON object.
     field: Option<String>,
 }
 

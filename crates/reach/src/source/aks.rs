@@ -20,11 +20,13 @@ use crate::spec::Problem;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct AksSpec {
-    /// The cluster's name, or its whole resource id.
+    /// The cluster's name, or its whole resource id, which then gives the next two.
     name: Value,
+    /// Without it: `AZURE_SUBSCRIPTION_ID`, `ARM_SUBSCRIPTION_ID` or the current one of `az`.
     subscription: Option<Value>,
+    /// Needed unless `name` is a resource id.
     resource_group: Option<Value>,
-    /// Uses the cluster's local admin account.
+    /// With `true`, use the cluster's local admin account.
     #[serde(default)]
     admin: bool,
 }

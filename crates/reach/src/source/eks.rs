@@ -16,9 +16,13 @@ use crate::reference::Value;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct EksSpec {
+    /// The cluster's name in EKS.
     name: Value,
+    /// Without it: the region of your environment or profile.
     region: Option<Value>,
+    /// An AWS profile. Without it: the standard chain of credentials.
     profile: Option<Value>,
+    /// A role to assume first.
     role_arn: Option<Value>,
 }
 

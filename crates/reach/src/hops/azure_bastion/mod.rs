@@ -28,11 +28,14 @@ use crate::spec::Problem;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct AzureBastionSpec {
-    /// The Bastion's name, or its whole resource id.
+    /// The Bastion's name, or its whole resource id, which then gives the next two.
     name: Value,
+    /// Without it: the cluster's, else as for `aks`.
     subscription: Option<Value>,
+    /// Without it: the cluster's.
     resource_group: Option<Value>,
-    /// A machine's resource id or IP address. Without it: the `aks` cluster itself.
+    /// The resource id of a virtual machine, scale-set instance or AKS cluster, or an IP address. Without it: the `aks`
+    /// cluster itself.
     target: Option<Value>,
 }
 

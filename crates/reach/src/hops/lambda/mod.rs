@@ -45,13 +45,17 @@ const DEFAULT_CONCURRENCY: usize = 32;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct LambdaSpec {
+    /// A name or an ARN, with or without `:ALIAS`. An ARN brings its own region.
     function: Value,
+    /// The function's region. Without it: the cluster's.
     region: Option<Value>,
+    /// The AWS profile to call it with. Without it: the cluster's.
     profile: Option<Value>,
+    /// A role to assume for that. Without it: the cluster's.
     role_arn: Option<Value>,
-    /// The most requests at once, besides watches and followed logs.
+    /// The most requests at once, besides watches and followed logs. Without it: 32.
     concurrency: Option<Value>,
-    /// False skips the attempt at InvokeWithResponseStream.
+    /// With `false`, use plain Invoke without trying InvokeWithResponseStream first.
     streaming: Option<bool>,
 }
 

@@ -25,13 +25,17 @@ use crate::spec::{Problem, parse_port};
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct SshSpec {
-    /// A name, an address, or an alias from ~/.ssh/config. Without it: the machine that the hop before ends on.
+    /// A name, an address, or an alias from `~/.ssh/config`. After `ssm` or `azure-bastion` leave it out, for the
+    /// machine that hop ends on.
     host: Option<Value>,
+    /// Without it: from `~/.ssh/config`, else 22.
     port: Option<Value>,
+    /// Without it: from `~/.ssh/config`, else your login name.
     user: Option<Value>,
-    /// The private key. Without it: ssh-agent and the usual files.
+    /// The private key itself, so usually a reference such as `{file: PATH}`. Without it: the `IdentityFile`s or the
+    /// usual files, then ssh-agent.
     key: Option<Value>,
-    /// The server's public key, or several, one on each line.
+    /// The server's public key, or several, one on each line. Without it: known_hosts.
     host_key: Option<Value>,
 }
 

@@ -30,16 +30,20 @@ use crate::spec::{Problem, nullable};
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct SsmSpec {
-    /// The bastion's id.
+    /// The bastion's instance id.
     instance: Option<Value>,
-    /// Or tags that it has, all of them.
+    /// In place of `instance`: tags that it has, all of them. Of several, the longest running one that is connected is
+    /// used.
     #[serde(deserialize_with = "nullable")]
     #[schemars(with = "Option<BTreeMap<String, Value>>")]
     tags: BTreeMap<String, Value>,
-    /// A session document of your own, in place of AWS's.
+    /// A `Port` session document of your own, in place of AWS's. It takes `host` and `portNumber`, or fixes both.
     document: Option<Value>,
+    /// The bastion's region. Without it: the cluster's.
     region: Option<Value>,
+    /// The AWS profile to call it with. Without it: the cluster's.
     profile: Option<Value>,
+    /// A role to assume for that. Without it: the cluster's.
     role_arn: Option<Value>,
 }
 

@@ -34,11 +34,11 @@ pub(crate) const ON_DEMAND_EXTENSION: &str = "kreach.dev/on-demand";
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct KubeconfigSpec {
-    /// Without it or `from`: KUBECONFIG, else ~/.kube/config.
+    /// The file, relative to kreach.yaml. Without it or `from`: `KUBECONFIG`, else `~/.kube/config`.
     path: Option<Value>,
-    /// The kubeconfig's text.
+    /// A reference to the kubeconfig's text, in place of `path`.
     from: Option<Value>,
-    /// Without it: the current context.
+    /// The context's name. Without it: the current context.
     context: Option<Value>,
     /// Stands in for KUBECONFIG, if it is not empty.
     #[serde(skip)]
