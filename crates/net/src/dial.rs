@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
+use crate::prompt_ack::PromptAck;
 use crate::{Failure, Target};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,7 +51,7 @@ impl Dial for Direct {
             select_ok(attempts).await.map_err(|error| cannot_connect(target, &error))
         };
         match timeout(CONNECT_TIMEOUT, connecting).await {
-            Ok(connected) => Ok(Box::new(connected?.0)),
+            Ok(connected) => Ok(Box::new(PromptAck(connected?.0))),
             Err(_) => Err(cannot_connect(target, &io::ErrorKind::TimedOut.into())),
         }
     }

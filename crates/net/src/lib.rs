@@ -5,6 +5,7 @@ mod backoff;
 mod dial;
 mod failure;
 pub mod http;
+mod prompt_ack;
 pub mod proxy;
 mod target;
 pub mod tls;

@@ -3,12 +3,13 @@
 use std::io::{Read, Write};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use kreach_lab::harness::Test;
 use kreach_lab::routes::token_source;
 use kreach_lab::serve::Server;
-use kreach_lab::through::RunningProxy;
+use kreach_lab::through::{ApiConnection, RunningProxy, established};
 use kreach_lab::{Cluster, Lab, Laptop, Outcome, Process, SshKey, Sshd, Terminal, free_port, lock, tests, wait_for};
 use serde_json::{Value, json};
 
@@ -24,6 +25,7 @@ pub(crate) fn tests() -> Vec<Test> {
         a_slow_hop_shows_progress_on_a_terminal,
         the_login_runs_beside_the_credential_plugin_but_its_questions_wait,
         a_bulk_transfer_gets_a_second_login_unless_a_program_carries_the_first,
+        a_connection_opened_ahead_serves_kubectl_and_is_reset_if_it_was_dead.needs_namespaces(),
     ]
 }
 
@@ -274,6 +276,9 @@ fn hops_chain_in_any_sensible_order(lab: &Lab) -> Result<()> {
 
 fn failures_name_the_hop_the_cause_and_what_to_try(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
+    bastion.configure(&json!({ "via": [] }))?;
+    bastion.check()?.exited(1)?.says("give it one with `via`")?;
+    bastion.configure(&json!({}))?;
     let (laptop, sshd) = (&bastion.laptop, &bastion.sshd);
     let hop = format!("hop 1 (ssh {})", sshd.address);
     let report: Value = serde_json::from_str(&laptop.program("kreach check --json").ok()?)?;
@@ -358,5 +363,31 @@ fn a_bulk_transfer_gets_a_second_login_unless_a_program_carries_the_first(lab: &
     transfer(json!([outer]), &|_| bastion.sshd.logins() == 2)?;
     transfer(json!([{ "command": ssh_command(&outer["ssh"]) }, inner.hop()]), &|sent| sent > 16 << 20)?;
     ensure!(inner.logins() == 1, "{}", inner.log());
+    Ok(())
+}
+
+fn a_connection_opened_ahead_serves_kubectl_and_is_reset_if_it_was_dead(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    bastion.configure(&json!({ "open-ahead": true }))?;
+    let (laptop, cluster, wire) = (&bastion.laptop, &bastion.cluster, bastion.laptop.wire()?);
+    let proxy = RunningProxy::start(laptop, laptop.program("kreach proxy"))?;
+
+    // With no packet getting through, only a connection that was open already can be established.
+    let mut dead = wait_for("a connection to be ready", || {
+        proxy.kubectl("get namespace default").ok()?;
+        wire.set_black_hole(true);
+        let socket = proxy.ask(&cluster.host_and_port())?;
+        socket.set_read_timeout(Some(Duration::from_secs(1)))?;
+        let ready = established(socket).ok();
+        wire.set_black_hole(ready.is_some());
+        ready.map(|socket| ApiConnection::over(socket, cluster)).transpose()
+    })?;
+    dead.0.get_ref().sock.set_read_timeout(Some(Duration::from_secs(20)))?;
+    ensure!(dead.ending() == std::io::ErrorKind::ConnectionReset);
+    wire.set_black_hole(false);
+
+    proxy.kubectl("get namespace default").ok()?;
+    wire.forget_flows();
+    proxy.kubectl("get namespace default").run()?.exited(0)?.says("Active")?;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A cluster: where its API server is, how to log in to it, and the route that leads there.
 
+mod ahead;
 mod proof;
 mod waiting;
 
@@ -45,6 +46,7 @@ pub struct Cluster {
     credential: Mutex<Option<Credential>>,
     login_proven: AtomicBool,
     queues: waiting::Queues,
+    ahead: ahead::Ahead,
 }
 
 impl Cluster {
@@ -64,8 +66,20 @@ impl Cluster {
         });
         let source = facade.clone().map_or(real, |facade| facade);
         let route = hops::route(spec.via.iter().map(|hop| &hop.value), &context, facade.as_ref());
-        let (server, looked_up, credential, login_proven, queues) = Default::default();
-        Arc::new(Self { entry, context, source, facade, route, server, looked_up, credential, login_proven, queues })
+        let (server, looked_up, credential, login_proven, queues, ahead) = Default::default();
+        Arc::new(Self {
+            entry,
+            context,
+            source,
+            facade,
+            route,
+            server,
+            looked_up,
+            credential,
+            login_proven,
+            queues,
+            ahead,
+        })
     }
 
     pub fn name(&self) -> &str {

@@ -9,7 +9,7 @@ use http::{Request, StatusCode};
 use http_body_util::Full;
 use hyper_util::rt::TokioIo;
 use kreach_net::http::read_whole;
-use kreach_net::{Dial, Failure, Stream, causes, tls};
+use kreach_net::{Dial, Failure, FailureKind, Stream, causes, tls};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
@@ -55,6 +55,8 @@ impl Proof {
 impl Cluster {
     /// Makes one attempt, and leaves the route up.
     pub async fn prove(&self) -> Proof {
+        // aws-lc gathers entropy for some 35 ms at its first use, which can pass while the first packets travel.
+        drop(tokio::task::spawn_blocking(|| aws_lc_rs::rand::fill(&mut [0])));
         let mut proof = Proof::default();
         let prefetch = async {
             let values = self.entry.spec.via.iter().flat_map(|hop| hop.value.hop().values());
@@ -95,10 +97,17 @@ impl Cluster {
         if self.route.hops().is_empty() && dialled.is_ok() {
             proof.passed("direct connection", &mut since, Instant::now());
         }
+        let dialled = dialled.map_err(|failure| match failure.kind {
+            FailureKind::Unreachable if self.route.hops().is_empty() && server.proxy.is_none() => {
+                failure.with_hint("this cluster has no route; if it is private, give it one with `via` or --via")
+            }
+            _ => failure,
+        });
 
-        let config = server.tls(credential.as_ref())?.into();
+        let (config, stream) = (server.tls(credential.as_ref())?.into(), dialled?);
+        self.ahead.wanted.notify_one();
         let secured =
-            tls::connect(config, server.certificate_name(), dialled?).await.map_err(|failure| self.blame(failure))?;
+            tls::connect(config, server.certificate_name(), stream).await.map_err(|failure| self.blame(failure))?;
         proof.passed(format!("TLS with {}", server.certificate_name()), &mut since, Instant::now());
         proof.reached = true;
 
@@ -122,7 +131,7 @@ impl Cluster {
     /// Some hops cannot confirm a stream, so a failure to reach the target shows only as a broken one.
     pub(crate) fn blame(&self, failure: Failure) -> Failure {
         match self.route.hops().last() {
-            Some(last) if failure.kind != kreach_net::FailureKind::Denied => failure.in_step(last.step()),
+            Some(last) if failure.kind != FailureKind::Denied => failure.in_step(last.step()),
             _ => failure,
         }
     }

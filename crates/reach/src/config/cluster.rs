@@ -30,13 +30,14 @@ pub struct ClusterSpec {
     pub eks: Option<EksSpec>,
     /// An AKS cluster, looked up with your Azure login.
     pub aks: Option<AksSpec>,
-    /// A context of a kubeconfig. With no source at all: your current context.
+    /// A context of a kubeconfig. With none of `eks`, `aks` and `kubeconfig`: your current context.
     pub kubeconfig: Option<KubeconfigSpec>,
     /// The hops, in order. With none: direct.
     #[serde(deserialize_with = "nullable")]
     #[schemars(with = "Option<Vec<HopSpec>>")]
     pub via: Vec<Spanned<HopSpec>>,
-    /// What the proxy may reach besides the API server, each as HOST:PORT.
+    /// What the proxy may reach besides the API server, each as HOST:PORT. The host may hold `*` or be a CIDR range,
+    /// and the port may be `*`.
     #[serde(deserialize_with = "nullable")]
     #[schemars(with = "Option<Vec<Value>>")]
     pub destinations: Vec<Spanned<Value>>,
@@ -44,9 +45,13 @@ pub struct ClusterSpec {
     #[serde(deserialize_with = "nullable")]
     #[schemars(with = "Option<BTreeMap<String, Value>>")]
     pub env: BTreeMap<String, Value>,
-    /// Start even if the cluster or its route does not exist yet.
+    /// Start even if the cluster or its route does not exist yet, as `--lazy` does.
     pub lazy: bool,
-    /// How long a connection waits for a route that is down, from 1s to 45s.
+    /// Keep a connection to the API server ready, which saves kubectl and helm a round trip. One that starts just
+    /// after the network has changed then gets a reset, where it would otherwise wait.
+    pub open_ahead: bool,
+    /// How long a connection waits for a route that is down, from 1s to 45s. Without it: 25s. `--route-timeout`
+    /// overrides it.
     #[schemars(with = "Option<super::schema::Time>")]
     pub route_timeout: Option<RouteTimeout>,
 }

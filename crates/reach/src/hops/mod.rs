@@ -20,28 +20,39 @@ use crate::reference::Value;
 use crate::route::{Connect, Healing, Route};
 use crate::spec::Problem;
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum HopSpec {
-    Ssh(ssh::SshSpec),
-    Ssm(ssm::SsmSpec),
-    Proxy(proxy::ProxySpec),
-    Command(command::CommandSpec),
-    AzureBastion(azure_bastion::AzureBastionSpec),
-    Lambda(lambda::LambdaSpec),
+/// Makes `HopSpec` from the list of kinds, so that a new kind is named once.
+macro_rules! hops {
+    ($($(#[doc = $doc:literal])* $kind:ident($spec:ty),)*) => {
+        #[derive(Debug, Clone, Deserialize, JsonSchema)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum HopSpec {
+            $($(#[doc = $doc])* $kind($spec),)*
+        }
+
+        impl HopSpec {
+            pub(crate) fn hop(&self) -> &dyn Hop {
+                match self {
+                    $(Self::$kind(spec) => spec,)*
+                }
+            }
+        }
+    };
 }
 
-impl HopSpec {
-    pub(crate) fn hop(&self) -> &dyn Hop {
-        match self {
-            Self::Ssh(spec) => spec,
-            Self::Ssm(spec) => spec,
-            Self::Proxy(spec) => spec,
-            Self::Command(spec) => spec,
-            Self::AzureBastion(spec) => spec,
-            Self::Lambda(spec) => spec,
-        }
-    }
+hops! {
+    /// An SSH server.
+    Ssh(ssh::SshSpec),
+    /// An EC2 instance, through AWS Systems Manager.
+    Ssm(ssm::SsmSpec),
+    /// The URL of a proxy: `http://`, `https://` or `socks5://`. Put one that has a password in a reference.
+    Proxy(proxy::ProxySpec),
+    /// A program and its arguments. It carries bytes over its standard input and output, to the host `%h` and port
+    /// `%p`. Only as the first hop.
+    Command(command::CommandSpec),
+    /// An Azure Bastion with tunnelling.
+    AzureBastion(azure_bastion::AzureBastionSpec),
+    /// A Lambda function that runs kreach-relay. Only as the last hop.
+    Lambda(lambda::LambdaSpec),
 }
 
 /// The `--via` form. Errors do not repeat the text, which may hold a password.
@@ -69,13 +80,14 @@ pub(crate) fn route<'a>(
 ) -> Route {
     let (mut route, mut specs) = (Route::new(context), specs.into_iter().peekable());
     while let Some(spec) = specs.next() {
+        let is_last = specs.peek().is_none();
         let connect = spec.hop().build(HopContext {
             context: context.clone(),
             before: route.hops().last().cloned(),
-            is_last: specs.peek().is_none(),
+            is_last,
             facade: facade.cloned(),
         });
-        route.push(&spec.hop().label(), connect, context);
+        route.push(&spec.hop().label(), connect, is_last, context);
     }
     route
 }

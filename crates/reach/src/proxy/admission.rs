@@ -47,7 +47,8 @@ impl From<Password> for SecretString {
 impl Password {
     pub(crate) fn random() -> io::Result<Self> {
         let mut bytes = [0; 16];
-        aws_lc_rs::rand::fill(&mut bytes).map_err(io::Error::other)?;
+        // From the kernel, which unlike aws-lc needs no time to seed.
+        getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
         Ok(Self(hex::encode(bytes).into()))
     }
 

@@ -20,14 +20,13 @@ pub(crate) use directory::Directory;
 use handshake::{Protocol, Refusal};
 use kreach_net::{Failure, FailureKind, Stream, Target};
 pub use owner::CAN_CHECK_OWNER;
+use pump::Pump;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 pub(crate) use trouble::Alarm;
 pub use trouble::{Trouble, TroubleKind};
-
-use crate::Cluster;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const BACKLOG: u32 = 4096;
@@ -103,10 +102,10 @@ impl Proxy {
             }
         };
         match opened {
-            Ok((cluster, to_api_server, stream)) => {
+            Ok((pump, stream)) => {
                 self.alarm.clear_cut();
                 if handshake::accept(&mut socket, protocol).await.is_ok() {
-                    pump::Pump { cluster, to_api_server, client, alarm: &self.alarm }.run(socket, stream, early).await;
+                    pump.run(socket, stream, early).await;
                 }
             }
             Err(refusal) => {
@@ -122,13 +121,19 @@ impl Proxy {
         }
     }
 
-    async fn open(&self, target: Option<&Target>, client: Client) -> Result<(&Cluster, bool, Stream), Refusal> {
+    async fn open(&self, target: Option<&Target>, client: Client) -> Result<(Pump<'_>, Stream), Refusal> {
         let arrived = Instant::now();
         let (cluster, target) = self.directory.find(target, client, arrived).await?;
         let to_api_server = cluster.known_server().is_some_and(|server| server.target == target);
-        let stream = cluster.connect(&target, client.terraform, arrived + cluster.route_timeout()).await;
+        // Terraform is never put at risk of a reset for the sake of a round trip.
+        let ahead = (to_api_server && !client.terraform).then(|| cluster.take_ahead(&target)).flatten();
+        let pump = Pump { cluster, to_api_server, opened_ahead: ahead.is_some(), client, alarm: &self.alarm };
+        let stream = match ahead {
+            Some(stream) => Ok(stream),
+            None => cluster.connect(&target, client.terraform, arrived + cluster.route_timeout()).await,
+        };
         tracing::trace!(%target, ok = stream.is_ok(), took = ?arrived.elapsed(), "connection");
-        Ok((cluster, to_api_server, stream.map_err(Refusal::Failed)?))
+        Ok((pump, stream.map_err(Refusal::Failed)?))
     }
 }
 

@@ -2,13 +2,12 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::mem::MaybeUninit;
-use std::pin::Pin;
+use std::pin::pin;
 use std::sync::Mutex;
 
 use kreach_net::{Failure, FailureKind, Stream};
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
@@ -21,6 +20,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 pub(super) struct Pump<'a> {
     pub cluster: &'a Cluster,
     pub to_api_server: bool,
+    pub opened_ahead: bool,
     pub client: Client,
     pub alarm: &'a Alarm,
 }
@@ -126,9 +126,10 @@ impl Pump<'_> {
 /// Holds no buffer while it waits, so an idle connection costs almost nothing. An empty chunk is the end.
 async fn read_chunk(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     poll_fn(|cx| {
-        let mut space = [MaybeUninit::uninit(); CHUNK_BYTES];
-        let mut buffer = ReadBuf::uninit(&mut space);
-        Pin::new(&mut *reader).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().to_vec())
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        let read = pin!(reader.read_buf(&mut chunk)).poll(cx);
+        chunk.shrink_to_fit();
+        read.map_ok(|_| chunk)
     })
     .await
 }

@@ -14,6 +14,8 @@ use crate::lock;
 const TICK: Duration = Duration::from_millis(500);
 /// client-go fails for good when a TLS handshake takes 10 s, but retries after a reset.
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(7);
+/// client-go retries a read a second after a reset, so a dropped flow still delays it by under 5 s.
+const AHEAD_FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A request sent this long before a link was last heard may still have been waiting for its reply.
 const IN_FLIGHT: Duration = Duration::from_secs(1);
 /// After this long without a reply, the API server is tried on another connection.
@@ -25,7 +27,18 @@ impl Pump<'_> {
             end = self.hop_is_down(activity) => end,
             end = self.api_server_is_silent(activity), if self.to_api_server => end,
             end = self.only_this_connection_hangs(activity), if self.to_api_server && self.client.terraform => end,
+            end = self.was_dead_already(activity), if self.opened_ahead => end,
         }
+    }
+
+    async fn was_dead_already(&self, activity: &Mutex<Activity>) -> End {
+        while !lock(activity).answered_once {
+            if waiting(activity).is_some_and(|(first, _)| first.elapsed() > AHEAD_FIRST_BYTE_TIMEOUT) {
+                return End::Broken(self.silence());
+            }
+            sleep(TICK).await;
+        }
+        pending().await
     }
 
     /// A connection that has sent nothing since the hop went quiet does not need it.

@@ -65,8 +65,8 @@ pub(crate) struct Spread {
     pub most_links: usize,
     /// A link that has carried this much without a pause is busy, and a small request would queue on it.
     pub bulk_bytes: usize,
-    /// A link is so slow that streams should not share one even before they are busy.
-    pub one_stream_each: bool,
+    /// One link is so slow that streams which arrive together do better to wait for one each.
+    pub splits_bursts: bool,
 }
 
 /// The link of a hop that keeps nothing between streams.

@@ -17,6 +17,8 @@ use crate::lock;
 
 /// A transfer has ended once nothing has been carried for this long.
 const BULK_PAUSE: Duration = Duration::from_millis(300);
+/// Less than any client takes between one connection's reply and its next connection.
+const TOGETHER: Duration = Duration::from_millis(30);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Health {
@@ -35,7 +37,12 @@ pub(super) struct Member {
     pub health: watch::Sender<Health>,
     /// Asks for a ping now.
     pub doubt: Notify,
+    /// Its last stream has ended.
+    pub emptied: Notify,
+    /// When it was made, or last answered a ping.
+    pub last_heard: Mutex<Instant>,
     streams: AtomicUsize,
+    last_reserved: Mutex<Instant>,
     retired: AtomicBool,
     burst: Mutex<(Instant, usize)>,
 }
@@ -48,7 +55,10 @@ impl Member {
             target,
             health,
             doubt: Notify::new(),
+            emptied: Notify::new(),
+            last_heard: Mutex::new(Instant::now()),
             streams: AtomicUsize::new(0),
+            last_reserved: Mutex::new(Instant::now()),
             retired: AtomicBool::new(false),
             burst,
         })
@@ -78,8 +88,11 @@ impl Member {
 
     /// New streams go to the link where this is least.
     pub(super) fn load(&self) -> (bool, usize) {
-        let streams_count = self.link.spread().is_some_and(|spread| spread.one_stream_each);
-        (self.is_busy(), if streams_count { self.streams() } else { 0 })
+        (self.is_busy(), if self.link.spread().is_some() { self.streams() } else { 0 })
+    }
+
+    pub(super) fn has_just_taken_a_stream(&self) -> bool {
+        self.streams() > 0 && lock(&self.last_reserved).elapsed() < TOGETHER
     }
 
     fn bulk_bytes(&self) -> usize {
@@ -89,6 +102,7 @@ impl Member {
     /// Counts a stream from before it opens, so that the link is not retired under it.
     pub(super) fn reserve(self: &Arc<Self>) -> Reservation {
         self.streams.fetch_add(1, Ordering::Relaxed);
+        *lock(&self.last_reserved) = Instant::now();
         Reservation(self.clone())
     }
 
@@ -113,7 +127,9 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.0.streams.fetch_sub(1, Ordering::Relaxed);
+        if self.0.streams.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.0.emptied.notify_waiters();
+        }
     }
 }
 

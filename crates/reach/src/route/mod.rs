@@ -6,7 +6,6 @@ mod healing;
 mod link;
 mod member;
 mod spill;
-mod watcher;
 
 use std::sync::Arc;
 
@@ -32,9 +31,9 @@ impl Route {
     }
 
     /// Adds a hop at the end. Connects nothing yet.
-    pub(crate) fn push(&mut self, label: &str, connect: Box<dyn Connect>, context: &Arc<Context>) {
+    pub(crate) fn push(&mut self, label: &str, connect: Box<dyn Connect>, is_last: bool, context: &Arc<Context>) {
         let step = format!("hop {} ({label})", self.hops.len() + 1);
-        self.hops.push(Healing::new(step, connect, context.clone(), self.changed.clone()));
+        self.hops.push(Healing::new(step, connect, is_last, context.clone(), self.changed.clone()));
     }
 
     pub(crate) fn hops(&self) -> &[Healing] {
@@ -67,6 +66,11 @@ impl Route {
             }
             let _ = changes.changed().await;
         }
+    }
+
+    /// Returns when a link has come, gone, fallen quiet or recovered.
+    pub(crate) async fn next_change(&self) {
+        let _ = self.changed.subscribe().changed().await;
     }
 
     /// Last hop first, because closing one may need those before it.

@@ -59,6 +59,9 @@ impl Tunnel {
             let mut tasks = JoinSet::new();
             tasks.spawn(control::serve(UnixListener::bind(folder.socket())?, proxy.clone()));
             tasks.spawn(proxy.clone().serve(listener, Entrance::Proxy));
+            for cluster in &proxy.directory.0 {
+                tasks.spawn(cluster.clone().keep_one_ahead());
+            }
             std::io::Result::Ok(Self {
                 proxy,
                 port,

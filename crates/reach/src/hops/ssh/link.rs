@@ -27,6 +27,8 @@ const CLOSE_GRACE: Duration = Duration::from_secs(3);
 const DISCARDED_MESSAGES: usize = 16;
 /// At a few KiB each, this many are worth a new session.
 const MOST_LEAKED: usize = 500;
+/// russh and sshd both walk all of a session's channels for each packet, and sshd often has only 1,024 files.
+const MOST_CHANNELS: usize = 1000;
 
 pub(super) struct SshLink {
     session: Arc<Session>,
@@ -76,12 +78,14 @@ impl Link for SshLink {
     }
 
     fn accepts(&self, _: &Target) -> bool {
-        !self.pressure.is_congested() && self.leaked.load(Ordering::Relaxed) < MOST_LEAKED
+        // Each channel's task holds the session.
+        let is_full = self.unattended && Arc::strong_count(&self.session) > MOST_CHANNELS;
+        !is_full && !self.pressure.is_congested() && self.leaked.load(Ordering::Relaxed) < MOST_LEAKED
     }
 
     /// A download fills the server's send buffer, and every other channel waits behind it.
     fn spread(&self) -> Option<Spread> {
-        self.unattended.then_some(Spread { most_links: 2, bulk_bytes: 2 << 20, one_stream_each: false })
+        self.unattended.then_some(Spread { most_links: 2, bulk_bytes: 2 << 20, splits_bursts: false })
     }
 
     async fn ping(&self) {

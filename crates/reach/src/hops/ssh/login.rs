@@ -18,7 +18,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 /// An agent that takes longer than this may have waited for a touch or a click.
 const UNATTENDED_LOGIN: Duration = Duration::from_millis(500);
-/// russh refills at half the window, so this carries what OpenSSH's 2 MiB does. Larger ones make sshd slow.
+/// russh refills at half the window, so this carries what OpenSSH's 2 MiB does. With 5 MiB or more, a download is a
+/// quarter faster at best, but often makes sshd crawl for its first ten seconds.
 const WINDOW: u32 = 4 << 20;
 
 pub(super) struct Session {

@@ -191,7 +191,7 @@ impl Ssh {
             let hop =
                 HopContext { context: context.clone(), before: jumps.last().cloned(), is_last: false, facade: None };
             let ssh = Self { depth: self.depth + 1, ..Self::new(spec, hop) };
-            jumps.push(Healing::new(step, Box::new(ssh), context, watch::Sender::new(())));
+            jumps.push(Healing::new(step, Box::new(ssh), false, context, watch::Sender::new(())));
         }
         Ok(jumps)
     }

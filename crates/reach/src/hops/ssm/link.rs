@@ -86,7 +86,7 @@ impl Link for SsmLink {
 
     /// A session carries under 1 MB/s, and a small request queues behind a download on the same one.
     fn spread(&self) -> Option<Spread> {
-        Some(Spread { most_links: 4, bulk_bytes: 96 << 10, one_stream_each: true })
+        Some(Spread { most_links: 4, bulk_bytes: 96 << 10, splits_bursts: true })
     }
 
     async fn ping(&self) {

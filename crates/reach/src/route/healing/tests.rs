@@ -1,7 +1,7 @@
 //! The wrapper's timing promises, on a paused clock so that they hold exactly and on any machine.
 
 use std::future::pending;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use tokio::io::AsyncWriteExt;
 
@@ -23,11 +23,14 @@ impl Ui for Silent {
 #[derive(Default)]
 struct Network {
     attempts: AtomicUsize,
+    is_slow: AtomicBool,
     refusal: Mutex<Option<Failure>>,
     links: Mutex<Vec<Arc<FakeLink>>>,
 }
 
 struct FakeLink {
+    is_slow: bool,
+    opened: AtomicUsize,
     passes_packets: watch::Sender<bool>,
     refuses_streams: CancellationToken,
     closed: CancellationToken,
@@ -40,6 +43,8 @@ impl Connect for Arc<Network> {
         sleep(HANDSHAKE).await;
         lock(&self.refusal).clone().map_or(Ok(()), Err)?;
         let link = Arc::new(FakeLink {
+            is_slow: self.is_slow.load(Ordering::Relaxed),
+            opened: AtomicUsize::new(0),
             passes_packets: watch::Sender::new(true),
             refuses_streams: CancellationToken::new(),
             closed: CancellationToken::new(),
@@ -52,12 +57,17 @@ impl Connect for Arc<Network> {
 #[async_trait]
 impl Link for FakeLink {
     async fn open(&self, _: &Target) -> Result<Stream, Failure> {
+        self.opened.fetch_add(1, Ordering::Relaxed);
         self.ping().await;
         if self.refuses_streams.is_cancelled() { Err(Failure::denied("no")) } else { Ok(Box::new(tokio::io::empty())) }
     }
 
     fn spread(&self) -> Option<Spread> {
-        Some(Spread { most_links: 2, bulk_bytes: BULK.len(), one_stream_each: false })
+        Some(Spread {
+            most_links: if self.is_slow { 4 } else { 2 },
+            bulk_bytes: BULK.len(),
+            splits_bursts: self.is_slow,
+        })
     }
 
     async fn ping(&self) {
@@ -76,7 +86,7 @@ fn hop() -> (Healing, Arc<Network>, Target) {
     let network = Arc::<Network>::default();
     let context = Context::new("/".as_ref(), Arc::new(Silent), Default::default(), Default::default());
     (
-        Healing::new("hop".into(), Box::new(network.clone()), context, watch::Sender::new(())),
+        Healing::new("hop".into(), Box::new(network.clone()), true, context, watch::Sender::new(())),
         network,
         "api:443".parse().unwrap(),
     )
@@ -97,7 +107,9 @@ async fn a_dropped_flow_delays_a_new_dial_by_less_than_five_seconds_whenever_it_
         let (hop, network, target) = hop();
         let _stream = Some(hop.dial(&target).await.unwrap()).filter(|_| holds_a_stream);
         sleep(Duration::from_millis(100 * tenths)).await;
-        lock(&network.links)[0].passes_packets.send_replace(false);
+        for link in &*lock(&network.links) {
+            link.passes_packets.send_replace(false);
+        }
         assert!(timeout(Duration::from_secs(5), hop.dial(&target)).await.unwrap().is_ok());
         hop.close().await;
     }
@@ -160,18 +172,54 @@ async fn carry_bulk(stream: &mut Stream, seconds: u32) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_bulk_transfer_brings_up_a_spare_link_which_takes_new_streams_and_later_retires() {
+async fn brief_streams_share_one_link() {
     let (hop, network, target) = hop();
-    let mut streams = futures_util::future::try_join_all((0..20).map(|_| hop.dial(&target))).await.unwrap();
-    sleep(Duration::from_secs(10)).await;
+    for _ in 0..10 {
+        drop(join_all((0..20).map(|_| hop.dial(&target))).await);
+        sleep(Duration::from_secs(1)).await;
+    }
     assert_eq!(network.attempts.load(Ordering::Relaxed), 1);
+}
 
-    carry_bulk(&mut streams[0], 10).await;
-    let [first, spare] = &lock(&network.links).clone()[..] else { panic!("there should be two links") };
-    first.refuses_streams.cancel();
-    assert!(hop.dial(&target).await.is_ok());
-    sleep(Duration::from_secs(90)).await;
-    assert!(spare.closed.is_cancelled() && !first.closed.is_cancelled());
+#[tokio::test(start_paused = true)]
+async fn a_lasting_stream_or_a_bulk_transfer_leaves_the_next_stream_to_a_spare_link_which_later_retires() {
+    for is_bulk in [false, true] {
+        let (hop, network, target) = hop();
+        let mut stream = hop.dial(&target).await.unwrap();
+        if is_bulk {
+            carry_bulk(&mut stream, 2).await
+        } else {
+            sleep(Duration::from_secs(4)).await
+        }
+        let [first, spare] = &lock(&network.links).clone()[..] else { panic!("there should be two links") };
+        first.refuses_streams.cancel();
+        assert!(hop.dial(&target).await.is_ok());
+        drop(stream);
+        sleep(Duration::from_secs(90)).await;
+        assert!(spare.closed.is_cancelled() && !first.closed.is_cancelled());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_spare_does_not_hide_an_outage_or_condemn_the_link_beside_it() {
+    for tenths in 0..100 {
+        let (hop, network, target) = hop();
+        let _stream = hop.dial(&target).await.unwrap();
+        sleep(Duration::from_millis(5000 + 100 * tenths)).await;
+        let links = lock(&network.links).clone();
+        *lock(&network.refusal) = Some(Failure::unreachable("no network"));
+        for link in &links {
+            link.passes_packets.send_replace(false);
+        }
+        sleep(Duration::from_secs(5)).await;
+        assert!(links.len() == 2 && hop.outage().is_some());
+        sleep(Duration::from_secs(100)).await;
+        assert!(!links[0].closed.is_cancelled());
+        *lock(&network.refusal) = None;
+        sleep(Duration::from_secs(8)).await;
+        assert!(hop.outage().is_none());
+        hop.close().await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -184,4 +232,20 @@ async fn a_refused_spare_is_not_tried_again_however_long_the_transfer() {
         assert!(hop.dial(&target).await.is_ok());
     }
     assert_eq!(network.attempts.load(Ordering::Relaxed), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn streams_that_arrive_together_get_a_slow_link_each_and_share_one_if_that_fails() {
+    for (refusal, expected) in [(None, &[3, 1, 1, 1][..]), (Some(Failure::denied("over the quota")), &[6])] {
+        let (hop, network, target) = hop();
+        network.is_slow.store(true, Ordering::Relaxed);
+        drop([hop.dial(&target).await.unwrap(), hop.dial(&target).await.unwrap()]);
+        *lock(&network.refusal) = refusal;
+        let burst = async || assert!(join_all((0..4).map(|_| hop.dial(&target))).await.iter().all(Result::is_ok));
+        burst().await;
+        let opened: Vec<_> = lock(&network.links).iter().map(|link| link.opened.load(Ordering::Relaxed)).collect();
+        assert_eq!(opened, expected);
+        burst().await;
+        assert_eq!(network.attempts.load(Ordering::Relaxed), 4);
+    }
 }

@@ -3,6 +3,8 @@
 //!
 //! A dial fails when the attempt that it waited for fails. Waiting longer is [`Route`](super::Route)'s business.
 
+mod watcher;
+
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -14,8 +16,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::Connect;
 use super::member::{Health, Member};
-use super::{Connect, watcher};
 use crate::context::Context;
 use crate::lock;
 
@@ -24,6 +26,7 @@ const DOUBT_AFTER: Duration = Duration::from_millis(200);
 /// Rests after each refusal in a row: fewer than fail2ban's five tries in ten minutes.
 const LOCKOUT_RESTS: [u64; 4] = [15, 60, 240, 600];
 const HARMLESS_REST: Duration = Duration::from_secs(2);
+const OWN_LINK_TIMEOUT: Duration = Duration::from_millis(1500);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A hop whose open streams are stalled, with no link to take their place.
@@ -33,16 +36,18 @@ pub(crate) struct Outage {
     pub failure: Failure,
 }
 
-pub(super) type Attempt = Shared<BoxFuture<'static, Result<(), Failure>>>;
+type Attempt = Shared<BoxFuture<'static, Result<(), Failure>>>;
 
 #[derive(Clone)]
 pub(crate) struct Healing(Arc<Hop>);
 
-pub(super) struct Hop {
-    pub step: String,
-    pub connect: Box<dyn Connect>,
-    pub context: Arc<Context>,
-    pub closing: CancellationToken,
+struct Hop {
+    step: String,
+    connect: Box<dyn Connect>,
+    /// Its streams are the clients' own, and not the links of another hop.
+    is_last: bool,
+    context: Arc<Context>,
+    closing: CancellationToken,
     state: Mutex<State>,
     changed: watch::Sender<()>,
     first_opened: OnceLock<Instant>,
@@ -53,6 +58,8 @@ pub(super) struct Hop {
 struct State {
     members: Vec<Arc<Member>>,
     attempt: Option<Attempt>,
+    /// Links being made for a burst, and those that could not be, so that a failure is not repeated at every burst.
+    for_bursts: usize,
     last_failure: Option<Failure>,
     refusals: usize,
     rest_until: Option<Instant>,
@@ -63,11 +70,12 @@ impl Healing {
     pub(crate) fn new(
         step: String,
         connect: Box<dyn Connect>,
+        is_last: bool,
         context: Arc<Context>,
         changed: watch::Sender<()>,
     ) -> Self {
         let (state, first_opened, closing, tasks) = Default::default();
-        Self(Arc::new(Hop { step, connect, context, closing, state, changed, first_opened, tasks }))
+        Self(Arc::new(Hop { step, connect, is_last, context, closing, state, changed, first_opened, tasks }))
     }
 
     pub(crate) fn step(&self) -> &str {
@@ -128,6 +136,7 @@ impl Dial for Healing {
         // Links that die as fast as they are made must not turn this into a loop of logins.
         for _ in 0..3 {
             let member = hop.member_for(target).await?;
+            let member = hop.own_link_in_a_burst(&member, target).await.unwrap_or(member);
             let (reservation, mut health) = (member.reserve(), member.health.subscribe());
             let in_doubt = async {
                 sleep(DOUBT_AFTER).await;
@@ -175,18 +184,43 @@ impl Hop {
         }
     }
 
+    /// `None` if the stream should share `best` after all.
+    async fn own_link_in_a_burst(self: &Arc<Self>, best: &Member, target: &Target) -> Option<Arc<Member>> {
+        let spread = best.link.spread().filter(|spread| spread.splits_bursts && self.is_last)?;
+        let links = self.count_serving(target) + lock(&self.state).for_bursts;
+        if links >= spread.most_links || !best.has_just_taken_a_stream() {
+            return None;
+        }
+        lock(&self.state).for_bursts += 1;
+        let (hop, target) = (self.clone(), target.clone());
+        let making = self.tasks.spawn(async move {
+            let member = hop.add_member(target).await.ok()?;
+            lock(&hop.state).for_bursts -= 1;
+            Some(member)
+        });
+        tokio::select! {
+            made = timeout(OWN_LINK_TIMEOUT, making) => made.ok()?.ok()?,
+            () = best.emptied.notified() => None,
+        }
+    }
+
     /// The least loaded link that is answering; of equals, the oldest, so that spares can retire.
-    pub(super) fn best_for(&self, target: &Target) -> Option<Arc<Member>> {
+    fn best_for(&self, target: &Target) -> Option<Arc<Member>> {
         let state = lock(&self.state);
         state.members.iter().filter(|member| member.serves(target)).min_by_key(|member| member.load()).cloned()
     }
 
-    pub(super) fn count_serving(&self, target: &Target) -> usize {
+    fn count_serving(&self, target: &Target) -> usize {
         lock(&self.state).members.iter().filter(|member| member.serves(target)).count()
     }
 
+    /// Whether some link has shown since then that the network is there.
+    fn heard_since(&self, since: Instant) -> bool {
+        lock(&self.state).members.iter().any(|member| member.is_answering() && *lock(&member.last_heard) > since)
+    }
+
     /// Joins the attempt under way, or starts one. It runs on even if its callers leave.
-    pub(super) fn attempt(self: &Arc<Self>, target: &Target) -> Attempt {
+    fn attempt(self: &Arc<Self>, target: &Target) -> Attempt {
         let mut state = lock(&self.state);
         let resting = state.rest_until.is_some_and(|until| Instant::now() < until);
         let refusal = state.last_failure.clone().filter(|_| resting);
@@ -194,7 +228,12 @@ impl Hop {
             return std::future::ready(Err(failure)).boxed().shared();
         }
         let start = || {
-            let task = self.tasks.spawn(self.clone().add_member(target.clone()));
+            let (hop, target) = (self.clone(), target.clone());
+            let task = self.tasks.spawn(async move {
+                let added = hop.add_member(target).await;
+                lock(&hop.state).attempt = None;
+                added.map(drop)
+            });
             task.map(|joined| joined.unwrap_or_else(|error| Err(Failure::unreachable(error.to_string()))))
                 .boxed()
                 .shared()
@@ -202,28 +241,30 @@ impl Hop {
         state.attempt.get_or_insert_with(start).clone()
     }
 
-    async fn add_member(self: Arc<Self>, target: Target) -> Result<(), Failure> {
+    async fn add_member(self: &Arc<Self>, target: Target) -> Result<Arc<Member>, Failure> {
         let started = Instant::now();
         let connected = {
             let _progress = self.context.ui.progress(&format!("connecting {}", self.step));
             self.closing.run_until_cancelled(self.connect.connect(&target)).await.unwrap_or_else(|| Err(self.silence()))
         };
-        lock(&self.state).attempt = None;
         let member = Member::new(connected.map_err(|failure| self.failed(failure))?, target);
         tracing::debug!(step = self.step, took = ?started.elapsed(), "connected");
         lock(&self.state).members.push(member.clone());
-        self.tasks.spawn(watcher::watch(self.clone(), member));
+        self.tasks.spawn(watcher::watch(self.clone(), member.clone()));
         self.changed.send_replace(());
-        Ok(())
+        Ok(member)
     }
 
-    pub(super) fn set_health(&self, member: &Arc<Member>, health: Health) {
+    fn set_health(&self, member: &Arc<Member>, health: Health) {
         if *member.health.borrow() == Health::Dead {
             return;
         }
         member.health.send_replace(health);
-        if health == Health::Dead {
-            lock(&self.state).members.retain(|other| !Arc::ptr_eq(other, member));
+        match health {
+            Health::Dead => lock(&self.state).members.retain(|other| !Arc::ptr_eq(other, member)),
+            // An idle link beside it has most likely suffered the same.
+            Health::Quiet { .. } => lock(&self.state).members.iter().for_each(|other| other.doubt.notify_one()),
+            Health::Answering => {}
         }
         self.changed.send_replace(());
     }
