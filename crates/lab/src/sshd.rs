@@ -74,9 +74,10 @@ impl Sshd {
         let config = format!(
             "{}\nListenAddress {address}:{port}\nHostKey {}\nAuthorizedKeysFile {folder}/authorized_keys\n\
              StrictModes no\nPidFile none\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n\
-             PerSourcePenalties no\nMaxStartups 200\nLogLevel VERBOSE\n",
+             {}MaxStartups 200\nLogLevel VERBOSE\n",
             lock(&self.settings),
-            self.host_key.path.display()
+            self.host_key.path.display(),
+            if punishes_failed_logins(lab)? { "PerSourcePenalties no\n" } else { "" },
         );
         fs_err::write(self.folder.join("config"), config)?;
         let sshd = lab.private_program("sshd")?.args(["-D", "-f"]).arg(self.folder.join("config"));
@@ -119,6 +120,12 @@ impl Sshd {
             "key": { "file": self.key.path }, "host-key": self.host_key.public,
         }})
     }
+}
+
+/// OpenSSH does from 9.8, and an older one refuses the setting that switches it off.
+fn punishes_failed_logins(lab: &Lab) -> Result<bool> {
+    let tried = lab.private_program("sshd")?.args(["-G", "-f", "/dev/null", "-o", "PerSourcePenalties=no"]).run()?;
+    Ok(tried.status == Some(0))
 }
 
 impl Drop for Sshd {

@@ -41,11 +41,11 @@ impl Tools {
     }
 
     /// The path of an installed program. `python` is the one that has the lab's packages.
+    /// One in the folder `KREACH_LAB_PROGRAMS` is used in its place, to try another version.
     pub fn program(&self, name: &str) -> Option<PathBuf> {
-        ["python", "conda"]
-            .iter()
-            .map(|folder| self.root.join(folder).join("bin").join(name))
-            .find(|path| path.exists())
+        let own = ["python", "conda"].map(|folder| self.root.join(folder).join("bin"));
+        let chosen = std::env::var_os("KREACH_LAB_PROGRAMS").map(PathBuf::from);
+        chosen.into_iter().chain(own).map(|folder| folder.join(name)).find(|path| path.exists())
     }
 
     fn ensure(&self, name: &str, list: &str, install: fn(&Self, &[&str]) -> Result<()>) -> Result<()> {

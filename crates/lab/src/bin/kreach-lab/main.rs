@@ -55,7 +55,9 @@ fn again_with_built_binary(profile: &str) -> Result<()> {
 
 /// Gives the path of kreach, which has kreach-relay beside it.
 fn build(profile: &str) -> Result<PathBuf> {
-    run(cargo("build --locked --bin kreach --bin kreach-relay").args((profile == "release").then_some("--release")))?;
+    // A release has only its own features, as when it is installed. A debug build shares the tests' dependencies.
+    let selection = if profile == "release" { "--release --package kreach" } else { "" };
+    run(&mut cargo(&format!("build --locked --bin kreach --bin kreach-relay {selection}")))?;
     let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
     Ok(workspace().join(target).join(profile).join("kreach"))
 }

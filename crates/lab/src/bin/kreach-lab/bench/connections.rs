@@ -33,7 +33,7 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     let weigh = |name: &str, limit| {
         let (ours, theirs) = (peak_mebibytes(&proxy.process)?, peak_mebibytes(&ssh.0.process)?);
         report.figure(name, ours, &[Must(AtMost(limit))]);
-        report.beside(name, &[ours, theirs], &[("ssh -D", &[Aim(AtMost(1.0))])]);
+        report.peers(name, &[ours, theirs], &[("ssh -D", &[Aim(AtMost(1.0))])]);
         anyhow::Ok(())
     };
     weigh("memory when idle, MiB", 20.0)?;

@@ -43,6 +43,7 @@ impl<'a> Listener<'a> {
     }
 }
 
+/// `ssh -D`.
 pub(super) struct SshProxy<'a>(pub Listener<'a>);
 
 impl<'a> SshProxy<'a> {
@@ -71,8 +72,21 @@ impl<'a> SshProxy<'a> {
         Self::established(self.ask(port)?)
     }
 
-    pub(super) fn program(&self, line: &str) -> Program {
-        self.0.laptop.program(line).env("HTTPS_PROXY", format!("socks5://127.0.0.1:{}", self.0.port))
+    /// With `proxy-url` in the kubeconfig, as under kreach.
+    pub(super) fn program(&self, line: &str) -> Result<Program> {
+        let laptop = self.0.laptop;
+        let mut config: Value = serde_json::from_str(&laptop.read(laptop.home().join(".kube/config"))?)?;
+        config["clusters"][0]["cluster"]["proxy-url"] = self.url().into();
+        Ok(laptop.program(line).env("KUBECONFIG", laptop.write("through-ssh", config.to_string())?))
+    }
+
+    /// Given its proxy in `HTTPS_PROXY`, kubectl does not make a second connection after discovery.
+    pub(super) fn tuned_program(&self, line: &str) -> Program {
+        self.0.laptop.program(line).env("HTTPS_PROXY", self.url())
+    }
+
+    fn url(&self) -> String {
+        format!("socks5://127.0.0.1:{}", self.0.port)
     }
 }
 

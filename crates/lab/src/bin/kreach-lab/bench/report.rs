@@ -28,6 +28,11 @@ impl Report {
     /// Prints kreach's figure, which is the first, and its ratio to each peer's. The goals are for those ratios.
     pub(super) fn beside(&self, name: &str, figures: &[f64], peers: &[(&str, &[Goal])]) {
         self.figure(name, figures[0], &[]);
+        self.peers(name, figures, peers);
+    }
+
+    /// The same without kreach's own line.
+    pub(super) fn peers(&self, name: &str, figures: &[f64], peers: &[(&str, &[Goal])]) {
         for ((peer, goals), theirs) in peers.iter().zip(&figures[1..]) {
             let ratio = figures[0] / theirs;
             let verdict = self.judge(&format!("{name}, beside {peer}"), ratio, goals);

@@ -20,37 +20,51 @@ use super::report::Goal::{self, Aim, Must};
 pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     let lab = bench.lab;
     let (laptop, cluster, sshd) = (Laptop::new(lab)?, lab.cluster()?, Sshd::start(lab, lab.public_address())?);
+    print!("{}", laptop.program("ssh -V").run()?.stderr);
     let (private, public) = (source(lab, Ipv4Addr::LOCALHOST)?, source(lab, lab.public_address())?);
     let (port, api, wire) = (private.address.port(), PublicApi::start(lab, &cluster)?, laptop.wire()?);
     let target = format!("{SOURCE_HOST}:{port}");
     token_source(&laptop, &cluster)?;
     configure(&laptop, json!({ "via": [sshd.hop()] }), &json!({ "destinations": [target] }))?;
+    let ahead = json!({ "clusters": { "prod": { "via": [sshd.hop()], "open-ahead": true } } });
+    let ahead = laptop.write("ahead.yaml", ahead.to_string())?;
+    let with_ahead = |line: &str| laptop.program(line).env("KREACH_CONFIG", &ahead);
     let report = |name: &str, figures: &[f64], [plain, tuned, direct]: [&[Goal]; 3]| {
         bench.report.beside(name, figures, &[("ssh -D", plain), ("ssh -D, tuned", tuned), ("no tunnel", direct)]);
+    };
+    // The last figure is for `open-ahead`.
+    let report_both = |name: &str, figures: &[f64], goals: [&[Goal]; 3]| {
+        report(name, figures, goals);
+        report("  the same with open-ahead", &[&figures[4..], &figures[1..4]].concat(), goals);
     };
     wire.set_round_trip(ROUND_TRIP);
 
     let uncached = || format!("kubectl get ns --cache-dir {}", lab.unique("cache"));
-    let through_new_ssh = |options| {
-        let ssh = SshProxy::start(&laptop, &sshd, options)?;
-        finish(ssh.program(&uncached())).map(|()| ssh)
-    };
-    let cold: [&dyn Fn() -> Result<f64>; 4] = [
+    let start_ssh = |options| SshProxy::start(&laptop, &sshd, options);
+    let cold: [&dyn Fn() -> Result<f64>; 5] = [
         &|| milliseconds(|| finish(laptop.program(&format!("kreach run -- {}", uncached())))),
-        &|| milliseconds(|| through_new_ssh("")),
-        &|| milliseconds(|| through_new_ssh(TUNED)),
+        &|| milliseconds(|| start_ssh("").and_then(|ssh| finish(ssh.program(&uncached())?).map(|()| ssh))),
+        &|| milliseconds(|| start_ssh(TUNED).and_then(|ssh| finish(ssh.tuned_program(&uncached())).map(|()| ssh))),
         &|| milliseconds(|| finish(api.program(&laptop, &uncached()))),
+        &|| milliseconds(|| finish(with_ahead(&format!("kreach run -- {}", uncached())))),
     ];
     let goals: [&[Goal]; 3] = [&[Must(AtMost(0.7)), Aim(AtMost(0.5))], &[], &[]];
-    report("start to the end of a first kubectl get ns, ms", &bench.interleave(9, &cold)?, goals);
+    report_both("start to the end of a first kubectl get ns, ms", &bench.interleave(7, &cold)?, goals);
 
     let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
-    let (plain, tuned) = (SshProxy::start(&laptop, &sshd, "")?, SshProxy::start(&laptop, &sshd, TUNED)?);
-    let get = "kubectl get ns";
-    let warm: [&dyn Fn() -> _; 4] =
-        [&|| proxy.kubectl("get ns"), &|| plain.program(get), &|| tuned.program(get), &|| api.program(&laptop, get)];
-    let times = bench.compare(31, &warm, |kubectl| milliseconds(|| finish(kubectl())))?;
-    report("warm kubectl get ns, ms", &times, [&[Must(AtMost(1.0))], &[], &[Aim(AtMost(1.0))]]);
+    let (plain, tuned) = (start_ssh("")?, start_ssh(TUNED)?);
+    let (get, eager) = ("kubectl get ns", RunningProxy::start(&laptop, with_ahead("kreach proxy"))?);
+    let warm: [&dyn Fn() -> Result<_>; 5] = [
+        &|| Ok(proxy.kubectl("get ns")),
+        &|| plain.program(get),
+        &|| Ok(tuned.tuned_program(get)),
+        &|| Ok(api.program(&laptop, get)),
+        &|| Ok(eager.kubectl("get ns")),
+    ];
+    let times = bench.compare(21, &warm, |kubectl| kubectl().and_then(|kubectl| milliseconds(|| finish(kubectl))))?;
+    report_both("warm kubectl get ns, ms", &times, [&[Must(AtMost(1.0))], &[], &[Aim(AtMost(1.0))]]);
+
+    drop(eager);
 
     let direct = || laptop.enter(|| Ok(TcpStream::connect(public.address)?));
     let ways: [Connect<'_>; 4] =
@@ -69,8 +83,7 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     wire.set_round_trip(ROUND_TRIP);
     wire.set_bits_per_second(Some(50_000_000));
     // New tunnels, so that none profits from what the downloads above made it set up.
-    let (proxy, plain) =
-        (RunningProxy::start(&laptop, laptop.program("kreach proxy"))?, SshProxy::start(&laptop, &sshd, "")?);
+    let (proxy, plain) = (RunningProxy::start(&laptop, laptop.program("kreach proxy"))?, start_ssh("")?);
     let goals = [Must(AtMost(2.0)), Aim(AtMost(1.5))];
     small_requests(bench, "kreach", &|| proxy.connect(&target), &goals)?;
     small_requests(bench, "ssh -D", &|| plain.connect(port), &[])?;
@@ -80,6 +93,7 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
 /// Each kubectl makes a new connection, while a Terraform or k9s that started earlier keeps the one it has.
 pub(super) fn small_requests(bench: &Bench<'_>, way: &str, connect: Connect<'_>, goals: &[Goal]) -> Result<()> {
     let older = connect()?;
+    std::thread::sleep(Duration::from_secs(bench.size(3) as u64));
     let sample = || {
         let on_new = || milliseconds(|| fetch(&connect()?, 100));
         bench.interleave(15, &[&on_new, &|| milliseconds(|| fetch(&older, 100))])

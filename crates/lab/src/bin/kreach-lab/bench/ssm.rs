@@ -61,7 +61,7 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     let start_kreach = || RunningProxy::start(&laptop, laptop.program("kreach proxy"));
     let (proxy, (plugin, _)) = (start_kreach()?, start_plugin(SOURCE_HOST, port)?);
     let ways: [Connect<'_>; 2] = [&|| proxy.connect(&target), &|| plugin.socket()];
-    let four_downloads = |connect: Connect<'_>| rate(connect, 4, bench.size(2_000_000));
+    let four_downloads = |connect: Connect<'_>| rate(connect, 4, bench.size(3_000_000));
     let goals = [("the plugin", &[Must(AtLeast(2.5)), Aim(AtLeast(4.0))][..])];
     let on_new_tunnel = || start_kreach().and_then(|proxy| four_downloads(&|| proxy.connect(&target)));
     let rates = bench.interleave(3, &[&|| four_downloads(ways[0]), &|| four_downloads(ways[1]), &on_new_tunnel])?;
