@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use kreach_lab::serve::Server;
@@ -14,6 +14,10 @@ use super::measure::SOURCE_HOST;
 /// OpenSSH's fastest usual algorithms.
 pub(super) const TUNED: &str = "-o KexAlgorithms=curve25519-sha256 -c aes128-gcm@openssh.com";
 
+/// ssh finds known_hosts through the password file, and so would write to the real one whatever HOME says.
+const ANY_HOST_KEY: &str = "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null";
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// A program that listens on a port of the laptop.
 pub(super) struct Listener<'a> {
     laptop: &'a Laptop,
@@ -24,14 +28,14 @@ pub(super) struct Listener<'a> {
 impl<'a> Listener<'a> {
     /// `line` is given a free port. Returns with the first connection that the port accepts.
     pub(super) fn start(laptop: &'a Laptop, line: impl FnOnce(u16) -> String) -> Result<(Self, TcpStream)> {
-        let port = free_port();
+        let (port, started) = (free_port(), Instant::now());
         let mut listener = Self { laptop, process: laptop.program(&line(port)).start()?, port };
         loop {
             if let Ok(socket) = listener.socket() {
                 return Ok((listener, socket));
             }
             let outcome = listener.process.outcome()?;
-            ensure!(outcome.status.is_none(), "{outcome}");
+            ensure!(outcome.status.is_none() && started.elapsed() < START_TIMEOUT, "no port was opened by {outcome}");
             std::thread::sleep(Duration::from_millis(2));
         }
     }
@@ -49,7 +53,7 @@ pub(super) struct SshProxy<'a>(pub Listener<'a>);
 impl<'a> SshProxy<'a> {
     pub(super) fn start(laptop: &'a Laptop, sshd: &Sshd, options: &str) -> Result<Self> {
         let login = format!("-i {} -p {} ops@{}", sshd.key.path.display(), sshd.port, sshd.address);
-        let line = |port| format!("ssh -F none -N -D {port} -o StrictHostKeyChecking=no {options} {login}");
+        let line = |port| format!("ssh -F none -N -D {port} {ANY_HOST_KEY} {options} {login}");
         Ok(Self(Listener::start(laptop, line)?.0))
     }
 
