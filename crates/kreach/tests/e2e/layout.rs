@@ -8,7 +8,7 @@ use kreach_lab::harness::Test;
 use kreach_lab::{Lab, tests};
 
 /// Folders whose files still do. Only remove from this list.
-const TANGLED: [&str; 4] = ["cloud/src/aws", "cloud/src/azure", "cloud/src/azure/login", "reach/src/route"];
+const TANGLED: [&str; 3] = ["cloud/src/aws", "cloud/src/azure", "cloud/src/azure/login"];
 const ROOTS: [&str; 3] = ["mod", "lib", "main"];
 
 pub(crate) fn tests() -> Vec<Test> {
