@@ -2,11 +2,12 @@
 //! Command lines go through the parser in src/manual_tests.rs.
 
 mod examples;
+mod links;
 mod names;
 mod terraform;
 
 use kreach_lab::harness::Test;
 
 pub(crate) fn tests() -> Vec<Test> {
-    [examples::tests(), names::tests(), terraform::tests()].into_iter().flatten().collect()
+    [examples::tests(), links::tests(), names::tests(), terraform::tests()].into_iter().flatten().collect()
 }
