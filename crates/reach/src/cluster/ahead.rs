@@ -34,9 +34,11 @@ struct Opened {
 }
 
 impl Cluster {
-    /// Returns at once unless the cluster has `open-ahead`.
     pub(crate) async fn keep_one_ahead(self: Arc<Self>) {
-        while self.entry.spec.open_ahead {
+        if !self.entry.spec.open_ahead {
+            return;
+        }
+        loop {
             self.ahead.wanted.notified().await;
             for _ in 0..MOST_UNUSED {
                 let Some(target) = self.known_server().map(|server| server.target.clone()) else { break };
