@@ -4,11 +4,13 @@
 pub mod aws;
 pub mod azure;
 pub mod cli;
+mod escape;
 mod header;
 mod object;
 pub mod outscale;
 mod variable;
 
+pub use escape::path_segment;
 pub use object::Object;
 pub use variable::variable;
 

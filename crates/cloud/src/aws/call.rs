@@ -7,55 +7,14 @@ use http::header::CONTENT_TYPE;
 use http::{Method, Request, Response};
 use kreach_net::http::HttpError;
 use kreach_net::{Backoff, Failure, FailureKind};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Aws, AwsError, Refusal};
+use super::{Aws, AwsError, Operation, Refusal};
 
 const THROTTLED_ATTEMPTS: u32 = 8;
 const FAILED_ATTEMPTS: u32 = 3;
 pub(super) const EXPIRED_ATTEMPTS: u32 = 2;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
-#[derive(Debug, Clone, Copy)]
-pub struct Service {
-    /// The model's `serviceId`, from which `AWS_ENDPOINT_URL_<SERVICE>` is named.
-    pub id: &'static str,
-    /// The endpoint prefix, which is also the signing name and the IAM prefix.
-    pub name: &'static str,
-}
-
-/// One call, described well enough to retry it safely and to say which permission it lacks.
-#[derive(Debug, Clone)]
-pub struct Operation {
-    pub service: Service,
-    pub name: &'static str,
-    pub resource: String,
-    repeatable: bool,
-}
-
-impl Operation {
-    /// A call that does no harm if it runs twice.
-    pub fn read(service: Service, name: &'static str, resource: impl Into<String>) -> Self {
-        Self { service, name, resource: resource.into(), repeatable: true }
-    }
-
-    /// A call that is retried only when it certainly did not run.
-    pub fn write(service: Service, name: &'static str, resource: impl Into<String>) -> Self {
-        Self { service, name, resource: resource.into(), repeatable: false }
-    }
-
-    /// As IAM names it.
-    pub fn action(&self) -> String {
-        format!("{}:{}", self.service.name, self.name)
-    }
-}
-
-/// Escapes text for one segment of a path, or one value of a query.
-pub fn path_segment(text: &str) -> String {
-    utf8_percent_encode(text, RESERVED).to_string()
-}
 
 impl Aws {
     /// The JSON 1.1 protocol. `prefix` is the model's `targetPrefix`.
@@ -72,7 +31,7 @@ impl Aws {
         from_json(operation, &self.call(operation, request).await?)
     }
 
-    /// The REST-JSON protocol. `path` holds any query too, already escaped with [`path_segment`].
+    /// The REST-JSON protocol. `path` holds any query too, already escaped with [`crate::path_segment`].
     pub async fn rest_json<T: DeserializeOwned>(
         &self,
         operation: &Operation,

@@ -10,6 +10,7 @@ pub mod elb;
 mod error;
 pub mod iam;
 pub mod lambda;
+mod operation;
 mod partition;
 mod profiles;
 pub mod s3;
@@ -20,8 +21,8 @@ mod sign;
 pub mod ssm;
 pub mod sts;
 
-pub use call::{Operation, Service, path_segment};
 pub use error::{AwsError, Refusal};
+pub use operation::{Operation, Service};
 pub use partition::Partition;
 pub use session::{Aws, AwsSettings};
 pub(crate) use sign::Signer;

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use http::Request;
 
-use super::{Aws, AwsError, Operation, Refusal, Service, path_segment};
-use crate::Object;
+use super::{Aws, AwsError, Operation, Refusal, Service};
+use crate::{Object, path_segment};
 
 const S3: Service = Service { id: "S3", name: "s3" };
 

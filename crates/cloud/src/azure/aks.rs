@@ -6,7 +6,7 @@ use kreach_net::Failure;
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde::Deserialize;
 
-use super::call::Purpose;
+use super::request::Purpose;
 use super::{Azure, ResourceId};
 
 pub const KIND: &str = "Microsoft.ContainerService/managedClusters";

@@ -8,11 +8,10 @@ use jiff::fmt::rfc2822::DateTimePrinter;
 use kreach_net::Failure;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::call::{built, persistently, secret_header};
 use super::error::Refusal;
+use super::request::{built, persistently, secret_header};
 use super::{Account, Azure};
-use crate::Object;
-use crate::aws::path_segment;
+use crate::{Object, path_segment};
 
 const API_VERSION: &str = "2021-08-06";
 /// The same in every cloud.

@@ -7,6 +7,7 @@ mod call;
 mod cloud;
 mod error;
 mod login;
+mod request;
 mod resource;
 mod session;
 pub mod vault;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use kreach_net::Failure;
 
-use crate::aws::path_segment;
+use crate::path_segment;
 
 /// `/subscriptions/S/resourceGroups/G/providers/NAMESPACE/TYPE/NAME`, perhaps with more `TYPE/NAME` pairs.
 #[derive(Debug, Clone)]

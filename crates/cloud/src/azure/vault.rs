@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 use url::{Position, Url};
 
-use super::call::{Purpose, built};
+use super::request::{Purpose, built};
 use super::{Account, Azure};
 
 const API_VERSION: &str = "7.4";

@@ -7,8 +7,6 @@ use anyhow::{Result, ensure};
 use kreach_lab::harness::Test;
 use kreach_lab::{Lab, tests};
 
-/// Folders whose files still do. Only remove from this list.
-const TANGLED: [&str; 3] = ["cloud/src/aws", "cloud/src/azure", "cloud/src/azure/login"];
 const ROOTS: [&str; 3] = ["mod", "lib", "main"];
 
 pub(crate) fn tests() -> Vec<Test> {
@@ -65,7 +63,7 @@ fn cycles(folder: &Path, path: &str) -> Result<Vec<String>> {
         let (users, used): (BTreeSet<_>, BTreeSet<_>) = edges.iter().cloned().unzip();
         edges.retain(|(from, to)| used.contains(from) && users.contains(to));
     }
-    if !edges.is_empty() && !TANGLED.iter().any(|known| folder.ends_with(known)) {
+    if !edges.is_empty() {
         let members: BTreeSet<_> = edges.iter().map(|(user, _)| user).collect();
         found.push(format!("{}: {:?}", folder.display(), Vec::from_iter(members)));
     }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{EKS, cluster_resource};
-use crate::aws::{Aws, AwsError, Operation, path_segment};
+use crate::aws::{Aws, AwsError, Operation};
+use crate::path_segment;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -14,7 +14,8 @@ pub use tags::{tag_resource, untag_resource};
 pub use token::{Token, token};
 pub use update::{ConfigChange, Update, UpdateStart, update_cluster_config, wait_for_update};
 
-use super::{Aws, AwsError, Operation, Service, path_segment};
+use super::{Aws, AwsError, Operation, Service};
+use crate::path_segment;
 
 pub const EKS: Service = Service { id: "EKS", name: "eks" };
 

@@ -7,7 +7,8 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::EKS;
-use crate::aws::{Aws, AwsError, Operation, path_segment};
+use crate::aws::{Aws, AwsError, Operation};
+use crate::path_segment;
 
 /// Sets all of `tags` in one step, and leaves the others.
 pub async fn tag_resource(aws: &Aws, arn: &str, tags: &BTreeMap<String, String>) -> Result<(), AwsError> {

@@ -9,7 +9,8 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{EKS, cluster_resource};
-use crate::aws::{Aws, AwsError, Operation, path_segment};
+use crate::aws::{Aws, AwsError, Operation};
+use crate::path_segment;
 
 #[derive(Debug, Clone)]
 pub enum ConfigChange {

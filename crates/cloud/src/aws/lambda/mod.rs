@@ -13,7 +13,8 @@ use kreach_net::{Failure, FailureKind};
 pub use output::Output;
 
 use super::call::EXPIRED_ATTEMPTS;
-use super::{Aws, Operation, Refusal, Service, path_segment};
+use super::{Aws, Operation, Refusal, Service};
+use crate::path_segment;
 
 pub const LAMBDA: Service = Service { id: "Lambda", name: "lambda" };
 

@@ -15,7 +15,7 @@ use kreach_net::{Failure, Target};
 use serde::Deserialize;
 pub use session::{Gateway, Session};
 
-use super::call::Purpose;
+use super::request::Purpose;
 use super::{Azure, ResourceId};
 
 pub const KIND: &str = "Microsoft.Network/bastionHosts";

@@ -12,10 +12,10 @@ use serde_json::json;
 
 use super::upgrade::upgrade;
 use super::{Bastion, Machine, checked_host};
-use crate::aws::path_segment;
-use crate::azure::call::{Purpose, built, form, persistently};
 use crate::azure::error::Refusal;
+use crate::azure::request::{Purpose, built, form, persistently};
 use crate::azure::{Account, Azure, ResourceId};
+use crate::path_segment;
 
 const CREATE_TIMEOUT: Duration = Duration::from_secs(30);
 const ROLES: &str = "the Reader role on the Bastion, the target and its network interface";

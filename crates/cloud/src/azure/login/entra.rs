@@ -13,9 +13,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Token, assertion};
-use crate::aws::path_segment;
-use crate::azure::call::{Purpose, form, persistently};
 use crate::azure::error::Refusal;
+use crate::azure::request::{Purpose, form, persistently};
+use crate::path_segment;
 
 const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 

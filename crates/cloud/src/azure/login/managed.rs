@@ -11,10 +11,9 @@ use kreach_net::tls::Trust;
 use kreach_net::{Direct, Failure, FailureKind};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::source::Variables;
-use super::{Token, entra};
-use crate::azure::call::{built, retrying, secret_header};
+use super::{Token, Variables, entra};
 use crate::azure::error::is_transient;
+use crate::azure::request::{built, retrying, secret_header};
 
 const INSTANCE_METADATA: &str = "http://169.254.169.254";
 

@@ -22,6 +22,9 @@ const RENEW_BEFORE_EXPIRY: SignedDuration = SignedDuration::from_mins(4);
 /// How long a refusal answers everyone who asks, so that many connections do not become many failed logins.
 const REFUSAL_STANDS: Duration = Duration::from_secs(5);
 
+/// Looks up an environment variable.
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
 /// Which of a person's accounts to use. A service principal or a managed identity has only one.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Account {

@@ -4,6 +4,7 @@
 
 use kreach_net::Failure;
 
+use super::Variables;
 use super::entra::{Application, Proof};
 use super::managed::ManagedIdentity;
 
@@ -12,8 +13,6 @@ pub(super) enum Source {
     Managed(ManagedIdentity),
     Az { tenant: Option<String> },
 }
-
-pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Source {
     pub(super) fn choose(variable: Variables) -> Result<Self, Failure> {

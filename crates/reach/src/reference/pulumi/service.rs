@@ -8,7 +8,7 @@ use base64::prelude::*;
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request};
-use kreach_cloud::aws::path_segment;
+use kreach_cloud::path_segment;
 use kreach_cloud::variable;
 use kreach_net::http::HttpClient;
 use kreach_net::{Backoff, Failure, FailureKind};
