@@ -10,8 +10,8 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-/// Linux acknowledges every second full segment by itself.
-const SMALL_READ_BYTES: usize = 20_000;
+/// Larger reads are part of a transfer, which Nagle does not hold up and where extra acknowledgements cost CPU.
+const SMALL_READ_BYTES: usize = 4096;
 
 pub(crate) struct PromptAck(pub TcpStream);
 
