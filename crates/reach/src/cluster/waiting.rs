@@ -19,6 +19,8 @@ pub(super) struct Queues {
     others: Queue,
     /// When the last probe that succeeded began.
     probed: tokio::sync::Mutex<Option<Instant>>,
+    /// Why the last probe failed, if it did.
+    probe_failure: Mutex<Option<Failure>>,
 }
 
 #[derive(Default)]
@@ -88,11 +90,18 @@ impl Cluster {
         let (mut probed, mut backoff) = (self.queues.probed.lock().await, RETRIES);
         while let Some(server) = self.known_server().filter(|_| probed.is_none_or(|at| at < since)) {
             let began = Instant::now();
-            match self.probe(&server).await {
+            let outcome = self.probe(&server).await;
+            *lock(&self.queues.probe_failure) = outcome.clone().err();
+            match outcome {
                 Ok(()) => *probed = Some(began),
                 Err(_) => backoff.wait().await,
             }
         }
+    }
+
+    /// A hop's reason for refusing the last probe, such as being full, which would otherwise look like silence.
+    pub(crate) fn probe_refusal(&self) -> Option<Failure> {
+        lock(&self.queues.probe_failure).clone().filter(|failure| failure.kind == FailureKind::Rejected)
     }
 
     /// A credential that the API server has accepted, waiting until `deadline` for one. A refused login travels inside

@@ -103,7 +103,7 @@ impl Pump<'_> {
 
     fn silence(&self) -> Failure {
         let unexplained = || self.cluster.blame(Failure::unreachable("the API server does not answer"));
-        self.cluster.route().delay().unwrap_or_else(unexplained)
+        self.cluster.route().delay().or_else(|| self.cluster.probe_refusal()).unwrap_or_else(unexplained)
     }
 }
 

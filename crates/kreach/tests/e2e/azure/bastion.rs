@@ -1,5 +1,7 @@
 //! The `azure-bastion` hop by itself: its SKUs, its odd replies, its limit, and the deletion of its sessions.
 
+use std::io::Write;
+
 use anyhow::{Result, ensure};
 use kreach_lab::azure::Upgrade;
 use kreach_lab::harness::Test;
@@ -110,7 +112,7 @@ fn a_deletion_that_gets_no_answer_is_sent_again_on_the_way_out(lab: &Lab) -> Res
 fn a_connection_past_the_limit_fails_alone(lab: &Lab) -> Result<()> {
     let ((route, laptop), cluster) = (set_up(lab)?, lab.cluster()?);
     route.azure.arm.update(&route.bastion.id, |description| description["properties"]["scaleUnits"] = 1.into());
-    let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
+    let mut proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
     let connect = || {
         let mut connection = proxy.api(&cluster)?;
         connection.ping().map(|()| connection)
@@ -120,7 +122,11 @@ fn a_connection_past_the_limit_fails_alone(lab: &Lab) -> Result<()> {
     ensure!(refusal.contains("at most 40 connections"), "{refusal:?}");
     connections.iter_mut().try_for_each(|connection| connection.ping())?;
     connections.pop();
-    connect().map(drop)
+    let mut unanswered = connect()?;
+
+    // kreach cannot open a connection to check on a silent one either, and must not blame the API server for that.
+    unanswered.0.get_mut().write_all(b"GET /")?;
+    proxy.process.wait_for_output("at most 40 connections at once (waited")
 }
 
 fn a_route_that_cannot_work_is_refused_on_load(lab: &Lab) -> Result<()> {
