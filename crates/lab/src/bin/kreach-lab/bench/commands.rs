@@ -1,8 +1,10 @@
 //! Everyday commands from start to end, with a new tunnel each time, on each route and with no tunnel.
 
+use std::any::Any;
+
 use anyhow::Result;
 use kreach_lab::Scene;
-use kreach_lab::routes::{self, SSH};
+use kreach_lab::routes::{self, AzureRoute, SSH};
 
 use super::Bench;
 use super::measure::{ROUND_TRIP, finish, milliseconds};
@@ -16,6 +18,10 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     let mut ways = Vec::new();
     for kind in routes::ALL.iter().copied().map(Some).chain([None]) {
         let scene = Scene::new(lab, kind.unwrap_or(SSH))?;
+        // The provider keeps a connection for each call that it has made, and each is a Bastion session.
+        if let Some(route) = (&*scene.route as &dyn Any).downcast_ref::<AzureRoute>() {
+            route.azure.arm.update(&route.bastion.id, |bastion| bastion["properties"]["scaleUnits"] = 10.into());
+        }
         scene.laptop.write("main.tf", RESOURCES)?;
         scene.laptop.set_env("TF_VAR_config_maps", bench.size(50).to_string());
         scene.laptop.program("terraform init").ok()?;

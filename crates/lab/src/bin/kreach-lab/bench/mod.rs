@@ -57,7 +57,7 @@ impl Args {
             return crate::again_with_built_binary(if self.quick { "debug" } else { "release" });
         };
         let lab = Lab::start(&fs_err::canonicalize(binary)?)?;
-        let bench = Bench { lab: &lab, report: Report::default(), quick: self.quick };
+        let bench = Bench { lab: &lab, report: Report::new(!self.quick), quick: self.quick };
         let chosen = if self.benchmarks.is_empty() { Benchmark::value_variants() } else { &self.benchmarks };
         for benchmark in chosen {
             println!("\n{benchmark:?}");

@@ -15,12 +15,16 @@ pub(super) enum Bound {
     AtLeast(f64),
 }
 
-#[derive(Default)]
 pub(super) struct Report {
+    judges: bool,
     missed: RefCell<Vec<String>>,
 }
 
 impl Report {
+    pub(super) fn new(judges: bool) -> Self {
+        Self { judges, missed: RefCell::default() }
+    }
+
     pub(super) fn figure(&self, name: &str, value: f64, goals: &[Goal]) {
         println!("{name:<64} {value:>9.2}{}", self.judge(name, value, goals));
     }
@@ -47,7 +51,7 @@ impl Report {
 
     fn judge(&self, name: &str, value: f64, goals: &[Goal]) -> String {
         let mut verdicts = String::new();
-        for goal in goals {
+        for goal in goals.iter().filter(|_| self.judges) {
             let (kind, bound) = match goal {
                 Goal::Must(bound) => ("must", bound),
                 Goal::Aim(bound) => ("aim", bound),
