@@ -146,6 +146,7 @@ mod tests {
             ("route-timeout: 5m", "between 1s and 45s"),
             ("{eks: {name: a}, kubeconfig: {}}", "more than one"),
             ("kubeconfig: {path: a, from: {env: B}}", "`path` or `from`"),
+            ("kubeconfig: {from: ~/.kube/prod}", "for a file, use `path`"),
         ] {
             let refusal = refusal(cluster);
             assert!(refusal.contains(expected), "{cluster}: {refusal}");

@@ -61,6 +61,10 @@ impl SourceSpec for KubeconfigSpec {
         if self.path.is_some() && self.from.is_some() {
             return Err(Problem::new("`kubeconfig` has two sources", "give `path` or `from`, not both"));
         }
+        // Every kubeconfig has a colon, in YAML and in JSON.
+        if self.from.as_ref().and_then(Value::literal).is_some_and(|text| !text.is_empty() && !text.contains(':')) {
+            return Err(Problem::new("`from` takes a kubeconfig's text, or a reference", "for a file, use `path`"));
+        }
         Ok(())
     }
 
