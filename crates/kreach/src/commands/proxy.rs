@@ -90,6 +90,9 @@ impl Args {
             forwards.push((port, target.as_ref().map_or_else(|| "the API server".to_owned(), ToString::to_string)));
         }
         tunnel.prove(terminal).await?;
+        for target in self.forward.iter().filter_map(|forward| forward.target.as_ref()) {
+            tunnel.check_target(target).await?;
+        }
         if let Some(path) = &self.write_kubeconfig {
             tunnel.write_kubeconfig(path, false).await?;
         }

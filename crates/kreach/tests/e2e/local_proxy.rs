@@ -9,6 +9,7 @@ use kreach_lab::harness::Test;
 use kreach_lab::serve::Server;
 use kreach_lab::through::{RunningProxy, read_head};
 use kreach_lab::{API_HOST, Lab, Laptop, free_port, tests};
+use nix::sys::socket::{setsockopt, sockopt};
 use serde_json::json;
 
 use crate::ssh::Bastion;
@@ -19,6 +20,7 @@ pub(crate) fn tests() -> Vec<Test> {
         it_speaks_connect_socks_and_plain_ports,
         it_goes_only_to_listed_destinations_and_carries_a_half_close,
         a_keep_alive_after_the_target_has_closed_does_not_cut_its_reply,
+        a_forward_to_an_unlisted_target_is_refused_at_the_start,
         another_user_needs_the_password.needs_root(),
         bad_requests_are_refused,
     ]
@@ -93,7 +95,11 @@ fn a_keep_alive_after_the_target_has_closed_does_not_cut_its_reply(lab: &Lab) ->
     let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
     let target = format!("db.lab.internal:{}", listener.local_addr()?.port());
     std::thread::spawn(move || {
-        closed.send(listener.accept().and_then(|(mut socket, _)| socket.write_all(&vec![7; LENGTH])))
+        closed.send(listener.accept().and_then(|(mut socket, _)| {
+            // Closing then waits until all is delivered. A keep-alive would make the kernel drop what it has not sent.
+            setsockopt(&socket, sockopt::Linger, &nix::libc::linger { l_onoff: 1, l_linger: 60 })?;
+            socket.write_all(&vec![7; LENGTH])
+        }))
     });
     bastion.configure(&json!({ "destinations": [target] }))?;
     let proxy = RunningProxy::start(&bastion.laptop, bastion.laptop.program("kreach proxy"))?;
@@ -103,7 +109,7 @@ fn a_keep_alive_after_the_target_has_closed_does_not_cut_its_reply(lab: &Lab) ->
     let mut part = vec![0; LENGTH / 200];
     for index in 0..200 {
         socket.read_exact(&mut part)?;
-        // By now sshd has long had all of it, so only kreach could lose the rest.
+        // The bastion has had all of it, so only kreach could lose the rest.
         if index > 150 {
             socket.write_all(b"ping")?;
             std::thread::sleep(std::time::Duration::from_millis(10));
@@ -111,6 +117,13 @@ fn a_keep_alive_after_the_target_has_closed_does_not_cut_its_reply(lab: &Lab) ->
     }
     ensure!(socket.read(&mut part)? == 0);
     Ok(())
+}
+
+fn a_forward_to_an_unlisted_target_is_refused_at_the_start(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    bastion.configure(&json!({ "destinations": ["db.lab.internal:5432"] }))?;
+    let refused = bastion.laptop.program("kreach proxy --forward 0:db.lab.internal:5433").run()?;
+    refused.failed()?.says("list it under `destinations`")?.never_says("leads to")?.never_says("export").map(drop)
 }
 
 /// What uid 65534 gets back for these bytes, written as for printf.

@@ -57,6 +57,15 @@ impl Directory {
         }
     }
 
+    /// Fails for a target that no client would be led to. What a lazy cluster leads to may not be known yet.
+    pub(crate) async fn check(&self, target: &Target) -> Result<(), Failure> {
+        if self.0.iter().any(|cluster| cluster.is_lazy()) {
+            return Ok(());
+        }
+        let known = self.known(target, Client::default()).await.map_err(|refusal| refusal.failure())?;
+        known.map(drop).ok_or_else(|| self.not_listed(target))
+    }
+
     /// API servers come before destinations, and the cluster that the client named before the others.
     async fn known(&self, target: &Target, client: Client) -> Result<Option<&Cluster>, Refusal> {
         let is_server = |cluster: &Cluster| cluster.known_server().is_some_and(|server| server.target == *target);

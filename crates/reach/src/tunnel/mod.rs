@@ -83,6 +83,11 @@ impl Tunnel {
         Ok(port)
     }
 
+    /// Fails for a target that the proxy would refuse. Call it after [`Tunnel::prove`].
+    pub async fn check_target(&self, target: &Target) -> Result<(), Failure> {
+        self.proxy.directory.check(target).await
+    }
+
     /// Proves every route, and writes the kubeconfigs. A lazy cluster may still be missing, or not admit the caller yet.
     pub async fn prove(&self, ui: &dyn Ui) -> Result<(), Failure> {
         try_join_all(self.clusters().iter().map(async |cluster| {
