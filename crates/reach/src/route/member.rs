@@ -42,6 +42,8 @@ pub(super) struct Member {
     /// When it was made, or last answered a ping.
     pub last_heard: Mutex<Instant>,
     streams: AtomicUsize,
+    /// Those streams whose client has finished. They linger until the far end has too.
+    closing: AtomicUsize,
     last_reserved: Mutex<Instant>,
     retired: AtomicBool,
     burst: Mutex<(Instant, usize)>,
@@ -58,6 +60,7 @@ impl Member {
             emptied: Notify::new(),
             last_heard: Mutex::new(Instant::now()),
             streams: AtomicUsize::new(0),
+            closing: AtomicUsize::new(0),
             last_reserved: Mutex::new(Instant::now()),
             retired: AtomicBool::new(false),
             burst,
@@ -88,7 +91,8 @@ impl Member {
 
     /// New streams go to the link where this is least.
     pub(super) fn load(&self) -> (bool, usize) {
-        (self.is_busy(), if self.link.spread().is_some() { self.streams() } else { 0 })
+        let in_use = self.streams().saturating_sub(self.closing.load(Ordering::Relaxed));
+        (self.is_busy(), if self.link.spread().is_some() { in_use } else { 0 })
     }
 
     pub(super) fn has_just_taken_a_stream(&self) -> bool {
@@ -121,7 +125,7 @@ pub(super) struct Reservation(Arc<Member>);
 
 impl Reservation {
     pub(super) fn hold(self, stream: Stream) -> Stream {
-        Box::new(Counted { stream, reservation: self })
+        Box::new(Counted { stream, reservation: self, is_closing: false })
     }
 }
 
@@ -136,6 +140,13 @@ impl Drop for Reservation {
 struct Counted {
     stream: Stream,
     reservation: Reservation,
+    is_closing: bool,
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.reservation.0.closing.fetch_sub(usize::from(self.is_closing), Ordering::Relaxed);
+    }
 }
 
 impl AsyncRead for Counted {
@@ -160,6 +171,9 @@ impl AsyncWrite for Counted {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !std::mem::replace(&mut self.is_closing, true) {
+            self.reservation.0.closing.fetch_add(1, Ordering::Relaxed);
+        }
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -201,6 +201,21 @@ async fn a_lasting_stream_or_a_bulk_transfer_leaves_the_next_stream_to_a_spare_l
 }
 
 #[tokio::test(start_paused = true)]
+async fn streams_that_are_closing_do_not_send_the_next_one_to_the_link_of_a_lasting_stream() {
+    let (hop, network, target) = hop();
+    let _lasting = hop.dial(&target).await.unwrap();
+    sleep(Duration::from_secs(4)).await;
+    let mut closing = Vec::new();
+    for _ in 0..3 {
+        let mut stream = hop.dial(&target).await.unwrap();
+        stream.shutdown().await.unwrap();
+        closing.push(stream);
+    }
+    let opened: Vec<_> = lock(&network.links).iter().map(|link| link.opened.load(Ordering::Relaxed)).collect();
+    assert_eq!(opened, [1, 3]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_idle_spare_does_not_hide_an_outage_or_condemn_the_link_beside_it() {
     for tenths in 0..100 {
         let (hop, network, target) = hop();
