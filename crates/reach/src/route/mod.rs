@@ -11,29 +11,29 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub(crate) use forewarning::Forewarning;
+use healing::Changes;
 pub(crate) use healing::{Healing, Outage};
 use kreach_net::{Dial, Failure, Stream, Target};
 pub(crate) use link::{Connect, Link, Spread, Stateless};
-use tokio::sync::watch;
 
 use crate::context::Context;
 
 pub(crate) struct Route {
     hops: Vec<Healing>,
     direct: Arc<dyn Dial>,
-    changed: watch::Sender<()>,
+    changes: Changes,
 }
 
 impl Route {
     /// With no hop, it dials directly.
     pub(crate) fn new(context: &Context) -> Self {
-        Self { hops: Vec::new(), direct: context.internet.clone(), changed: watch::Sender::new(()) }
+        Self { hops: Vec::new(), direct: context.internet.clone(), changes: Changes::default() }
     }
 
     /// Adds a hop at the end. Connects nothing yet.
     pub(crate) fn push(&mut self, label: &str, connect: Box<dyn Connect>, is_last: bool, context: &Arc<Context>) {
         let step = format!("hop {} ({label})", self.hops.len() + 1);
-        self.hops.push(Healing::new(step, connect, is_last, context.clone(), self.changed.clone()));
+        self.hops.push(Healing::new(step, connect, is_last, context.clone(), self.changes.clone()));
     }
 
     pub(crate) fn hops(&self) -> &[Healing] {
@@ -59,7 +59,7 @@ impl Route {
     }
 
     pub(crate) async fn next_outage(&self) -> Outage {
-        let mut changes = self.changed.subscribe();
+        let mut changes = self.changes.while_quiet.subscribe();
         loop {
             if let Some(outage) = self.outage() {
                 return outage;
@@ -70,7 +70,7 @@ impl Route {
 
     /// Returns when a link has come, gone, fallen quiet or recovered.
     pub(crate) async fn next_change(&self) {
-        let _ = self.changed.subscribe().changed().await;
+        let _ = self.changes.any.subscribe().changed().await;
     }
 
     /// Last hop first, because closing one may need those before it.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use kreach_net::{Dial, Failure, FailureKind, Stream, Target};
 use russh::keys::PublicKey;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::OnceCell;
 
 use super::SshSpec;
 use super::config::{HostConfig, local_user};
@@ -191,7 +191,7 @@ impl Ssh {
             let hop =
                 HopContext { context: context.clone(), before: jumps.last().cloned(), is_last: false, facade: None };
             let ssh = Self { depth: self.depth + 1, ..Self::new(spec, hop) };
-            jumps.push(Healing::new(step, Box::new(ssh), false, context, watch::Sender::new(())));
+            jumps.push(Healing::new(step, Box::new(ssh), false, context, Default::default()));
         }
         Ok(jumps)
     }

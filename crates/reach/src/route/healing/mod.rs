@@ -36,6 +36,14 @@ pub(crate) struct Outage {
     pub failure: Failure,
 }
 
+/// How hops announce that a link has come, gone, fallen quiet or recovered.
+#[derive(Clone, Default)]
+pub(crate) struct Changes {
+    pub any: watch::Sender<()>,
+    /// Only those that may begin an [`Outage`]. Every open connection listens, so it must not wake for a healthy link.
+    pub while_quiet: watch::Sender<()>,
+}
+
 type Attempt = Shared<BoxFuture<'static, Result<(), Failure>>>;
 
 #[derive(Clone)]
@@ -49,7 +57,7 @@ struct Hop {
     context: Arc<Context>,
     closing: CancellationToken,
     state: Mutex<State>,
-    changed: watch::Sender<()>,
+    changes: Changes,
     first_opened: OnceLock<Instant>,
     tasks: TaskTracker,
 }
@@ -66,16 +74,15 @@ struct State {
 }
 
 impl Healing {
-    /// `changed` is signalled whenever [`Healing::outage`] may have changed.
     pub(crate) fn new(
         step: String,
         connect: Box<dyn Connect>,
         is_last: bool,
         context: Arc<Context>,
-        changed: watch::Sender<()>,
+        changes: Changes,
     ) -> Self {
         let (state, first_opened, closing, tasks) = Default::default();
-        Self(Arc::new(Hop { step, connect, is_last, context, closing, state, changed, first_opened, tasks }))
+        Self(Arc::new(Hop { step, connect, is_last, context, closing, state, changes, first_opened, tasks }))
     }
 
     pub(crate) fn step(&self) -> &str {
@@ -171,7 +178,7 @@ impl Dial for Healing {
 
 impl Hop {
     async fn member_for(self: &Arc<Self>, target: &Target) -> Result<Arc<Member>, Failure> {
-        let mut changes = self.changed.subscribe();
+        let mut changes = self.changes.any.subscribe();
         loop {
             if let Some(member) = self.best_for(target) {
                 return Ok(member);
@@ -251,7 +258,7 @@ impl Hop {
         tracing::debug!(step = self.step, took = ?started.elapsed(), "connected");
         lock(&self.state).members.push(member.clone());
         self.tasks.spawn(watcher::watch(self.clone(), member.clone()));
-        self.changed.send_replace(());
+        self.announce();
         Ok(member)
     }
 
@@ -266,7 +273,14 @@ impl Hop {
             Health::Quiet { .. } => lock(&self.state).members.iter().for_each(|other| other.doubt.notify_one()),
             Health::Answering => {}
         }
-        self.changed.send_replace(());
+        self.announce();
+    }
+
+    fn announce(&self) {
+        self.changes.any.send_replace(());
+        if lock(&self.state).members.iter().any(|member| !member.is_answering()) {
+            self.changes.while_quiet.send_replace(());
+        }
     }
 
     fn succeeded(&self) {

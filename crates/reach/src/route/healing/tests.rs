@@ -86,7 +86,7 @@ fn hop() -> (Healing, Arc<Network>, Target) {
     let network = Arc::<Network>::default();
     let context = Context::new("/".as_ref(), Arc::new(Silent), Default::default(), Default::default());
     (
-        Healing::new("hop".into(), Box::new(network.clone()), true, context, watch::Sender::new(())),
+        Healing::new("hop".into(), Box::new(network.clone()), true, context, Changes::default()),
         network,
         "api:443".parse().unwrap(),
     )
@@ -213,6 +213,18 @@ async fn streams_that_are_closing_do_not_send_the_next_one_to_the_link_of_a_last
     }
     let opened: Vec<_> = lock(&network.links).iter().map(|link| link.opened.load(Ordering::Relaxed)).collect();
     assert_eq!(opened, [1, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn open_connections_are_woken_for_a_quiet_link_and_not_for_a_new_one() {
+    let (hop, network, target) = hop();
+    let listener = hop.0.changes.while_quiet.subscribe();
+    let _stream = hop.dial(&target).await.unwrap();
+    sleep(Duration::from_secs(4)).await;
+    assert!(lock(&network.links).len() == 2 && !listener.has_changed().unwrap());
+    lock(&network.links)[0].passes_packets.send_replace(false);
+    sleep(Duration::from_secs(4)).await;
+    assert!(listener.has_changed().unwrap());
 }
 
 #[tokio::test(start_paused = true)]
