@@ -62,9 +62,10 @@ impl Cluster {
         cluster.write_files(&webhook_url)?;
 
         let (etcd, peer) = (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
+        // This etcd is too old to be asked for its progress, without which a new watch can time out on a stale cache.
         let etcd_flags = format!(
             "--data-dir etcd --unsafe-no-fsync --listen-client-urls {etcd} --advertise-client-urls {etcd} \
-             --listen-peer-urls {peer}"
+             --listen-peer-urls {peer} --experimental-watch-progress-notify-interval 500ms"
         );
         let server_flags = format!(
             "--etcd-servers {etcd} --bind-address 127.0.0.1 --secure-port {} --advertise-address 192.0.2.1 \

@@ -1,14 +1,22 @@
-//! AWS's own clients against the lab's stand-ins, so that a stand-in and kreach cannot share a misreading.
+//! The vendors' own clients against the lab, so that it and kreach cannot share a misreading.
 
 use anyhow::{Result, ensure};
 use kreach_lab::aws::eks::{Eks, everyone_is_admin};
 use kreach_lab::aws::{Cloud, Moto};
 use kreach_lab::harness::Test;
-use kreach_lab::{Lab, Laptop, tests};
+use kreach_lab::{Cluster, Lab, Laptop, tests};
 use serde_json::Value;
 
 pub(crate) fn tests() -> Vec<Test> {
-    tests![the_aws_cli_works_against_eks_sts_and_moto]
+    tests![the_aws_cli_works_against_eks_sts_and_moto, a_watch_starts_after_a_write_to_another_resource]
+}
+
+fn a_watch_starts_after_a_write_to_another_resource(lab: &Lab) -> Result<()> {
+    let cluster = Cluster::start(lab)?;
+    cluster.kubectl("create configmap watched").ok()?;
+    cluster.kubectl("create secret generic unrelated").ok()?;
+    let watch = cluster.kubectl("get --raw /api/v1/namespaces/default/configmaps?watch=true&timeoutSeconds=5");
+    watch.run()?.says("ADDED").map(drop)
 }
 
 fn the_aws_cli_works_against_eks_sts_and_moto(lab: &Lab) -> Result<()> {
