@@ -19,21 +19,27 @@ const MAX_NOTE_BYTES: usize = 1024;
 #[derive(Clone)]
 pub struct Context {
     client: Client,
+    dry_run: bool,
     replica: Arc<str>,
     metrics: Arc<Metrics>,
     problems: Arc<Mutex<BTreeMap<&'static str, String>>>,
 }
 
 impl Context {
-    pub(super) fn new(client: Client) -> Self {
+    pub(super) fn new(client: Client, dry_run: bool) -> Self {
         let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "kreach".to_owned());
         // A restarted container keeps its pod's name, but is another candidate.
         let replica = format!("{pod}_{:.8}", uuid::Uuid::new_v4().simple().to_string()).into();
-        Self { client, replica, metrics: Arc::default(), problems: Arc::default() }
+        Self { client, dry_run, replica, metrics: Arc::default(), problems: Arc::default() }
     }
 
     pub fn client(&self) -> Client {
         self.client.clone()
+    }
+
+    /// Whether reconcilers only plan and report. They then write statuses and events, and nothing else.
+    pub fn dry_run(&self) -> bool {
+        self.dry_run
     }
 
     pub fn metrics(&self) -> &Metrics {

@@ -4,6 +4,7 @@
 //! RBAC rules then appear in [`manifests`].
 
 mod context;
+mod controls;
 mod leader;
 mod manifests;
 mod metrics;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use context::{Context, ready_condition};
+pub use controls::{CONFIRM_ANNOTATION, DRY_RUN, PAUSED, PAUSED_ANNOTATION, confirmation, digest, is_paused};
 use futures_util::future::join_all;
 use kreach_net::Failure;
 use kube::Client;
@@ -57,8 +59,27 @@ pub async fn run(
     reconcilers: &[Box<dyn Reconciler>],
     stop: impl Future<Output = ()>,
 ) -> Result<(), Failure> {
+    serve(Context::new(client, false), settings, reconcilers, stop).await
+}
+
+/// Like [`run`], but the reconcilers only report what they would change.
+pub async fn dry_run(
+    client: Client,
+    settings: Settings,
+    reconcilers: &[Box<dyn Reconciler>],
+    stop: impl Future<Output = ()>,
+) -> Result<(), Failure> {
+    tracing::info!("this is a dry run: only statuses and events are written");
+    serve(Context::new(client, true), settings, reconcilers, stop).await
+}
+
+async fn serve(
+    context: Context,
+    settings: Settings,
+    reconcilers: &[Box<dyn Reconciler>],
+    stop: impl Future<Output = ()>,
+) -> Result<(), Failure> {
     let listener = probes::listen(settings.listen).await?;
-    let context = Context::new(client);
     let candidate = settings.election.map(|election| Candidate::new(&context, election));
     tokio::select! {
         () = probes::serve(listener, &context, &settings.liveness_path) => {}

@@ -25,6 +25,12 @@ pub(crate) struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
+    run: RunArgs,
+}
+
+#[derive(clap::Args)]
+struct RunArgs {
+    #[command(flatten)]
     duties: Duties,
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
@@ -45,6 +51,8 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Run the operator, as `kreach operator` alone does
+    Run(RunArgs),
     /// Print the CRDs, RBAC and Deployment, for `kubectl apply`
     Manifests {
         #[command(flatten)]
@@ -73,6 +81,9 @@ struct Duties {
     /// The name under which it records its entries; it removes no entry of another owner
     #[arg(long, value_name = "NAME", default_value = OWNER, value_parser = owner_name)]
     owner: String,
+    /// Report in statuses and events what would change, and write nothing to aws-auth or to a cloud
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     caller: CallerArgs,
 }
@@ -95,6 +106,7 @@ impl Duties {
             self.eks.as_ref().map(|name| format!("--eks={name}")),
             self.backend.map(|backend| format!("--backend={}", backend.name())),
             (self.owner != OWNER).then(|| format!("--owner={}", self.owner)),
+            self.dry_run.then(|| "--dry-run".to_owned()),
             self.caller.argument(),
         ];
         arguments.into_iter().flatten().collect()
@@ -103,11 +115,20 @@ impl Duties {
 
 impl Args {
     pub(crate) async fn run(self) -> Result {
-        if let Some(Command::Manifests { duties, image, replace_coveo, cluster_api }) = self.command {
-            let installation = Installation { image, arguments: duties.arguments(), replace_coveo };
-            output::yaml(&operator::manifests(&installation, &duties.reconcilers(None, Vec::new(), cluster_api)))?;
-            return Ok(ExitCode::SUCCESS);
+        match self.command {
+            None => self.run.run().await,
+            Some(Command::Run(args)) => args.run().await,
+            Some(Command::Manifests { duties, image, replace_coveo, cluster_api }) => {
+                let installation = Installation { image, arguments: duties.arguments(), replace_coveo };
+                output::yaml(&operator::manifests(&installation, &duties.reconcilers(None, Vec::new(), cluster_api)))?;
+                Ok(ExitCode::SUCCESS)
+            }
         }
+    }
+}
+
+impl RunArgs {
+    async fn run(self) -> Result {
         output::start_service_logging();
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let client = kube::Client::try_default().await.map_err(|error| {
@@ -132,7 +153,12 @@ impl Args {
             }
         };
         let reconcilers = self.duties.reconcilers(eks, ignored_usernames, false);
-        operator::run(client, Settings { listen, liveness_path, election }, &reconcilers, stop).await?;
+        let settings = Settings { listen, liveness_path, election };
+        if self.duties.dry_run {
+            operator::dry_run(client, settings, &reconcilers, stop).await?;
+        } else {
+            operator::run(client, settings, &reconcilers, stop).await?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 }
