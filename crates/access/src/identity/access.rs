@@ -9,6 +9,8 @@ use super::principal::Key;
 
 pub(super) const MASTERS: &str = "system:masters";
 pub(super) const NODES: &str = "system:nodes";
+pub(super) const NODE_GROUPS: [&str; 4] =
+    [NODES, "system:bootstrappers", "system:node-proxier", "eks:kube-proxy-windows"];
 pub(super) const ADMIN_POLICY: &str = "AmazonEKSClusterAdminPolicy";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -38,6 +40,16 @@ impl Access {
 
     pub(super) fn is_node(&self) -> bool {
         self.has_group(NODES) || self.username.starts_with("system:node:")
+    }
+
+    /// The groups and the username, any of which may hold placeholders.
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.groups.iter().chain([&self.username]).map(String::as_str)
+    }
+
+    /// Whether the authenticator denies every session that is not named after an EC2 instance.
+    pub(super) fn needs_instance(&self) -> bool {
+        self.names().any(|name| name.contains("{{EC2PrivateDNSName}}"))
     }
 
     /// Whether it certainly has every right that `other` has.

@@ -17,6 +17,9 @@ use super::mapping::{FORCE_ANNOTATION, IAMIdentityMapping, MappingSpec};
 const MAX_DEPTH: usize = 16;
 const SPEC_FIELDS: [&str; 6] = ["arn", "rolearn", "userarn", "username", "groups", "accessPolicies"];
 const POLICY_FIELDS: [&str; 2] = ["policy", "namespaces"];
+const ARN_FIELDS: [&str; 3] = ["arn", "rolearn", "userarn"];
+/// They list other files, and need no `kind`.
+const KUSTOMIZATIONS: [&str; 2] = ["kustomization.yaml", "kustomization.yml"];
 const TO_MEAN_NONE: &str = "to mean no mappings, which removes their entries, write `{kind: List, items: []}`";
 
 #[derive(Deserialize)]
@@ -76,6 +79,7 @@ fn find_files(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result
     }
     let mut entries = fs_err::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.retain(|entry| KUSTOMIZATIONS.iter().all(|name| entry.file_name() != *name));
     entries.sort_by_key(fs_err::DirEntry::file_name);
     entries.iter().try_for_each(|entry| find_files(&entry.path(), depth + 1, files))
 }
@@ -133,15 +137,19 @@ fn mapping(text: &Text, document: Document) -> Result<Option<Mapping>, InputErro
             let hint = meant.unwrap_or_else(|| format!("valid here: {}", valid.join(", ")));
             return Err(text.error_in(referenced, &format!("unknown name `{unknown}`")).with_hint(hint));
         }
-        // One field at a time, so that a wrong type is shown at its own line.
-        MappingSpec::deserialize(serde_json::json!({ &name: value })).map_err(|error| {
+        // One field at a time, so that a fault is shown at its own line.
+        let field = MappingSpec::deserialize(serde_json::json!({ &name: value })).map_err(|error| {
             let hint = "groups are a list; quote a value that starts with `{{` or looks like a number";
             text.error_in(referenced, &format!("`{name}`: {error}")).with_hint(hint)
         })?;
+        field.access().map_err(|why| text.error_in(referenced, &why))?;
+        if ARN_FIELDS.contains(&&*name) && value.as_str().is_some_and(|arn| !arn.trim().is_empty()) {
+            field.principal().map_err(|why| text.error_in(referenced, &why))?;
+        }
         known.insert(name, value);
     }
     let spec = MappingSpec::deserialize(Value::Object(known)).map_err(|error| here(&error.to_string()))?;
-    spec.principal().and_then(|_| spec.access()).map_err(|why| here(&why))?;
+    spec.principal().map_err(|why| here(&why))?;
 
     let place = format!("{}:{}", text.name(), document.kind.referenced.line());
     Ok(Some(Mapping {
@@ -192,12 +200,13 @@ mod tests {
             (HEAD.replace("IAMIdentity", "Identity"), "f:2: this is not quite"),
             (format!("{HEAD}  group: [a]\n"), "f:5: unknown name `group`"),
             (format!("{HEAD}  groups: a\n"), "f:5: `groups`"),
-            (format!("{HEAD}  userarn: a\n"), "f:2: give exactly one"),
+            (format!("{HEAD}  userarn: arn:aws:iam::111122223333:user/a\n"), "f:2: give exactly one"),
+            (HEAD.replace("3333", "333"), "f:4: \"arn:aws:iam::11112222333:role/ops\" is not an IAM principal"),
             (format!("{HEAD}  accessPolicies: [{{policy: A, namespace: [b]}}]\n"), "f:5: unknown name `namespace`"),
-            (format!("{HEAD}  accessPolicies: [{{policy: A, namespaces: []}}]\n"), "f:2: A lists no namespace"),
+            (format!("{HEAD}  accessPolicies: [{{policy: A, namespaces: []}}]\n"), "f:5: A lists no namespace"),
             (
                 format!("{HEAD}  accessPolicies:\n  - policy: A\n    namespaces:\n    # - b\n"),
-                "f:2: A lists no namespace",
+                "f:6: A lists no namespace",
             ),
             (format!("{HEAD}groups: [a]\n"), "f:2: `groups` stands outside"),
         ] {

@@ -2,11 +2,10 @@
 //!
 //! They judge what principals can do before and after, with access entries overriding aws-auth, and not the edits.
 
-use super::access::{Logins, NODES};
+use super::access::{Logins, NODE_GROUPS, NODES};
 use super::plan::Admins;
 use super::{Access, Backend, Change, Observed, Principal, Reason, Refusal};
 
-const NODE_GROUPS: [&str; 4] = [NODES, "system:bootstrappers", "system:node-proxier", "eks:kube-proxy-windows"];
 const NODE_USERNAMES: [&str; 3] =
     ["system:node:{{EC2PrivateDNSName}}", "system:node:{{SessionName}}", "system:node:{{SessionNameRaw}}"];
 

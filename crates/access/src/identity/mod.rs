@@ -5,8 +5,10 @@
 
 mod access;
 mod aws_auth;
+mod check;
 mod entries;
 mod files;
+mod flaws;
 mod guards;
 mod import;
 mod mapping;
@@ -26,9 +28,11 @@ pub use access::Access;
 #[cfg(feature = "fuzz")]
 pub use aws_auth::fuzz;
 pub use aws_auth::history::Version;
-pub use aws_auth::{AwsAuth, Finding, Place, Severity};
+pub use aws_auth::{AwsAuth, Finding, Place};
+pub use check::{CheckedMappings, MappingFinding, check_mappings};
 pub use entries::{EksCluster, Mode};
 pub use files::load_mappings;
+pub use flaws::{Flaw, Severity};
 pub use import::Import;
 pub use mapping::Mapping;
 pub use migrate::{Fate, Migration, Step};

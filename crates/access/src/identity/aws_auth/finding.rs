@@ -3,18 +3,10 @@
 use serde::Serialize;
 
 use super::Place;
+use crate::identity::{Flaw, Severity};
 
 /// The code of a finding that empties a whole key.
 pub(super) const UNREADABLE: &str = "unreadable";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    /// Someone does not get the access that is written.
-    Error,
-    /// It works, but perhaps not everywhere or as meant.
-    Warning,
-}
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Finding {
@@ -34,6 +26,10 @@ impl Place {
 
     pub(super) fn error(&self, code: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Finding {
         Finding { severity: Severity::Error, code, place: self.clone(), message: message.into(), fix: fix.into() }
+    }
+
+    pub(super) fn finding(&self, Flaw { severity, code, message, fix }: Flaw) -> Finding {
+        Finding { severity, code, place: self.clone(), message, fix }
     }
 
     pub(in crate::identity) fn warning(

@@ -3,10 +3,8 @@
 use kreach_input::nearest;
 
 use super::{ACCOUNTS, AwsAuth, Entry, Finding, Place, ROLES, USERS};
-use crate::identity::access::NODES;
+use crate::identity::flaws;
 use crate::identity::principal::{Key, Kind, Principal};
-
-const PLACEHOLDERS: [&str; 5] = ["AccountID", "AccessKeyID", "SessionName", "SessionNameRaw", "EC2PrivateDNSName"];
 
 impl AwsAuth {
     /// Everything that is wrong, in the order of the text.
@@ -16,10 +14,7 @@ impl AwsAuth {
         for entry in self.entries() {
             let rivals = winners.get(&Key::of(&entry.arn)).map_or(&[][..], Vec::as_slice);
             findings.extend(never_matches(entry).or_else(|| shadowed(entry, rivals)));
-            findings.extend(
-                entry.access.groups.iter().chain([&entry.access.username]).filter_map(|name| odd_name(entry, name)),
-            );
-            findings.extend(incomplete(entry));
+            findings.extend(flaws::of(&entry.arn, &entry.access).into_iter().map(|flaw| entry.place.finding(flaw)));
         }
         for (id, place) in
             self.accounts.iter().filter(|(id, _)| id.len() != 12 || !id.bytes().all(|b| b.is_ascii_digit()))
@@ -75,34 +70,4 @@ fn shadowed(entry: &Entry, winners: &[&Entry]) -> Option<Finding> {
         let message = format!("this entry is shadowed by {other}, so {arn} becomes {}", winner.access);
         entry.place.error("shadowed", message, "merge the two: groups of several entries do not add up")
     })
-}
-
-fn odd_name(entry: &Entry, name: &str) -> Option<Finding> {
-    let place = &entry.place;
-    if let Some(inner) = name.strip_prefix('<').and_then(|name| name.strip_suffix('>')) {
-        return Some(place.error(
-            "brackets",
-            format!("the angle brackets are part of the name {name}"),
-            format!("write {inner}"),
-        ));
-    }
-    let mut placeholders = name.split("{{").skip(1).filter_map(|rest| Some(rest.split_once("}}")?.0));
-    let unknown = placeholders.find(|placeholder| !PLACEHOLDERS.contains(placeholder))?;
-    let fix = format!("write {{{{{}}}}}", nearest(unknown.trim(), PLACEHOLDERS).unwrap_or("SessionName"));
-    Some(place.error("unknown-placeholder", format!("{{{{{unknown}}}}} is never filled in"), fix))
-}
-
-fn incomplete(entry: &Entry) -> Option<Finding> {
-    let Entry { arn, access, place, .. } = entry;
-    if access.username.is_empty() {
-        Some(place.warning("no-username", format!("{arn} logs in with an empty username"), "add `username`"))
-    } else if access.is_node() && !access.has_group(NODES) {
-        Some(place.error(
-            "node-without-group",
-            format!("nodes of {arn} get no rights"),
-            format!("add the group {NODES}"),
-        ))
-    } else {
-        None
-    }
 }

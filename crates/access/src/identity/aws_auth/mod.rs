@@ -18,7 +18,7 @@ mod yaml;
 
 use std::collections::BTreeMap;
 
-pub use finding::{Finding, Severity};
+pub use finding::Finding;
 pub(super) use ledger::Ledger;
 use serde::Serialize;
 

@@ -145,6 +145,13 @@ impl Reader<'_> {
 
     fn unknown_field(&mut self, name: &str, line: usize) {
         let message = format!("`{name}` is ignored");
+        let other_list = if self.key == ROLES { USERS } else { ROLES };
+        if name.eq_ignore_ascii_case(arn_field(other_list)) {
+            let fix = format!("move the entry to {other_list}, or write `{}`", arn_field(self.key));
+            return self.error(line, "unknown-field", format!("{message} in {}", self.key), fix);
+        } else if name.to_lowercase().ends_with("arn") {
+            return self.error(line, "unknown-field", message, format!("write `{}`", arn_field(self.key)));
+        }
         self.findings.push(match nearest(name, [arn_field(self.key), "username", "groups"]) {
             Some(meant) => self.at(line).error("unknown-field", message, format!("write `{meant}`")),
             None => self.at(line).warning("unknown-field", message, "remove it, or make it a comment"),

@@ -6,7 +6,7 @@ use kreach_input::Text;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::identity::{Observed, Source};
+use crate::identity::{Observed, Severity, Source};
 
 fn case(name: &str) -> Text {
     Text::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/aws-auth").join(name)).unwrap()
@@ -179,5 +179,13 @@ fn a_ledger_cannot_repeat_a_long_text_for_each_of_its_names() {
         let annotations = json!({ ledger::ANNOTATION: json!({ "version": 1, "owners": owners }).to_string() });
         let config_map = serde_json::from_value(json!({ "metadata": { "annotations": annotations } })).unwrap();
         assert!(Ledger::read(&config_map).unwrap_err().message.contains("damaged"));
+    }
+}
+
+#[test]
+fn the_fix_for_another_arn_field_names_the_right_one() {
+    for (field, fix) in [("userarn", "move the entry to mapUsers, or write `rolearn`"), ("arn", "write `rolearn`")] {
+        let findings = roles(&format!("- {field}: ARN/a\n  username: a")).lint();
+        assert_eq!(findings.iter().find(|finding| finding.code == "unknown-field").unwrap().fix, fix);
     }
 }
