@@ -7,7 +7,7 @@ spec:
   group: iamauthenticator.k8s.aws
   names:
     categories:
-    - all
+    - kreach
     kind: IAMIdentityMapping
     plural: iamidentitymappings
     singular: iamidentitymapping
@@ -44,10 +44,12 @@ spec:
                       description: Where it applies; a name may end in `*`. Leave it out for the whole cluster.
                       items:
                         type: string
+                      minItems: 1
                       nullable: true
                       type: array
                     policy:
                       description: A name such as AmazonEKSViewPolicy, or the policy's ARN.
+                      pattern: ^(arn:.*:cluster-access-policy/)?[A-Za-z0-9]+$
                       type: string
                   required:
                   - policy
@@ -55,28 +57,114 @@ spec:
                 nullable: true
                 type: array
               arn:
-                description: A role or a user. A role may be given with its path, or as one of its sessions.
+                description: A role or a user. A role may be given with its path.
+                maxLength: 2048
                 nullable: true
                 type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write the ARN of a role or user, such as arn:aws:iam::123456789012:role/NAME,
+                    with a 12-digit account id
+                  optionalOldSelf: true
+                  rule: >-
+                    (self.matches(r'(?i)^\s*(arn:aws[a-z-]*:(iam::[0-9]{12}:(root|(role|user)/([!-~]*/)?[\w+=,.@-]{1,64})|sts::[0-9]{12}:(federated-user/[\w+=,.@-]{1,64}|assumed-role/[!-~]+)))?\s*$')) || (oldSelf.hasValue() && oldSelf.value() == self)
+                - message: >-
+                    a mapping cannot single out a session; write the role's ARN if you mean
+                    everyone who can assume it
+                  optionalOldSelf: true
+                  rule: >-
+                    (!self.matches('(?i):assumed-role/.*/')) || (oldSelf.hasValue() &&
+                    oldSelf.value() == self)
               groups:
                 description: The Kubernetes groups.
                 items:
+                  maxLength: 1024
+                  pattern: ^[^\x00-\x1f\x7f]*$
                   type: string
+                maxItems: 256
                 nullable: true
                 type: array
+                x-kubernetes-validations:
+                - message: >-
+                    the placeholders are AccountID, AccessKeyID, SessionName, SessionNameRaw,
+                    EC2PrivateDNSName, each in double braces
+                  optionalOldSelf: true
+                  rule: >-
+                    (self.all(group,
+                    group.matches(r'^([^{]|\{[^{]|\{\{(AccountID|AccessKeyID|SessionName|SessionNameRaw|EC2PrivateDNSName)\}\})*\{?$'))) || (oldSelf.hasValue() &&
+                    oldSelf.value() == self)
+                - message: >-
+                    Kubernetes' groups are system:masters, system:nodes and system:bootstrappers,
+                    each with an s
+                  optionalOldSelf: true
+                  rule: >-
+                    (self.all(group, !(group in ['system:master', 'system:node',
+                    'system:bootstrapper']))) || (oldSelf.hasValue() && oldSelf.value() == self)
               rolearn:
                 description: Another name for arn.
+                maxLength: 2048
                 nullable: true
                 type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write the ARN of a role or user, such as arn:aws:iam::123456789012:role/NAME,
+                    with a 12-digit account id
+                  optionalOldSelf: true
+                  rule: >-
+                    (self.matches(r'(?i)^\s*(arn:aws[a-z-]*:(iam::[0-9]{12}:(root|(role|user)/([!-~]*/)?[\w+=,.@-]{1,64})|sts::[0-9]{12}:(federated-user/[\w+=,.@-]{1,64}|assumed-role/[!-~]+)))?\s*$')) || (oldSelf.hasValue() && oldSelf.value() == self)
+                - message: >-
+                    a mapping cannot single out a session; write the role's ARN if you mean
+                    everyone who can assume it
+                  optionalOldSelf: true
+                  rule: >-
+                    (!self.matches('(?i):assumed-role/.*/')) || (oldSelf.hasValue() &&
+                    oldSelf.value() == self)
               userarn:
                 description: Another name for arn.
+                maxLength: 2048
                 nullable: true
                 type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write the ARN of a role or user, such as arn:aws:iam::123456789012:role/NAME,
+                    with a 12-digit account id
+                  optionalOldSelf: true
+                  rule: >-
+                    (self.matches(r'(?i)^\s*(arn:aws[a-z-]*:(iam::[0-9]{12}:(root|(role|user)/([!-~]*/)?[\w+=,.@-]{1,64})|sts::[0-9]{12}:(federated-user/[\w+=,.@-]{1,64}|assumed-role/[!-~]+)))?\s*$')) || (oldSelf.hasValue() && oldSelf.value() == self)
+                - message: >-
+                    a mapping cannot single out a session; write the role's ARN if you mean
+                    everyone who can assume it
+                  optionalOldSelf: true
+                  rule: >-
+                    (!self.matches('(?i):assumed-role/.*/')) || (oldSelf.hasValue() &&
+                    oldSelf.value() == self)
               username:
                 description: The Kubernetes user. It may hold placeholders such as {{SessionName}}.
+                maxLength: 1024
                 nullable: true
+                pattern: ^[^\x00-\x1f\x7f]*$
                 type: string
+                x-kubernetes-validations:
+                - message: >-
+                    the placeholders are AccountID, AccessKeyID, SessionName, SessionNameRaw,
+                    EC2PrivateDNSName, each in double braces
+                  optionalOldSelf: true
+                  rule: >-
+                    (self.matches(r'^([^{]|\{[^{]|\{\{(AccountID|AccessKeyID|SessionName|SessionNameRaw|EC2PrivateDNSName)\}\})*\{?$')) || (oldSelf.hasValue() && oldSelf.value() == self)
             type: object
+            x-kubernetes-validations:
+            - message: give exactly one of arn, rolearn and userarn
+              optionalOldSelf: true
+              rule: >-
+                ([has(self.arn) && self.arn != '', has(self.rolearn) && self.rolearn != '',
+                has(self.userarn) && self.userarn != ''].exists_one(given, given)) ||
+                (oldSelf.hasValue() && oldSelf.value() == self)
+            - message: a node's username needs the group system:nodes
+              optionalOldSelf: true
+              rule: >-
+                (!has(self.username) || !self.username.startsWith('system:node:') ||
+                (has(self.groups) && 'system:nodes' in self.groups)) || (oldSelf.hasValue() &&
+                oldSelf.value() == self)
           status:
             nullable: true
             properties:
@@ -141,6 +229,10 @@ spec:
             type: object
         title: IAMIdentityMapping
         type: object
+        x-kubernetes-validations:
+        - message: give a spec
+          optionalOldSelf: true
+          rule: has(self.spec) || (oldSelf.hasValue() && !has(oldSelf.value().spec))
     served: true
     storage: true
     subresources:
@@ -514,6 +606,21 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  resourceNames:
+  - iamidentitymappings.iamauthenticator.k8s.aws
+  verbs:
+  - get
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterroles
+  - clusterrolebindings
+  verbs:
+  - list
+- apiGroups:
   - kreach.dev
   resources:
   - apiallowlists
@@ -526,30 +633,6 @@ rules:
   - apiallowlists/status
   verbs:
   - patch
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: kreach-operator
-  labels:
-    app.kubernetes.io/name: kreach
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: kreach-operator
-subjects:
-- kind: ServiceAccount
-  name: kreach-operator
-  namespace: kube-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: kreach-operator
-  labels:
-    app.kubernetes.io/name: kreach
-  namespace: kube-system
-rules:
 - apiGroups:
   - coordination.k8s.io
   resources:
@@ -592,15 +675,14 @@ rules:
   - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
+kind: ClusterRoleBinding
 metadata:
   name: kreach-operator
   labels:
     app.kubernetes.io/name: kreach
-  namespace: kube-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: Role
+  kind: ClusterRole
   name: kreach-operator
 subjects:
 - kind: ServiceAccount

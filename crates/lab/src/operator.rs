@@ -23,10 +23,15 @@ impl Operator {
     /// Applies what `kreach operator manifests` prints for `options`.
     pub fn install(lab: &Lab, cluster: &Cluster, options: &[&str]) -> Result<Self> {
         let manifests = lab.program(lab.kreach())?.args(["operator", "manifests"]).args(options).ok()?;
+        Self::install_from(lab, cluster, &manifests, "kube-system")
+    }
+
+    /// For manifests that were changed, and whose service account is in `namespace`.
+    pub fn install_from(lab: &Lab, cluster: &Cluster, manifests: &str, namespace: &str) -> Result<Self> {
         let applied = cluster.kubectl("apply --warnings-as-errors --output name --filename -").input(manifests).ok()?;
         cluster.kubectl("wait --for condition=Established --timeout 120s crd --all").ok()?;
         let account = applied.lines().find_map(|name| name.strip_prefix("serviceaccount/")).context("no account")?;
-        let token = cluster.kubectl("create token --namespace kube-system").arg(account).ok()?;
+        let token = cluster.kubectl("create token --namespace").args([namespace, account]).ok()?;
         let kubeconfig = lab.new_folder("operator")?.join("kubeconfig");
         fs_err::write(&kubeconfig, cluster.direct_kubeconfig(&json!({ "token": token.trim() })))?;
         Ok(Self { kubeconfig })

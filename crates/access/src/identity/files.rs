@@ -12,7 +12,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::Mapping;
-use super::mapping::{FORCE_ANNOTATION, IAMIdentityMapping, MappingSpec};
+use super::mapping::{FORCE_ANNOTATION, IAMIdentityMapping, MappingSpec, TAKE_OVER_ANNOTATION};
 
 const MAX_DEPTH: usize = 16;
 const SPEC_FIELDS: [&str; 6] = ["arn", "rolearn", "userarn", "username", "groups", "accessPolicies"];
@@ -155,7 +155,8 @@ fn mapping(text: &Text, document: Document) -> Result<Option<Mapping>, InputErro
     Ok(Some(Mapping {
         name: document.metadata["name"].as_str().map_or_else(|| place.clone(), |name| format!("{name} ({place})")),
         spec,
-        force: document.metadata["annotations"][FORCE_ANNOTATION] == "true",
+        force_until_owned: document.metadata["annotations"][FORCE_ANNOTATION] == "true",
+        take_over: document.metadata["annotations"][TAKE_OVER_ANNOTATION] == "true",
         ..Mapping::default()
     }))
 }

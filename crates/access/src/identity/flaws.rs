@@ -8,7 +8,8 @@ use super::access::{MASTERS, NODE_GROUPS, NODES};
 use super::principal::Kind;
 use super::{Access, Principal};
 
-const PLACEHOLDERS: [&str; 5] = ["AccountID", "AccessKeyID", "SessionName", "SessionNameRaw", "EC2PrivateDNSName"];
+pub(super) const PLACEHOLDERS: [&str; 5] =
+    ["AccountID", "AccessKeyID", "SessionName", "SessionNameRaw", "EC2PrivateDNSName"];
 /// EKS has many more, and the list grows, so only a misspelling of these can be told offline.
 const GENERAL_POLICIES: [&str; 5] = [
     "AmazonEKSClusterAdminPolicy",
@@ -42,6 +43,10 @@ pub struct Flaw {
 impl Flaw {
     pub(super) fn error(code: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { severity: Severity::Error, code, message: message.into(), fix: fix.into() }
+    }
+
+    pub(super) fn is_error(&self) -> bool {
+        self.severity == Severity::Error
     }
 }
 

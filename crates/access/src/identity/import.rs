@@ -27,6 +27,7 @@ impl Observed {
                     Err(_) => import.left_out.push(format!("{}: AWS manages it", entry.principal_arn)),
                 }
             }
+            import.left_out.extend(self.dead_entries().map(ToString::to_string));
             return Ok(import);
         }
         self.require_readable()?;

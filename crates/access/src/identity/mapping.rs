@@ -3,18 +3,20 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::{CustomResource, CustomResourceExt};
+use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::principal::Key;
 use super::{Access, Principal};
 
-/// Set to "true" on a mapping, it does for that mapping what `--force` does.
+/// Set to "true" on a mapping, it does for one change of that mapping what `--force` does.
 pub(super) const FORCE_ANNOTATION: &str = "kreach.dev/force";
-const MAX_NAME_BYTES: usize = 1024;
-const MAX_GROUPS: usize = 256;
+/// Set to "true" on a mapping, it lets the mapping take its entry from another owner. The guards still apply.
+pub(super) const TAKE_OVER_ANNOTATION: &str = "kreach.dev/take-over";
+pub(super) const MAX_NAME_BYTES: usize = 1024;
+pub(super) const MAX_GROUPS: usize = 256;
 
 /// Maps one IAM principal to a Kubernetes user. Give exactly one of arn, rolearn and userarn.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize, JsonSchema, CustomResource)]
@@ -23,7 +25,7 @@ const MAX_GROUPS: usize = 256;
     version = "v1alpha1",
     kind = "IAMIdentityMapping",
     plural = "iamidentitymappings",
-    category = "all",
+    category = "kreach",
     status = "MappingStatus",
     doc = "Lets an IAM principal log in to the cluster.",
     printcolumn = r#"{"name":"ARN","type":"string","jsonPath":".status.canonicalARN"}"#,
@@ -33,7 +35,7 @@ const MAX_GROUPS: usize = 256;
 )]
 #[serde(rename_all = "camelCase")]
 pub(super) struct MappingSpec {
-    /// A role or a user. A role may be given with its path, or as one of its sessions.
+    /// A role or a user. A role may be given with its path.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arn: Option<String>,
     /// Another name for arn.
@@ -87,6 +89,12 @@ pub struct Mapping {
     pub(super) name: String,
     pub(super) spec: MappingSpec,
     pub(super) force: bool,
+    /// Forced by a file. Nothing records that a file's annotation was used, so it ends once the entry is the owner's.
+    pub(super) force_until_owned: bool,
+    pub(super) take_over: bool,
+    pub(super) paused: bool,
+    /// The principal that it was last in effect for, if its ARN has been edited since.
+    pub(super) previous: Option<Key>,
     /// Last applied by coveo's operator: it may be adopted, but may not change anyone's access.
     pub(super) inherited: bool,
     /// This very spec was in effect before, so any difference from it is drift.
@@ -145,14 +153,4 @@ impl MappingSpec {
 
 pub(super) fn policy_name(name_or_arn: &str) -> &str {
     name_or_arn.rsplit_once(":cluster-access-policy/").map_or(name_or_arn, |(_, name)| name)
-}
-
-pub(super) fn definition() -> CustomResourceDefinition {
-    let mut definition = IAMIdentityMapping::crd();
-    // coveo's definition lets in objects with no spec, and their finalizers must stay removable.
-    let schemas = definition.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut());
-    for schema in schemas.filter_map(|schema| schema.open_api_v3_schema.as_mut()) {
-        schema.required = None;
-    }
-    definition
 }

@@ -9,8 +9,12 @@ use tokio::time::Instant;
 
 use super::aws_auth::Ledger;
 use super::entries::{self, Lookup, Lookups};
+use super::evidence::Evidence;
+use super::grants::Grants;
+use super::guards::Guards;
+use super::overrides::Overrides;
 use super::principal::Kind;
-use super::{Access, Backend, Mode, Observed, Principal, Site};
+use super::{Access, AwsAuth, Backend, Change, Flaw, Mode, Observed, Principal, Reason, Refusal, Site, flaws};
 
 /// How long EKS may take to show new entries, and to honour them.
 const SETTLING: Duration = Duration::from_secs(90);
@@ -41,6 +45,9 @@ pub struct Step {
     /// The entry keeps the owner that it has in aws-auth.
     #[serde(skip)]
     owner: Option<String>,
+    /// The ARN of a dead access entry that the new one replaces.
+    #[serde(skip)]
+    dead_entry: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -58,7 +65,15 @@ impl Migration {
 
 impl Step {
     fn new(fate: Fate, subject: impl ToString, note: impl Into<Option<String>>) -> Self {
-        Self { fate, subject: subject.to_string(), before: None, after: None, note: note.into(), owner: None }
+        Self {
+            fate,
+            subject: subject.to_string(),
+            before: None,
+            after: None,
+            note: note.into(),
+            owner: None,
+            dead_entry: None,
+        }
     }
 }
 
@@ -77,11 +92,7 @@ impl Site {
 
     async fn unfinished_entries(&self) -> Result<impl Iterator<Item = entries::Entry>, Failure> {
         let cluster = self.eks_cluster()?;
-        Ok(cluster
-            .entries(cluster.describe().await?.mode)
-            .await?
-            .into_values()
-            .filter(|entry| entry.awaits_admin_policy))
+        Ok(cluster.entries(cluster.describe().await?.mode).await?.into_iter().filter(|entry| entry.awaits_admin_policy))
     }
 
     /// `known` gives the real paths of roles that cannot be looked up.
@@ -96,13 +107,21 @@ impl Site {
         plan(&observed, &lookups)
     }
 
+    /// What stands against going to `mode` once the steps of `migration` are done. Each refusal has a digest.
+    pub async fn migration_refusals(&self, migration: &Migration, mode: Mode) -> Result<Vec<Refusal>, Failure> {
+        let observed = self.observe(Some(Backend::AccessEntries)).await?;
+        let mut evidence = Evidence::default();
+        self.read_bindings(&mut evidence).await;
+        Ok(refusals(&observed, &evidence, self.caller().await?.as_ref(), migration, mode))
+    }
+
     /// Creates the entries, and gives a message for each that EKS refused. Then checks that EKS shows the others as
     /// planned, and that the caller still gets in.
     pub async fn migrate(&self, migration: &Migration) -> Result<Vec<String>, Failure> {
         let (mut failures, mut made) = (Vec::new(), Vec::new());
-        for Step { subject, after, owner, .. } in migration.with(Fate::Move) {
+        for Step { subject, after, owner, dead_entry, .. } in migration.with(Fate::Move) {
             let (Ok(principal), Some(access)) = (subject.parse::<Principal>(), after) else { continue };
-            match self.eks_cluster()?.create(subject, access, owner.as_deref()).await {
+            match self.eks_cluster()?.create(subject, access, owner.as_deref(), dead_entry.as_deref()).await {
                 Ok(()) => made.push((principal.key(), access)),
                 Err(failure) => failures.push(format!("{subject}: {}", failure.one_line())),
             }
@@ -156,7 +175,14 @@ pub(super) fn plan(observed: &Observed, lookups: &Lookups) -> Result<Migration, 
             }
             _ => step,
         };
-        steps.push(Step { before: Some(entry.access.clone()), owner: ledger.0.remove(&principal.key()), ..step });
+        let mut step =
+            Step { before: Some(entry.access.clone()), owner: ledger.owners.remove(&principal.key()), ..step };
+        let dead = observed.dead_entries().find(|dead| dead.entry.principal.key() == principal.key());
+        if let Some(dead) = dead.filter(|_| step.fate == Fate::Move) {
+            step.note = Some(format!("it replaces a dead access entry: {}", dead.cause));
+            step.dead_entry = Some(dead.entry.principal_arn.clone());
+        }
+        steps.push(step);
     }
     for finding in aws_auth.void() {
         // Whether EKS honours an `sso` entry is not known, so it may be someone's only way in.
@@ -191,8 +217,48 @@ fn step(observed: &Observed, principal: &Principal, access: &Access, lookup: Opt
         }
         None => (principal.to_string(), Some(format!("assumed to have no path: {ask_for_path} if EKS refuses it"))),
     };
+    if let Some(flaw) = flaws::of(&arn, access).into_iter().find(Flaw::is_error) {
+        return Step::new(Fate::Blocked, arn, flaw.to_string());
+    }
     match entries::refuse_service_linked(&arn).and(translated) {
         Ok(after) => Step { after: Some(after), ..Step::new(Fate::Move, arn, note) },
         Err(why) => Step::new(Fate::Blocked, arn, why),
     }
+}
+
+pub(super) fn refusals(
+    observed: &Observed,
+    evidence: &Evidence,
+    caller: Option<&Principal>,
+    migration: &Migration,
+    mode: Mode,
+) -> Vec<Refusal> {
+    let creation = |step: &Step| Some(Change::new(step.subject.parse().ok()?, None, step.after.clone()));
+    let creations: Vec<_> = migration.with(Fate::Move).filter_map(creation).collect();
+    let ends_aws_auth = mode == Mode::Api && !observed.ignores_aws_auth();
+    let remaining = if ends_aws_auth { &AwsAuth::default() } else { &observed.aws_auth };
+    let after = Grants::with_aws_auth(observed, remaining).changed(Backend::AccessEntries, &creations);
+    let guards = Guards::new(observed, evidence, caller);
+    let overrides = Overrides { force: false, confirmed: &[], spent: &[] };
+    let before = guards.before();
+
+    let mut objections = guards.objections(&after);
+    // EKS gives the cluster's creator an entry at the first step, so that is judged before the second.
+    objections.retain(|objection| objection.code != "administrator" || observed.mode() != Some(Mode::ConfigMap));
+    let mut refusals: Vec<_> = objections.iter().map(|it| overrides.refusal(it, &before, &after, "")).collect();
+    if !ends_aws_auth {
+        return refusals;
+    }
+    let mut refuse = |message: String| {
+        let digest = overrides.digest(&message);
+        refusals.push(Refusal { reason: Reason::Guarded, ..Refusal::unplaced(message) }.with_digest(digest));
+    };
+    for Step { subject, note, .. } in migration.with(Fate::Blocked) {
+        refuse(format!("{subject}: {}", note.as_deref().unwrap_or_default()));
+    }
+    let relies_on_entries = migration.with(Fate::Present).next().is_some();
+    if relies_on_entries && observed.eks.as_ref().is_some_and(|eks| eks.unchecked.is_some()) {
+        refuse("anyone whose access entry is dead, which takes iam:GetRole and iam:GetUser to tell".to_owned());
+    }
+    refusals
 }

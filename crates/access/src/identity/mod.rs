@@ -5,23 +5,29 @@
 
 mod access;
 mod aws_auth;
+mod bindings;
 mod check;
 mod entries;
+mod evidence;
 mod files;
 mod flaws;
+mod grants;
 mod guards;
 mod import;
 mod mapping;
 mod migrate;
 mod observed;
+mod overrides;
 mod plan;
 mod planner;
 mod principal;
 mod reconciler;
 mod rollback;
+mod schema;
 mod site;
 #[cfg(test)]
 mod tests;
+mod unlisted;
 mod who;
 
 pub use access::Access;
@@ -41,5 +47,7 @@ pub use plan::{Action, Backend, Change, Reason, Refusal};
 pub use planner::{Plan, Request, owner_name};
 pub use principal::Principal;
 pub use reconciler::IdentityReconciler;
+pub use rollback::Revision;
 pub use site::{Applied, Site};
+pub use unlisted::Unlisted;
 pub use who::{Login, Source};

@@ -3,15 +3,20 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kreach_net::Failure;
 
-use super::entries::{EksState, Entry};
+use super::aws_auth::history::LastSaved;
+use super::entries::{DeadEntry, EksState, Entry};
 use super::principal::Key;
-use super::{AwsAuth, Backend, Finding, Mode};
+use super::{AwsAuth, Backend, Finding, Mode, Place, Principal};
 
 #[derive(Debug, Default)]
 pub struct Observed {
     pub(super) config_map: ConfigMap,
     /// Empty when the cluster ignores it.
     pub(super) aws_auth: AwsAuth,
+    /// The cluster reads aws-auth, and there is none.
+    pub(super) is_missing: bool,
+    /// What a missing aws-auth held, if that is known.
+    pub(super) last_saved: Option<LastSaved>,
     pub(super) eks: Option<EksState>,
     pub warnings: Vec<String>,
 }
@@ -46,7 +51,40 @@ impl Observed {
             );
             Some(entry.place.warning("overridden", message, "change the access entry instead"))
         }));
+        findings.extend(self.is_missing.then(|| self.missing()));
+        findings.extend(self.dead_entries().map(|dead| {
+            let fix = "apply its mapping again, or delete the entry";
+            Place::new("access entries", 0).error("dead-entry", dead.to_string(), fix)
+        }));
         findings
+    }
+
+    fn missing(&self) -> Finding {
+        let place = Place::new("aws-auth", 0);
+        let let_someone_in = |saved: &&LastSaved| {
+            saved.aws_auth.live().iter().any(|(principal, _)| self.entry(&principal.key()).is_none())
+        };
+        match self.last_saved.as_ref().filter(let_someone_in) {
+            Some(LastSaved { version, .. }) => place.error(
+                "missing",
+                "the ConfigMap was deleted, so the nodes and people that it mapped cannot log in",
+                format!("run `kreach identity rollback --to {version}`"),
+            ),
+            None => place.warning(
+                "missing",
+                "the ConfigMap does not exist, so it lets in no node and no person",
+                "`kreach identity apply` creates it; it is not needed if everyone has an access entry",
+            ),
+        }
+    }
+
+    /// Why an access entry of `principal` lets nobody in, if it has such an entry.
+    pub fn dead_entry(&self, principal: &Principal) -> Option<String> {
+        self.dead_entries().find(|dead| dead.entry.principal.key() == principal.key()).map(ToString::to_string)
+    }
+
+    pub(super) fn dead_entries(&self) -> impl Iterator<Item = &DeadEntry> {
+        self.eks.iter().flat_map(|eks| &eks.dead)
     }
 
     pub(super) fn backend(&self, chosen: Option<Backend>) -> Result<Backend, Failure> {
@@ -72,6 +110,7 @@ impl Observed {
         })
     }
 
+    /// Those that are in effect.
     pub(super) fn entries(&self) -> impl Iterator<Item = (&Key, &Entry)> {
         self.eks.iter().flat_map(|eks| &eks.entries)
     }

@@ -39,6 +39,12 @@ pub struct Change {
     pub(super) forced: bool,
     #[serde(skip)]
     pub(super) repairs_drift: bool,
+    /// The ARN of a dead access entry to delete first.
+    #[serde(skip)]
+    pub(super) dead_entry: Option<String>,
+    /// The entry is put back for someone else, and does not become the owner's.
+    #[serde(skip)]
+    pub(super) stays_unowned: bool,
 }
 
 /// Also the reason of a mapping's Ready condition.
@@ -64,6 +70,12 @@ pub enum Reason {
 pub struct Refusal {
     pub reason: Reason,
     pub message: String,
+    /// Confirming this lets the change through. `None` if only another mapping can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// The owner that holds the entry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
     /// `None` for a mapping whose principal cannot be told.
     #[serde(skip)]
     pub(super) key: Option<Key>,
@@ -77,14 +89,24 @@ pub(super) struct Admins {
 }
 
 impl Change {
-    pub(super) fn new(principal: Principal, before: Option<Access>, after: Option<Access>, forced: bool) -> Self {
+    pub(super) fn new(principal: Principal, before: Option<Access>, after: Option<Access>) -> Self {
         let action = match (&before, &after) {
             (None, None) => Action::Forget,
             (None, Some(_)) => Action::Add,
             (Some(_), None) => Action::Remove,
             (Some(_), Some(_)) => Action::Update,
         };
-        Self { action, arn: principal.to_string(), before, after, principal, forced, repairs_drift: false }
+        Self {
+            action,
+            arn: principal.to_string(),
+            before,
+            after,
+            principal,
+            forced: false,
+            repairs_drift: false,
+            dead_entry: None,
+            stays_unowned: false,
+        }
     }
 
     pub(super) fn key(&self) -> Key {
@@ -103,7 +125,16 @@ impl Change {
 
 impl Refusal {
     pub(super) fn of(principal: &Principal, reason: Reason, why: impl fmt::Display) -> Self {
-        Self { reason, message: format!("{principal}: {why}"), key: Some(principal.key()) }
+        Self { reason, message: format!("{principal}: {why}"), digest: None, owner: None, key: Some(principal.key()) }
+    }
+
+    /// For something invalid that names no principal.
+    pub(super) fn unplaced(message: String) -> Self {
+        Self { reason: Reason::Invalid, message, digest: None, owner: None, key: None }
+    }
+
+    pub(super) fn with_digest(self, digest: String) -> Self {
+        Self { digest: Some(digest), ..self }
     }
 }
 

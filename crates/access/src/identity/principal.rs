@@ -29,7 +29,7 @@ pub struct Principal {
 }
 
 /// A canonical ARN as it is compared: without regard to case.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(super) struct Key(String);
 
 impl Key {

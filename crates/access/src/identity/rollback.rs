@@ -6,9 +6,29 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kreach_net::Failure;
 
 use super::aws_auth::{Ledger, history, store};
+use super::evidence::Evidence;
+use super::grants::Grants;
 use super::guards::Guards;
+use super::overrides::Overrides;
 use super::planner::Write;
-use super::{AwsAuth, Backend, Change, Observed, Plan, Principal, Site, Version};
+use super::{AwsAuth, Backend, Change, Finding, Observed, Plan, Principal, Reason, Refusal, Severity, Site, Version};
+
+/// The operator's default owner.
+const OPERATOR: &str = "operator";
+
+/// A saved version, with who made it and what it changed.
+#[derive(Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Revision {
+    #[serde(flatten)]
+    pub version: Version,
+    /// The caller if kreach wrote it, and otherwise the program that did. `None` if that is not known.
+    pub author: Option<String>,
+    /// Against the version before it. `None` for the oldest, and beside a damaged copy.
+    pub changes: Option<Vec<Change>>,
+    /// Whether mapRoles and mapUsers parse.
+    pub parses: bool,
+}
 
 impl Site {
     /// The saved versions, newest first.
@@ -16,12 +36,28 @@ impl Site {
         history::list(&self.client).await
     }
 
+    /// Like [`Site::versions`], but reads each one.
+    pub async fn revisions(&self) -> Result<Vec<Revision>, Failure> {
+        let mut revisions = Vec::new();
+        let mut previous: Option<AwsAuth> = None;
+        for version in self.versions().await?.into_iter().rev() {
+            let saved = history::find(&self.client, version.version).await?.unwrap_or_default();
+            let aws_auth = saved.content.as_ref().map(AwsAuth::of);
+            let changes = previous.as_ref().zip(aws_auth.as_ref()).map(|(before, after)| difference(before, after));
+            let parses = aws_auth.as_ref().is_some_and(|aws_auth| aws_auth.unreadable().is_none());
+            revisions.push(Revision { version, author: saved.author, changes, parses });
+            previous = aws_auth;
+        }
+        revisions.reverse();
+        Ok(revisions)
+    }
+
     /// The newest saved version that parses and differs from what is there now.
     pub async fn previous_version(&self) -> Result<u64, Failure> {
-        let current = history::content(&store::read(&self.client).await?);
+        let current = store::read(&self.client).await?;
         for Version { version, .. } in self.versions().await? {
             let saved = history::load(&self.client, version).await?;
-            if saved != current && restorable(&saved).is_ok() {
+            if differs(&saved, &current) && restorable(&saved).is_ok() {
                 return Ok(version);
             }
         }
@@ -30,37 +66,118 @@ impl Site {
     }
 
     pub async fn plan_rollback(&self, version: u64, caller: Option<&Principal>, force: bool) -> Result<Plan, Failure> {
+        self.plan_confirmed_rollback(version, caller, force, &[]).await
+    }
+
+    /// `confirmed` are the digests of refusals to let through.
+    pub async fn plan_confirmed_rollback(
+        &self,
+        version: u64,
+        caller: Option<&Principal>,
+        force: bool,
+        confirmed: &[String],
+    ) -> Result<Plan, Failure> {
         let observed = self.observe(Some(Backend::AwsAuth)).await?;
         observed.backend(Some(Backend::AwsAuth))?;
-        plan(&observed, &history::load(&self.client, version).await?, caller, force)
+        let saved = history::load(&self.client, version).await?;
+        let spent = Ledger::read(&observed.config_map).unwrap_or_default().spent;
+        let overrides = Overrides { force, confirmed, spent: &spent };
+        let mut evidence = Evidence::default();
+        self.read_bindings(&mut evidence).await;
+        let at_stake = plan(&observed, &evidence, &saved, caller, &overrides)?.admins_at_stake;
+        self.look_up_admins(&observed, at_stake, &mut evidence).await;
+        plan(&observed, &evidence, &saved, caller, &overrides)
     }
 }
 
 fn restorable(saved: &ConfigMap) -> Result<(AwsAuth, Ledger), Failure> {
-    let aws_auth = AwsAuth::read(saved.data.clone().unwrap_or_default());
+    let aws_auth = AwsAuth::of(saved);
     match aws_auth.unreadable() {
         Some(finding) => Err(Failure::rejected(format!("that version does not parse at {}", finding.place))),
         None => Ok((aws_auth, Ledger::read(saved)?)),
     }
 }
 
-fn plan(observed: &Observed, saved: &ConfigMap, caller: Option<&Principal>, force: bool) -> Result<Plan, Failure> {
-    let (restored, ledger) = restorable(saved)?;
-    let (mut before, mut after) = (observed.aws_auth.logins(), restored.logins());
-    let live = observed.aws_auth.live().into_iter().chain(restored.live());
-    let principals: BTreeMap<_, _> = live.map(|(principal, _)| (principal.key(), principal)).collect();
-    let change = |(key, principal)| Change::new(principal, before.remove(&key), after.remove(&key), force);
-    let changes: Vec<_> = principals.into_iter().map(change).filter(|change| change.before != change.after).collect();
+/// In text or in ownership.
+fn differs(one: &ConfigMap, other: &ConfigMap) -> bool {
+    let owners = |config_map| Ledger::read(config_map).ok().map(|ledger| ledger.owners);
+    history::content(one).data != history::content(other).data || owners(one) != owners(other)
+}
 
-    let mut warnings = observed.warnings.clone();
+fn difference(from: &AwsAuth, to: &AwsAuth) -> Vec<Change> {
+    let mut before = from.logins();
+    let mut after = to.logins();
+    let live = from.live().into_iter().chain(to.live());
+    let principals: BTreeMap<_, _> = live.map(|(principal, _)| (principal.key(), principal)).collect();
+    let change = |(key, principal)| Change::new(principal, before.remove(&key), after.remove(&key));
+    principals.into_iter().map(change).filter(|change| change.before != change.after).collect()
+}
+
+pub(super) fn plan(
+    observed: &Observed,
+    evidence: &Evidence,
+    saved: &ConfigMap,
+    caller: Option<&Principal>,
+    overrides: &Overrides<'_>,
+) -> Result<Plan, Failure> {
+    let (restored, mut ledger) = restorable(saved)?;
+    let current = &observed.config_map;
+    let current_ledger = Ledger::read(current).unwrap_or_default();
+    let mut plan = Plan::empty(Backend::AwsAuth, observed, evidence);
+    plan.changes = difference(&observed.aws_auth, &restored);
+
     let ids = |aws_auth: &AwsAuth| aws_auth.accounts().iter().map(|(id, _)| id.clone()).collect::<Vec<_>>();
     if ids(&restored) != ids(&observed.aws_auth) {
-        warnings.push(format!("mapAccounts goes from {:?} to {:?}", ids(&observed.aws_auth), ids(&restored)));
+        plan.warnings.push(format!("mapAccounts goes from {:?} to {:?}", ids(&observed.aws_auth), ids(&restored)));
     }
-    let refusals = Guards { observed, backend: Backend::AwsAuth, caller }.refusals(&changes);
-    let (current, next) = (&observed.config_map, store::successor(&observed.config_map, &restored, &ledger));
+    let is_operators = |change: &Change| {
+        [&ledger, &current_ledger]
+            .iter()
+            .any(|ledger| ledger.owners.get(&change.key()).is_some_and(|it| it == OPERATOR))
+    };
+    if plan.changes.iter().any(is_operators) {
+        let warning = "a running operator undoes this for its own entries; first correct its mappings, or annotate \
+                       aws-auth with kreach.dev/paused=true";
+        plan.warnings.push(warning.to_owned());
+    }
+
+    let mut guards = Guards::new(observed, evidence, caller);
+    guards.unproven = current_ledger.unproven.union(&ledger.unproven).cloned().collect();
+    let before = guards.before();
+    let after = Grants::with_aws_auth(observed, &restored);
+    plan.admins_at_stake = guards.admins_at_stake(&after);
+    let objections = guards.objections(&after);
+    let lockouts = objections.iter().map(|objection| overrides.refusal(objection, &before, &after, ""));
+    let errors = added_errors(&observed.aws_auth, &restored).into_iter().map(|Finding { place, message, .. }| {
+        let refusal = Refusal::unplaced(format!("that version has an error at {place}: {message}"));
+        let digest = overrides.digest(&refusal.message);
+        Refusal { reason: Reason::Guarded, ..refusal }.with_digest(digest)
+    });
+    (plan.overridden, plan.refusals) = lockouts.chain(errors).partition(|refusal| overrides.lets_through(refusal));
+
+    ledger.unproven = guards.unproven;
+    ledger.spent = current_ledger.spent;
+    let confirmed = plan.overridden.iter().filter(|passed| overrides.is_confirmed(passed));
+    ledger.spend(confirmed.filter_map(|passed| passed.digest.clone()));
+    let next = store::successor(current, &restored, &ledger);
     // A version is restored whole or not at all.
-    let write = (refusals.is_empty() && history::content(current) != history::content(&next))
+    plan.write = (plan.refusals.is_empty() && differs(current, &next))
         .then(|| Write::ConfigMap { current: current.clone().into(), next: next.into() });
-    Ok(Plan { backend: Backend::AwsAuth, changes, refusals, warnings, write })
+    Ok(plan)
+}
+
+/// The errors of `restored` that `current` does not have. Any is better than text that does not parse, or none.
+fn added_errors(current: &AwsAuth, restored: &AwsAuth) -> Vec<Finding> {
+    if current.unreadable().is_some() || current.entries().next().is_none() {
+        return Vec::new();
+    }
+    let errors = |aws_auth: &AwsAuth| aws_auth.lint().into_iter().filter(|it| it.severity == Severity::Error);
+    // A message may name a line, which moves.
+    let gist = |finding: &Finding| (finding.code, finding.message.replace(|c: char| c.is_ascii_digit(), ""));
+    let mut standing: Vec<_> = errors(current).map(|finding| gist(&finding)).collect();
+    let is_added = |finding: &Finding| {
+        let position = standing.iter().position(|known| *known == gist(finding));
+        position.map(|position| standing.swap_remove(position)).is_none()
+    };
+    errors(restored).filter(is_added).collect()
 }

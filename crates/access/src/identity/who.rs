@@ -29,8 +29,7 @@ impl Login {
             let is_word = |id: &str| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             session.strip_prefix("i-").is_some_and(|id| [8, 17].contains(&id.len()) && is_word(id))
         };
-        let mut names = self.access.groups.iter().chain([&self.access.username]);
-        names.any(|name| name.contains("{{EC2PrivateDNSName}}"))
+        self.access.needs_instance()
             && caller.session.as_deref().map_or(caller.kind != Kind::Role, |session| !is_instance(session))
     }
 }

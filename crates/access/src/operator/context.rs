@@ -62,7 +62,7 @@ impl Context {
 
     /// Forgets what the reconcilers reported, as the new leader now speaks for them.
     pub(super) fn stand_by(&self) {
-        self.problems().clear();
+        self.problems().retain(|part, _| *part == super::ELECTION);
         self.metrics.clear_gauges();
     }
 

@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kreach_net::Failure;
+use kreach_net::{Failure, FailureKind};
 use kube::Api;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Context, Election, SYSTEM};
+use super::{Context, ELECTION, Election, SYSTEM};
 use crate::api_failure::{api_failure, lost_race};
 
 pub(super) const LEASE: &str = "kreach-operator";
-const PART: &str = "leader election";
 const RESIGN_DEADLINE: Duration = Duration::from_secs(3);
 
 pub(super) struct Candidate {
@@ -27,7 +26,7 @@ type Sighting = Option<(Option<String>, Instant)>;
 
 impl Candidate {
     pub(super) fn new(context: &Context, election: Election) -> Self {
-        context.not_ready(PART, "starting");
+        context.not_ready(ELECTION, "starting");
         let leases = Api::namespaced(context.client(), SYSTEM);
         Self { leases, context: context.clone(), duration: election.lease_duration }
     }
@@ -40,14 +39,14 @@ impl Candidate {
             let claim = timeout_at(term, self.claim(&mut sighting)).await;
             match claim.unwrap_or_else(|_| Err(Failure::unreachable("the API server does not answer"))) {
                 Ok(won) => {
-                    self.context.ready(PART);
+                    self.context.ready(ELECTION);
                     if won {
                         return term;
                     }
                 }
                 Err(failure) => {
                     tracing::warn!("{}", failure.one_line());
-                    self.context.not_ready(PART, failure.one_line());
+                    self.context.not_ready(ELECTION, failure.one_line());
                 }
             }
             self.pause().await;
@@ -65,9 +64,15 @@ impl Candidate {
                 biased;
                 () = tokio::time::sleep_until(term) => return,
                 outcome = renew => match outcome {
-                    (next, Ok(true)) => term = next,
+                    (next, Ok(true)) => {
+                        self.context.ready(ELECTION);
+                        term = next;
+                    }
                     (_, Ok(false)) => return,
-                    (_, Err(failure)) => tracing::warn!("{}", failure.one_line()),
+                    (_, Err(failure)) => {
+                        tracing::warn!("{}", failure.one_line());
+                        self.context.not_ready(ELECTION, failure.one_line());
+                    }
                 },
             }
         }
@@ -86,7 +91,7 @@ impl Candidate {
     }
 
     async fn claim(&self, sighting: &mut Sighting) -> Result<bool, Failure> {
-        let found = self.leases.get_opt(LEASE).await.map_err(|error| api_failure("read the Lease", &error))?;
+        let found = self.leases.get_opt(LEASE).await.map_err(|error| unreadable(&error))?;
         let mut lease = found.unwrap_or_default();
         let version = lease.metadata.resource_version.clone();
         sighting.take_if(|(seen, _)| *seen != version);
@@ -129,5 +134,14 @@ impl Candidate {
 
     async fn pause(&self) {
         sleep(self.duration / 8).await;
+    }
+}
+
+fn unreadable(error: &kube::Error) -> Failure {
+    match api_failure("read the Lease", error) {
+        failure if failure.kind == FailureKind::Denied => failure.with_hint(
+            "the Lease and aws-auth are in kube-system; to run elsewhere, use `kreach operator manifests --any-namespace`",
+        ),
+        failure => failure,
     }
 }

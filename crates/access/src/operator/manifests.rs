@@ -51,6 +51,16 @@ pub struct Installation {
 
 /// The objects in the order to apply them.
 pub fn manifests(installation: &Installation, reconcilers: &[Box<dyn Reconciler>]) -> Vec<Value> {
+    objects(installation, reconcilers, false)
+}
+
+/// Like [`manifests`], but the rights that are needed in kube-system are given in every namespace. A tool that moves
+/// all objects to one namespace, as kustomize does, would take a Role along and so out of kube-system.
+pub fn movable_manifests(installation: &Installation, reconcilers: &[Box<dyn Reconciler>]) -> Vec<Value> {
+    objects(installation, reconcilers, true)
+}
+
+fn objects(installation: &Installation, reconcilers: &[Box<dyn Reconciler>], is_movable: bool) -> Vec<Value> {
     let mut objects = Vec::new();
     let mut cluster_rules = vec![Rule::new("events.k8s.io", &["events"], &["create"])];
     let mut system_rules = vec![
@@ -68,8 +78,13 @@ pub fn manifests(installation: &Installation, reconcilers: &[Box<dyn Reconciler>
         ["kreach-operator"; 3]
     };
     objects.push(json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(name, Some(SYSTEM)) }));
+    if is_movable {
+        cluster_rules.append(&mut system_rules);
+    }
     objects.extend(grant(name, [cluster_role, cluster_binding], None, &cluster_rules));
-    objects.extend(grant(name, [name, name], Some(SYSTEM), &system_rules));
+    if !system_rules.is_empty() {
+        objects.extend(grant(name, [name, name], Some(SYSTEM), &system_rules));
+    }
     objects.push(deployment(name, installation));
     objects
 }

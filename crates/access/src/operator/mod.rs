@@ -20,11 +20,13 @@ use futures_util::future::join_all;
 use kreach_net::Failure;
 use kube::Client;
 use leader::Candidate;
-pub use manifests::{Installation, Needs, Rule, manifests};
+pub use manifests::{Installation, Needs, Rule, manifests, movable_manifests};
 pub use metrics::{Metric, Metrics};
 
 /// Where aws-auth is, and where coveo's operator runs.
 const SYSTEM: &str = "kube-system";
+/// The part of readiness that a replica has whether or not it leads.
+const ELECTION: &str = "leader election";
 const LEADER: Metric = Metric::gauge("kreach_operator_leader", "1 while this replica runs the reconcilers.");
 
 #[async_trait(?Send)]

@@ -52,7 +52,7 @@ struct RunArgs {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Run the operator, as `kreach operator` alone does
-    Run(RunArgs),
+    Run(Box<RunArgs>),
     /// Print the CRDs, RBAC and Deployment, for `kubectl apply`
     Manifests {
         #[command(flatten)]
@@ -66,6 +66,9 @@ enum Command {
         /// Add the rights that allowlists with a clusterAPI target need, which include reading Secrets
         #[arg(long)]
         cluster_api: bool,
+        /// Give its rights on aws-auth, its history and the Lease in every namespace, so that kustomize can move it
+        #[arg(long)]
+        any_namespace: bool,
     },
 }
 
@@ -118,9 +121,10 @@ impl Args {
         match self.command {
             None => self.run.run().await,
             Some(Command::Run(args)) => args.run().await,
-            Some(Command::Manifests { duties, image, replace_coveo, cluster_api }) => {
+            Some(Command::Manifests { duties, image, replace_coveo, cluster_api, any_namespace }) => {
                 let installation = Installation { image, arguments: duties.arguments(), replace_coveo };
-                output::yaml(&operator::manifests(&installation, &duties.reconcilers(None, Vec::new(), cluster_api)))?;
+                let manifests = if any_namespace { operator::movable_manifests } else { operator::manifests };
+                output::yaml(&manifests(&installation, &duties.reconcilers(None, Vec::new(), cluster_api)))?;
                 Ok(ExitCode::SUCCESS)
             }
         }

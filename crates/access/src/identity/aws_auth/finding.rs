@@ -20,11 +20,16 @@ pub struct Finding {
 }
 
 impl Place {
-    pub(super) fn new(key: &str, line: usize) -> Self {
+    pub(in crate::identity) fn new(key: &str, line: usize) -> Self {
         Self { key: key.to_owned(), line, file: None }
     }
 
-    pub(super) fn error(&self, code: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Finding {
+    pub(in crate::identity) fn error(
+        &self,
+        code: &'static str,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Finding {
         Finding { severity: Severity::Error, code, place: self.clone(), message: message.into(), fix: fix.into() }
     }
 

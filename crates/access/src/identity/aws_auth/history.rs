@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use k8s_openapi::apimachinery::pkg::runtime::RawExtension;
 use kreach_net::Failure;
 use kube::api::{ListParams, ObjectMeta};
@@ -11,18 +12,38 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
 use super::ledger::ANNOTATION;
-use super::{NAME, NAMESPACE};
+use super::{AwsAuth, FIELD_MANAGER, Ledger, NAME, NAMESPACE};
 use crate::api_failure::{api_failure, lost_race};
+use crate::operator::digest;
 
 const KEPT: usize = 20;
 /// Its value is the version of the stored format.
 const LABEL: &str = "kreach.dev/aws-auth-history";
+/// On a saved version: who made it.
+const AUTHOR: &str = "kreach.dev/author";
+/// On aws-auth: the digest of what kreach last wrote, and for whom. Whoever saves that version then names one author.
+const SIGNATURE: &str = "kreach.dev/last-write";
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Version {
     /// The resourceVersion that aws-auth had.
     pub version: u64,
     pub saved: jiff::Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::identity) struct Saved {
+    /// `None` if the copy is damaged.
+    pub content: Option<ConfigMap>,
+    pub author: Option<String>,
+}
+
+/// The newest saved version that parses.
+#[derive(Debug)]
+pub(in crate::identity) struct LastSaved {
+    pub version: u64,
+    pub aws_auth: AwsAuth,
+    pub ledger: Ledger,
 }
 
 fn api(client: &Client) -> Api<ControllerRevision> {
@@ -41,11 +62,32 @@ pub(in crate::identity) fn content(config_map: &ConfigMap) -> ConfigMap {
     ConfigMap { metadata: ObjectMeta { annotations, ..ObjectMeta::default() }, data, ..ConfigMap::default() }
 }
 
+pub(super) fn sign(config_map: &mut ConfigMap, author: &str) {
+    let signature = format!("{} {author}", digest(&content(config_map)));
+    config_map.annotations_mut().insert(SIGNATURE.to_owned(), signature);
+}
+
+/// The API server records which program last changed the data, but not for whom.
+fn author(config_map: &ConfigMap) -> Option<String> {
+    let signature = config_map.annotations().get(SIGNATURE).and_then(|signature| signature.split_once(' '));
+    if let Some((_, author)) = signature.filter(|(signed, _)| *signed == digest(&content(config_map))) {
+        return Some(author.to_owned());
+    }
+    let is_kreach = |writer: &ManagedFieldsEntry| writer.manager.as_deref() == Some(FIELD_MANAGER);
+    let holds_data =
+        |writer: &&ManagedFieldsEntry| writer.fields_v1.as_ref().is_some_and(|it| !it.0["f:data"].is_null());
+    let writers = config_map.managed_fields().iter().filter(holds_data);
+    // A write that only removes something is not recorded, so kreach may look like the last writer when it was not.
+    let last = writers.max_by_key(|writer| (&writer.time, !is_kreach(writer))).filter(|writer| !is_kreach(writer))?;
+    Some(format!("someone using {}", last.manager.as_ref()?))
+}
+
 pub(super) async fn save(client: &Client, config_map: &ConfigMap) -> Result<(), Failure> {
     let Some(version) = &config_map.metadata.resource_version else { return Ok(()) };
     let labels = Some(BTreeMap::from([(LABEL.to_owned(), "v1".to_owned())]));
+    let annotations = author(config_map).map(|author| BTreeMap::from([(AUTHOR.to_owned(), author)]));
     let revision = ControllerRevision {
-        metadata: ObjectMeta { name: Some(name(version)), labels, ..ObjectMeta::default() },
+        metadata: ObjectMeta { name: Some(name(version)), labels, annotations, ..ObjectMeta::default() },
         revision: version.parse().unwrap_or_default(),
         data: Some(RawExtension(serde_json::json!(content(config_map)))),
     };
@@ -79,9 +121,30 @@ pub(in crate::identity) async fn list(client: &Client) -> Result<Vec<Version>, F
     Ok(versions.into_iter().map(|(_, version)| version).collect())
 }
 
+/// By a list, which is the right that the operator has.
+pub(in crate::identity) async fn find(client: &Client, version: u64) -> Result<Option<Saved>, Failure> {
+    let listed = api(client).list(&ListParams::default().fields(&format!("metadata.name={}", name(version)))).await;
+    let mut listed = listed.map_err(|error| api_failure(&format!("read version {version} of aws-auth"), &error))?;
+    Ok(listed.items.pop().map(|revision| Saved {
+        author: revision.annotations().get(AUTHOR).cloned(),
+        content: revision.data.and_then(|data| serde_json::from_value(data.0).ok()),
+    }))
+}
+
 pub(in crate::identity) async fn load(client: &Client, version: u64) -> Result<ConfigMap, Failure> {
-    let attempt = format!("read version {version} of aws-auth");
-    let revision = api(client).get(&name(version)).await.map_err(|error| api_failure(&attempt, &error))?;
-    let content = revision.data.and_then(|data| serde_json::from_value(data.0).ok());
-    content.ok_or_else(|| Failure::rejected(format!("cannot {attempt}: the copy is damaged")))
+    let saved = find(client, version).await?.ok_or_else(|| {
+        Failure::missing(format!("no version {version} of aws-auth is saved")).with_hint("--list shows those that are")
+    })?;
+    saved.content.ok_or_else(|| Failure::rejected(format!("the copy of version {version} of aws-auth is damaged")))
+}
+
+pub(in crate::identity) async fn last_saved(client: &Client) -> Result<Option<LastSaved>, Failure> {
+    for Version { version, .. } in list(client).await? {
+        let Some(content) = find(client, version).await?.and_then(|saved| saved.content) else { continue };
+        let aws_auth = AwsAuth::of(&content);
+        if aws_auth.unreadable().is_none() {
+            return Ok(Some(LastSaved { version, aws_auth, ledger: Ledger::read(&content).unwrap_or_default() }));
+        }
+    }
+    Ok(None)
 }

@@ -1,6 +1,6 @@
 //! Which entries kreach owns, and for whom. It is an annotation on aws-auth, so one write changes both.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kreach_net::Failure;
@@ -13,15 +13,26 @@ pub(super) const ANNOTATION: &str = "kreach.dev/owned-entries";
 const VERSION: u32 = 1;
 /// More than any owner's name or any ARN. Each is copied for every name under it.
 const MAX_SHARED_BYTES: usize = 1024;
+const MAX_SPENT: usize = 64;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(in crate::identity) struct Ledger(pub BTreeMap<Key, String>);
+pub(in crate::identity) struct Ledger {
+    pub owners: BTreeMap<Key, String>,
+    /// Administrators that nothing has shown to work, and that so cannot stand in for the last one that does.
+    pub unproven: BTreeSet<Key>,
+    /// The digests that were confirmed and used, oldest first.
+    pub spent: Vec<String>,
+}
 
 /// ARNs are split after their last slash, as all annotations together may hold only 256 KiB.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
     owners: BTreeMap<String, BTreeMap<String, Vec<String>>>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    unproven: BTreeSet<Key>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    spent: Vec<String>,
 }
 
 impl Stored {
@@ -47,16 +58,26 @@ impl Ledger {
                 owners.extend(names.iter().map(|name| (Key::of(&format!("{prefix}{name}")), owner.clone())));
             }
         }
-        Ok(Self(owners))
+        Ok(Self { owners, unproven: stored.unproven, spent: stored.spent })
+    }
+
+    pub(in crate::identity) fn spend(&mut self, digests: impl Iterator<Item = String>) {
+        self.spent.extend(digests.collect::<BTreeSet<_>>());
+        self.spent.drain(..self.spent.len().saturating_sub(MAX_SPENT));
     }
 
     pub(super) fn write(&self, config_map: &mut ConfigMap) {
-        let mut stored = Stored { version: VERSION, owners: BTreeMap::new() };
-        for (key, owner) in &self.0 {
+        let mut stored = Stored {
+            version: VERSION,
+            owners: BTreeMap::new(),
+            unproven: self.unproven.clone(),
+            spent: self.spent.clone(),
+        };
+        for (key, owner) in &self.owners {
             let (prefix, name) = key.as_str().split_at(key.as_str().rfind('/').map_or(0, |slash| slash + 1));
             stored.owners.entry(owner.clone()).or_default().entry(prefix.to_owned()).or_default().push(name.to_owned());
         }
-        if self.0.is_empty() {
+        if *self == Self::default() {
             config_map.annotations_mut().remove(ANNOTATION);
         } else {
             config_map.annotations_mut().insert(ANNOTATION.to_owned(), serde_json::json!(stored).to_string());

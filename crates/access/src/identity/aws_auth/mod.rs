@@ -19,6 +19,7 @@ mod yaml;
 use std::collections::BTreeMap;
 
 pub use finding::Finding;
+use k8s_openapi::api::core::v1::ConfigMap;
 pub(super) use ledger::Ledger;
 use serde::Serialize;
 
@@ -28,6 +29,7 @@ use super::{Access, Principal};
 
 pub(super) const NAMESPACE: &str = "kube-system";
 pub(super) const NAME: &str = "aws-auth";
+const FIELD_MANAGER: &str = "kreach";
 const ROLES: &str = "mapRoles";
 const USERS: &str = "mapUsers";
 const ACCOUNTS: &str = "mapAccounts";
@@ -36,7 +38,7 @@ const ACCOUNTS: &str = "mapAccounts";
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Place {
     pub key: String,
-    /// Counted from 1 within the value.
+    /// Counted from 1 within the value; 0 for something that has no lines.
     pub line: usize,
     /// The same place as `FILE:LINE`, when the ConfigMap came from a file.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,6 +49,7 @@ impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.file {
             Some(file) => write!(f, "{file} ({})", self.key),
+            None if self.line == 0 => f.write_str(&self.key),
             None => write!(f, "{} line {}", self.key, self.line),
         }
     }
@@ -82,6 +85,10 @@ pub struct AwsAuth {
 }
 
 impl AwsAuth {
+    pub(super) fn of(config_map: &ConfigMap) -> Self {
+        Self::read(config_map.data.clone().unwrap_or_default())
+    }
+
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.roles.iter().chain(&self.users)
     }

@@ -7,7 +7,7 @@ use kreach_net::Failure;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 
-use super::{AwsAuth, Ledger, NAME, NAMESPACE, history};
+use super::{AwsAuth, FIELD_MANAGER, Ledger, NAME, NAMESPACE, history};
 use crate::api_failure::{api_failure, lost_race};
 
 /// The API server's limits, less room for the node roles that EKS must still be able to add.
@@ -53,12 +53,15 @@ pub(in crate::identity) async fn write(
     client: &Client,
     current: &ConfigMap,
     next: &ConfigMap,
+    author: &str,
 ) -> Result<Option<ConfigMap>, Failure> {
     history::save(client, current).await?;
-    let parameters = PostParams { field_manager: Some("kreach".to_owned()), ..PostParams::default() };
+    let mut next = next.clone();
+    history::sign(&mut next, author);
+    let parameters = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
     let written = match current.metadata.resource_version {
-        Some(_) => api(client).replace(NAME, &parameters, next).await,
-        None => api(client).create(&parameters, next).await,
+        Some(_) => api(client).replace(NAME, &parameters, &next).await,
+        None => api(client).create(&parameters, &next).await,
     };
     match written {
         Ok(written) => {

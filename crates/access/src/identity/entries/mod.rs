@@ -1,13 +1,15 @@
 //! EKS access entries: reading them, and finding the exact ARNs that they need.
 
+mod dead;
 mod translate;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+pub(super) use dead::DeadEntry;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use kreach_cloud::aws::eks::{self, AccessEntries, AccessEntry, AccessScope, PolicyAssociation};
+use kreach_cloud::aws::eks::{self, AccessEntries, AccessScope, DatedAccessEntry, PolicyAssociation};
 use kreach_cloud::aws::{Aws, AwsError, iam};
 use kreach_net::Failure;
 use serde::Serialize;
@@ -58,7 +60,11 @@ pub struct EksCluster {
 pub(super) struct EksState {
     pub mode: Mode,
     pub account: String,
+    /// Those that are in effect, or could not be checked.
     pub entries: BTreeMap<Key, Entry>,
+    pub dead: Vec<DeadEntry>,
+    /// Why IAM could not tell which entries are dead.
+    pub unchecked: Option<Failure>,
 }
 
 #[derive(Debug, Clone)]
@@ -72,6 +78,10 @@ pub(super) struct Entry {
     pub access: Access,
     pub owner: Option<String>,
     pub awaits_admin_policy: bool,
+    /// In seconds since 1970.
+    pub created: Option<f64>,
+    /// Differs for an entry that was changed or made again.
+    pub revision: String,
 }
 
 /// What IAM says of a principal in the cluster's account. Other accounts cannot be asked.
@@ -84,7 +94,9 @@ pub(super) enum Lookup {
 pub(super) type Lookups = BTreeMap<Key, Lookup>;
 
 impl Entry {
-    fn new(found: AccessEntry, policies: Vec<PolicyAssociation>) -> Option<Self> {
+    fn new(dated: DatedAccessEntry, policies: Vec<PolicyAssociation>) -> Option<Self> {
+        let found = dated.entry;
+        let revision = format!("{} {:?}", found.access_entry_arn, dated.modified_at);
         let mut access = translate::node_access(&found.kind).unwrap_or_else(|| Access {
             username: found.username.unwrap_or_default(),
             groups: found.kubernetes_groups.unwrap_or_default(),
@@ -107,6 +119,8 @@ impl Entry {
             access,
             owner: tags.remove(OWNER_TAG),
             awaits_admin_policy: tags.contains_key(PENDING_TAG),
+            created: dated.created_at,
+            revision,
         })
     }
 }
@@ -122,37 +136,50 @@ impl EksCluster {
         let mode = cluster.access_config.and_then(|config| config.authentication_mode);
         let mode = mode.map_or(Ok(Mode::ConfigMap), |mode| mode.parse()).map_err(Failure::rejected)?;
         let account = cluster.arn.split(':').nth(4).unwrap_or_default().to_owned();
-        Ok(EksState { mode, account, entries: BTreeMap::new() })
+        Ok(EksState { mode, account, entries: BTreeMap::new(), dead: Vec::new(), unchecked: None })
     }
 
-    pub(super) async fn entries(&self, mode: Mode) -> Result<BTreeMap<Key, Entry>, Failure> {
+    pub(super) async fn entries(&self, mode: Mode) -> Result<Vec<Entry>, Failure> {
         let arns = if mode == Mode::ConfigMap { Vec::new() } else { self.api().list().await? };
-        let read = async |arn: String| match tokio::try_join!(self.api().describe(&arn), self.api().policies(&arn)) {
-            Ok((entry, policies)) => Ok(Entry::new(entry, policies)),
-            Err(error) if is_not_found(&error) => Ok(None),
-            Err(error) => Err(error),
-        };
+        let read =
+            async |arn: String| match tokio::try_join!(self.api().describe_dated(&arn), self.api().policies(&arn)) {
+                Ok((entry, policies)) => Ok(Entry::new(entry, policies)),
+                Err(error) if is_not_found(&error) => Ok(None),
+                Err(error) => Err(error),
+            };
         let entries: Vec<_> = stream::iter(arns).map(read).buffered(CALLS_AT_ONCE).try_collect().await?;
-        Ok(entries.into_iter().flatten().map(|entry| (entry.principal.key(), entry)).collect())
+        Ok(entries.into_iter().flatten().collect())
+    }
+
+    /// The names of all access policies.
+    pub(super) async fn policies(&self) -> Result<BTreeSet<String>, Failure> {
+        Ok(eks::list_access_policies(&self.aws).await?.into_iter().map(|policy| policy.name).collect())
     }
 
     /// Asks only about principals of `account`: a namesake there is not the role of another account.
     pub(super) async fn look_up(&self, principals: Vec<Principal>, account: &str) -> Result<Lookups, Failure> {
-        let can_ask = |principal: &Principal| {
-            principal.account == account
-                && principal.partition == self.aws.partition().id
-                && matches!(principal.kind, Kind::Role | Kind::User)
-        };
         let ask = async |principal: Principal| {
-            let found = match principal.kind {
-                Kind::Role => iam::role_arn(&self.aws, &principal.name).await?,
-                _ => iam::user_arn(&self.aws, &principal.name).await?,
-            };
+            let found = self.namesake(&principal).await?.map(|found| found.arn);
             // A user under another path is someone else.
             let found = found.filter(|arn| arn.parse().is_ok_and(|found: Principal| found.key() == principal.key()));
             Ok((principal.key(), found.map_or(Lookup::Missing, Lookup::Found)))
         };
-        stream::iter(principals.into_iter().filter(can_ask)).map(ask).buffered(CALLS_AT_ONCE).try_collect().await
+        let principals = principals.into_iter().filter(|principal| self.can_look_up(principal, account));
+        stream::iter(principals).map(ask).buffered(CALLS_AT_ONCE).try_collect().await
+    }
+
+    fn can_look_up(&self, principal: &Principal, account: &str) -> bool {
+        principal.account == account
+            && principal.partition == self.aws.partition().id
+            && matches!(principal.kind, Kind::Role | Kind::User)
+    }
+
+    /// The role or user with this name in the caller's account.
+    async fn namesake(&self, principal: &Principal) -> Result<Option<iam::Identity>, Failure> {
+        match principal.kind {
+            Kind::Role => iam::role(&self.aws, &principal.name).await,
+            _ => iam::user(&self.aws, &principal.name).await,
+        }
     }
 }
 

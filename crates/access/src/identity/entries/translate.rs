@@ -52,7 +52,8 @@ pub(in crate::identity) fn translate(principal: &Principal, access: &Access, acc
         entry.username = default_username(principal);
     }
     let username = &entry.username;
-    if let Some(group) = entry.groups.iter().find(|group| group.starts_with("system:") || group.contains("{{")) {
+    let is_reserved = |group: &str| RESERVED_PREFIXES.iter().any(|prefix| group.starts_with(prefix));
+    if let Some(group) = entry.groups.iter().find(|group| is_reserved(group) || group.contains("{{")) {
         Err(format!("an access entry cannot have the group {group}; bind its rights to a plain group instead"))
     } else if let Some(prefix) = RESERVED_PREFIXES.iter().find(|prefix| username.starts_with(**prefix)) {
         Err(format!("an access entry's username cannot start with `{prefix}`; rename {username}"))

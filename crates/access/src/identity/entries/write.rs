@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kreach_cloud::aws::AwsError;
-use kreach_cloud::aws::eks::{self, AccessScope, ConfigChange, NewAccessEntry, PolicyAssociation, UpdateStart};
+use kreach_cloud::aws::eks::{
+    self, AccessEntry, AccessScope, ConfigChange, NewAccessEntry, PolicyAssociation, UpdateStart,
+};
 use kreach_net::{Backoff, Failure};
 use tokio::time::Instant;
 
@@ -17,6 +19,10 @@ use crate::identity::{Access, Change, Reason, Refusal};
 
 /// How long a new entry may stay invisible to other calls.
 const CONSISTENCY: Duration = Duration::from_secs(60);
+/// How long EKS may take to learn of a new role or user. Terraform's provider waits as long.
+const IAM_PROPAGATION: Duration = Duration::from_secs(120);
+/// The same for a principal that IAM cannot vouch for, which is more likely misspelt than new.
+const UNVOUCHED_PROPAGATION: Duration = Duration::from_secs(10);
 const MODE_CHANGE: Duration = Duration::from_secs(30 * 60);
 
 impl EksCluster {
@@ -38,10 +44,12 @@ impl EksCluster {
                 _ if admin_failed && demotes(change) => {
                     Err(Failure::rejected("left as it is, because the change for another administrator failed"))
                 }
-                (None, Some(access)) => self.create(&change.arn, access, Some(owner)).await,
+                (None, Some(access)) => {
+                    self.create(&change.arn, access, Some(owner), change.dead_entry.as_deref()).await
+                }
                 (Some(entry), Some(access)) => self.update(entry, access, Some(owner)).await,
-                (Some(entry), None) => self.delete(entry).await,
-                (None, None) => Ok(()),
+                (Some(entry), None) => self.delete(&entry.principal_arn).await,
+                (None, None) => self.delete(change.dead_entry.as_ref().unwrap_or(&change.arn)).await,
             };
             if let Err(failure) = outcome {
                 admin_failed |= admins.after.contains(&change.key());
@@ -51,12 +59,17 @@ impl EksCluster {
         failures
     }
 
+    /// EKS cannot revive a dead entry, so `dead_entry` is deleted first.
     pub(in crate::identity) async fn create(
         &self,
         arn: &str,
         access: &Access,
         owner: Option<&str>,
+        dead_entry: Option<&str>,
     ) -> Result<(), Failure> {
+        if let Some(dead_entry) = dead_entry {
+            self.delete(dead_entry).await?;
+        }
         let (kind, is_admin) = (kind_of(access), access.has_admin_policy());
         let tags = owner.map(|owner| (OWNER_TAG, owner)).into_iter().chain(is_admin.then_some((PENDING_TAG, "true")));
         let new = NewAccessEntry {
@@ -66,7 +79,7 @@ impl EksCluster {
             kubernetes_groups: (kind == STANDARD).then_some(&access.groups),
             tags: tags.collect(),
         };
-        let created = self.api().create(&new).await?;
+        let created = self.create_once_known(&new).await?;
         for (policy, namespaces) in &access.policies {
             if let Err(error) = self.associate(arn, policy, namespaces).await {
                 // Half an entry would override whatever aws-auth gives, with less.
@@ -80,6 +93,32 @@ impl EksCluster {
             eks::untag_resource(&self.aws, &created.access_entry_arn, &[PENDING_TAG]).await?;
         }
         Ok(())
+    }
+
+    /// EKS calls a role that was made seconds ago an invalid principal.
+    async fn create_once_known(&self, new: &NewAccessEntry<'_>) -> Result<AccessEntry, AwsError> {
+        let started = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(5));
+        let mut patience = None;
+        loop {
+            let error = match self.api().create(new).await {
+                Err(error) if eks::is_invalid_principal(&error) => error,
+                outcome => return outcome,
+            };
+            if patience.is_none() {
+                let exists = self.exists_in_iam(new.principal_arn).await;
+                patience = Some(if exists { IAM_PROPAGATION } else { UNVOUCHED_PROPAGATION });
+            }
+            if Some(started.elapsed()) > patience {
+                return Err(error);
+            }
+            backoff.wait().await;
+        }
+    }
+
+    async fn exists_in_iam(&self, arn: &str) -> bool {
+        let Ok(principal) = arn.parse() else { return false };
+        self.namesake(&principal).await.is_ok_and(|found| found.is_some_and(|found| found.arn == arn))
     }
 
     /// Attaches the policy that an interrupted [`EksCluster::create`] did not.
@@ -111,8 +150,8 @@ impl EksCluster {
         Ok(())
     }
 
-    async fn delete(&self, entry: &Entry) -> Result<(), Failure> {
-        removed(self.api().delete(&entry.principal_arn).await)
+    async fn delete(&self, principal_arn: &str) -> Result<(), Failure> {
+        removed(self.api().delete(principal_arn).await)
     }
 
     async fn associate(&self, arn: &str, policy: &str, namespaces: &BTreeSet<String>) -> Result<(), AwsError> {
@@ -124,6 +163,7 @@ impl EksCluster {
         let (started, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(200), Duration::from_secs(3)));
         loop {
             match self.api().associate(arn, &association).await {
+                Err(error) if eks::is_unknown_policy(&error) => return Err(error),
                 Err(error) if is_not_found(&error) && started.elapsed() < CONSISTENCY => backoff.wait().await,
                 outcome => return outcome,
             }

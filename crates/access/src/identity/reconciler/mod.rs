@@ -3,8 +3,12 @@
 //! Mappings carry no finalizer of ours: the record of owned entries says what to clean up, however long ago a mapping
 //! was deleted. Watching, reconciling and reporting run side by side, so writing statuses never delays a repair.
 
+mod announce;
 mod object;
+mod one_off;
+mod pass;
 mod report;
+mod verdict;
 mod watch;
 
 use std::cell::RefCell;
@@ -15,18 +19,19 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kreach_net::{Backoff, Failure, FailureKind};
 use object::Object;
-use report::Verdict;
+use one_off::Fresh;
 use tokio::sync::Notify;
+use tokio::time::Instant;
+use verdict::Verdict;
 use watch::Schedule;
 
-use super::aws_auth::{self, history};
-use super::planner::Write;
-use super::{Applied, Backend, EksCluster, Mapping, Request, Site, mapping};
+use super::aws_auth;
+use super::{Applied, Backend, EksCluster, Mapping, Site, schema};
 use crate::operator::{Context, Metric, Needs, Reconciler, Rule};
 
 const PASSES: Metric = Metric::counter("kreach_identity_passes_total", "Passes over all mappings, by result.");
-const WRITES: Metric = Metric::counter("kreach_identity_writes_total", "Change sets written.");
 const PART: &str = "identity";
+const DEFINITION: &str = "iamidentitymappings.iamauthenticator.k8s.aws";
 /// Access entries cannot be watched, and a write that EKS refused is tried again.
 const RESYNC: Duration = Duration::from_secs(60);
 const PASS_DEADLINE: Duration = Duration::from_secs(300);
@@ -45,10 +50,12 @@ impl Reconciler for IdentityReconciler {
     fn needs(&self) -> Needs {
         const GROUP: &str = "iamauthenticator.k8s.aws";
         Needs {
-            definitions: vec![mapping::definition()],
+            definitions: vec![schema::definition()],
             cluster_rules: vec![
                 Rule::new(GROUP, &["iamidentitymappings"], &["list", "watch", "patch"]),
                 Rule::new(GROUP, &["iamidentitymappings/status"], &["patch"]),
+                Rule::new("apiextensions.k8s.io", &["customresourcedefinitions"], &["get"]).named(DEFINITION),
+                Rule::new("rbac.authorization.k8s.io", &["clusterroles", "clusterrolebindings"], &["list"]),
             ],
             system_rules: vec![
                 Rule::new("", &["configmaps"], &["get", "list", "watch", "update"]).named(aws_auth::NAME),
@@ -84,17 +91,27 @@ struct Term<'a> {
     judged: Notify,
 }
 
+type Objects = BTreeMap<String, Object>;
+
 #[derive(Default)]
 struct State {
-    /// `None` until the first list is complete: acting on part of it would remove the rest.
-    objects: Option<BTreeMap<String, Object>>,
-    /// Forced mappings that were deleted since the last pass.
+    /// `None` until a list is complete, and while the watch is broken: acting on part of them would remove the rest.
+    objects: Option<Objects>,
+    /// Mappings that were deleted since the last pass.
     departed: Vec<Mapping>,
+    /// By the mapping's name.
+    fresh: BTreeMap<String, Fresh>,
     verdicts: BTreeMap<String, Verdict>,
     /// What aws-auth holds if nobody else has written it.
     expected: Option<ConfigMap>,
-    /// Warnings about aws-auth that were already reported.
+    /// Events on aws-auth that were already recorded.
     announced: BTreeSet<(&'static str, String)>,
+    /// When each entry of the last minute was removed.
+    removals: Vec<Instant>,
+    holds_mass_removal: bool,
+    /// Mappings may have gone with their CRD, and not by anyone's wish.
+    distrusts_absence: bool,
+    definition_uid: Option<String>,
 }
 
 impl Term<'_> {
@@ -115,7 +132,6 @@ impl Term<'_> {
                 // Only a person can mend this, and another replica would do no better.
                 Err(failure) if failure.kind == FailureKind::Rejected => {
                     self.context.ready(PART);
-                    self.judge_blocked(&objects, &failure).await;
                     ("blocked", backoff.next_delay())
                 }
                 Err(failure) => {
@@ -127,47 +143,5 @@ impl Term<'_> {
             self.context.metrics().add(&PASSES, &[("result", result)], 1.0);
             self.schedule.no_later_than(next);
         }
-    }
-
-    async fn pass(&self, objects: &BTreeMap<String, Object>) -> Result<Applied, Failure> {
-        let departures = self.state.borrow().departed.len();
-        let request = self.request(objects);
-        // Until this pass has planned, every change to aws-auth is news.
-        let known = self.state.borrow_mut().expected.take();
-        let observed = self.site.observe(request.backend).await?;
-        let mut plan = self.site.plan_from(&observed, &request).await?;
-
-        let expected = match &plan.write {
-            Some(Write::ConfigMap { next, .. }) => history::content(next),
-            _ => history::content(&observed.config_map),
-        };
-        let is_news = known.as_ref() != Some(&expected);
-        self.state.borrow_mut().expected = Some(expected);
-        let Applied::Done { failures } = self.site.apply(&plan).await? else { return Ok(Applied::Raced) };
-        self.state.borrow_mut().departed.drain(..departures);
-        self.context.metrics().add(&WRITES, &[], f64::from(u8::from(!plan.writes_nothing())));
-
-        plan.changes.retain(|change| failures.iter().all(|failure| failure.key != Some(change.key())));
-        plan.refusals.extend(failures.iter().cloned());
-        self.judge(objects, &observed, &plan).await;
-        // What others write is saved too, so that a rollback after their slip loses none of it.
-        if is_news && plan.writes_nothing() && plan.backend == Backend::AwsAuth {
-            history::save_and_trim(&self.site.client, &observed.config_map).await?;
-        }
-        Ok(Applied::Done { failures })
-    }
-
-    fn request(&self, objects: &BTreeMap<String, Object>) -> Request {
-        let mut request = Request { backend: self.settings.backend, ..Request::new(&self.settings.owner, Vec::new()) };
-        request.departed.clone_from(&self.state.borrow().departed);
-        for object in objects.values() {
-            let list = if object.is_deleted { &mut request.departed } else { &mut request.mappings };
-            list.push(Mapping { was_applied: self.state.borrow().was_applied(object), ..object.mapping.clone() });
-            // A slip in an ARN must not cost the principal that it named before its access.
-            if !object.is_deleted && object.mapping.spec.principal().is_err() {
-                request.kept.extend(object.status.canonical_arn.as_deref().map(super::principal::Key::of));
-            }
-        }
-        request
     }
 }

@@ -2,20 +2,28 @@
 //! left on it.
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::api::{ApiResource, DynamicObject};
-use kube::{Resource, ResourceExt};
+use kube::api::{ApiResource, DynamicObject, ObjectMeta};
+use kube::{Api, Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::one_off::{OneOff, OneOffs};
 use crate::identity::Mapping;
-use crate::identity::mapping::{FORCE_ANNOTATION, IAMIdentityMapping, MappingSpec, MappingStatus};
+use crate::identity::mapping::{IAMIdentityMapping, MappingSpec, MappingStatus};
+use crate::identity::principal::Key;
+use crate::operator::{Context, confirmation, is_paused};
 
 const KOPF_FINALIZER: &str = "kopf.zalando.org/KopfFinalizerMarker";
 const KOPF_LAST_HANDLED: &str = "kopf.zalando.org/last-handled-configuration";
 
 /// Mappings are read untyped, as one that does not fit the type would fail the whole list.
-pub(super) fn resource() -> ApiResource {
-    ApiResource::erase::<IAMIdentityMapping>(&())
+pub(super) fn api(context: &Context) -> Api<DynamicObject> {
+    Api::all_with(context.client(), &ApiResource::erase::<IAMIdentityMapping>(&()))
+}
+
+/// One pass can hold several changes, so the annotation takes a list.
+pub(super) fn confirmations(object: &ObjectMeta) -> Vec<String> {
+    confirmation(object).into_iter().flat_map(|list| list.split(',')).map(|digest| digest.trim().to_owned()).collect()
 }
 
 #[derive(Debug, Clone)]
@@ -24,6 +32,9 @@ pub(super) struct Object {
     pub revision: Revision,
     pub is_deleted: bool,
     pub status: MappingStatus,
+    /// The annotations that it has, spent or not.
+    pub one_offs: OneOffs,
+    pub confirmed: Vec<String>,
     resource_version: Option<String>,
     finalizers: Vec<String>,
     was_handled_by_kopf: bool,
@@ -32,7 +43,7 @@ pub(super) struct Object {
 /// One spec of one object.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Revision {
-    uid: Option<String>,
+    pub uid: Option<String>,
     pub generation: Option<i64>,
 }
 
@@ -43,16 +54,20 @@ impl From<DynamicObject> for Object {
             object.annotations().get(KOPF_LAST_HANDLED).and_then(|text| serde_json::from_str::<Value>(text).ok());
         let mapping = Mapping {
             name: object.name_any(),
-            force: object.annotations().get(FORCE_ANNOTATION).is_some_and(|value| value == "true"),
+            paused: is_paused(&object.metadata),
             inherited: handled
                 .as_ref()
                 .is_some_and(|handled| MappingSpec::deserialize(&handled["spec"]).is_ok_and(|old| old == spec)),
             spec,
-            was_applied: false,
+            ..Mapping::default()
         };
+        let is_set = |it: &OneOff| object.annotations().get(it.annotation()).is_some_and(|value| value == "true");
+        let one_offs = OneOff::ALL.into_iter().filter(is_set).collect();
         let metadata = object.metadata;
         Self {
             mapping,
+            one_offs,
+            confirmed: confirmations(&metadata),
             revision: Revision { uid: metadata.uid, generation: metadata.generation },
             is_deleted: metadata.deletion_timestamp.is_some(),
             status: MappingStatus::deserialize(&object.data["status"]).unwrap_or_default(),
@@ -67,9 +82,16 @@ impl Object {
     /// Whether a plan could differ for the two. Our own writes of the status do not count.
     pub(super) fn differs_from(&self, other: &Self) -> bool {
         let marks = |object: &Self| {
-            (object.is_deleted, object.mapping.force, object.mapping.inherited, object.finalizers.len())
+            (object.is_deleted, object.mapping.paused, object.mapping.inherited, object.finalizers.len())
         };
-        self.revision != other.revision || marks(self) != marks(other)
+        self.revision != other.revision
+            || marks(self) != marks(other)
+            || self.one_offs != other.one_offs
+            || self.confirmed != other.confirmed
+    }
+
+    pub(super) fn key(&self) -> Option<Key> {
+        Some(self.mapping.spec.principal().ok()?.key())
     }
 
     pub(super) fn reference(&self) -> ObjectReference {

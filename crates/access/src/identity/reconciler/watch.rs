@@ -1,26 +1,32 @@
 //! Watches mappings and aws-auth, and decides when the next pass is due.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use kube::runtime::WatchStreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kreach_net::{Backoff, Failure};
+use kube::api::DynamicObject;
 use kube::runtime::watcher::{Config, Error, Event, watcher};
-use kube::{Api, Resource};
+use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Object, Term, object};
+use super::one_off::{Fresh, OneOff};
+use super::{Object, Objects, State, Term, object};
 use crate::api_failure;
+use crate::identity::Mapping;
 use crate::identity::aws_auth::{self, history, store};
+use crate::operator::{CONFIRM_ANNOTATION, PAUSED_ANNOTATION};
 
 /// How long to wait for more changes, and how long at most. Mappings come in bursts; drift is urgent.
 const AFTER_MAPPING: (Duration, Duration) = (Duration::from_millis(400), Duration::from_secs(3));
 const AFTER_DRIFT: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(500));
 const PAGE_SIZE: u32 = 100;
+/// A watch says nothing when it starts, so one that has not failed for this long after its list is taken to work.
+const WATCH_PROBATION: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Schedule {
@@ -59,68 +65,116 @@ impl Schedule {
     }
 }
 
+/// The part of aws-auth whose change calls for a pass.
+pub(super) fn watched(config_map: &ConfigMap) -> ConfigMap {
+    let mut watched = history::content(config_map);
+    for name in [CONFIRM_ANNOTATION, PAUSED_ANNOTATION] {
+        watched.annotations_mut().extend(config_map.annotations().get(name).map(|it| (name.to_owned(), it.clone())));
+    }
+    watched
+}
+
+impl State {
+    /// Whether a plan could now differ.
+    fn apply(&mut self, object: Object) -> bool {
+        let Some(objects) = &mut self.objects else { return false };
+        let name = object.mapping.name.clone();
+        let Some(old) = objects.insert(name.clone(), object.clone()) else { return true };
+        self.fresh.extend(Fresh::added(&old.one_offs, &object.one_offs).map(|fresh| (name, fresh)));
+        old.differs_from(&object)
+    }
+
+    fn delete(&mut self, mut object: Object) {
+        object.is_deleted = true;
+        let force = self.honours(&object, OneOff::Force);
+        self.objects.as_mut().map(|objects| objects.remove(&object.mapping.name));
+        self.fresh.remove(&object.mapping.name);
+        self.departed.push(Mapping { force, inherited: false, ..object.mapping });
+    }
+}
+
 impl Term<'_> {
     pub(super) async fn watch_mappings(&self) {
-        let api = Api::<kube::api::DynamicObject>::all_with(self.context.client(), &object::resource());
-        let mut listing = BTreeMap::new();
-        let on_event = |event: Event<kube::api::DynamicObject>| {
+        let mut listing = Objects::new();
+        let on_event = |event: Event<DynamicObject>| {
             let state = &mut *self.state.borrow_mut();
             match event {
-                Event::Init => return listing.clear(),
+                Event::Init => {
+                    state.objects = None;
+                    return listing.clear();
+                }
                 Event::InitApply(object) => {
                     let object = Object::from(object);
                     return drop(listing.insert(object.mapping.name.clone(), object));
                 }
-                Event::InitDone => state.objects = Some(std::mem::take(&mut listing)),
+                Event::InitDone => {
+                    state.distrusts_absence |= listing.is_empty();
+                    state.objects = Some(std::mem::take(&mut listing));
+                }
                 Event::Apply(object) => {
-                    let (object, Some(objects)) = (Object::from(object), &mut state.objects) else { return };
-                    let old = objects.insert(object.mapping.name.clone(), object.clone());
-                    if old.is_some_and(|old| !old.differs_from(&object)) {
+                    if !state.apply(object.into()) {
                         return;
                     }
                 }
-                Event::Delete(object) => {
-                    let Object { mapping, .. } = object.into();
-                    state.objects.as_mut().map(|objects| objects.remove(&mapping.name));
-                    state.departed.extend(mapping.force.then_some(mapping));
-                }
+                Event::Delete(object) => state.delete(object.into()),
             }
             self.schedule.within(AFTER_MAPPING.0, AFTER_MAPPING.1);
         };
-        self.watch("watch IAMIdentityMappings", api, Config::default().page_size(PAGE_SIZE), on_event).await;
+        let config = Config::default().page_size(PAGE_SIZE);
+        self.watch("watch IAMIdentityMappings", object::api(self.context), config, on_event).await;
     }
 
     pub(super) async fn watch_aws_auth(&self) {
         let only_aws_auth = Config::default().fields(&format!("metadata.name={}", aws_auth::NAME));
         let on_event = |event| match event {
             Event::Init | Event::InitApply(_) => {}
-            Event::Apply(seen) if self.state.borrow().expected == Some(history::content(&seen)) => {}
+            Event::Apply(seen) if self.state.borrow().expected == Some(watched(&seen)) => {}
             _ => self.schedule.within(AFTER_DRIFT.0, AFTER_DRIFT.1),
         };
         self.watch("watch aws-auth", store::api(&self.site.client), only_aws_auth, on_event).await;
     }
 
+    /// Starts again from a list after any failure: kube's watcher would retry a watch on a deleted CRD for ever, and
+    /// say nothing if it succeeded.
     async fn watch<K>(&self, what: &'static str, api: Api<K>, config: Config, mut on_event: impl FnMut(Event<K>))
     where
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     {
-        let mut events = watcher(api, config).default_backoff().boxed();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => on_event(Event::Init),
-                Ok(event) => {
+        let fresh_backoff = || Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
+        let mut backoff = fresh_backoff();
+        loop {
+            let mut events = watcher(api.clone(), config.clone()).boxed();
+            let mut is_on_probation = false;
+            let failure = loop {
+                let next = if is_on_probation {
+                    timeout(WATCH_PROBATION, events.next()).await
+                } else {
+                    Ok(events.next().await)
+                };
+                let has_worked = matches!(next, Err(_) | Ok(Some(Ok(Event::Apply(_) | Event::Delete(_)))));
+                if has_worked {
                     self.context.ready(what);
-                    on_event(event);
+                    backoff = fresh_backoff();
                 }
-                Err(Error::InitialListFailed(error)) => {
-                    let why =
-                        api_failure(what, &error).with_hint("apply what `kreach operator manifests` prints").one_line();
-                    tracing::warn!("{why}");
-                    self.context.not_ready(what, why);
+                is_on_probation = matches!(next, Ok(Some(Ok(Event::InitDone))));
+                match next {
+                    Err(_) => {}
+                    Ok(Some(Ok(event))) => on_event(event),
+                    Ok(Some(Err(Error::InitialListFailed(error) | Error::WatchStartFailed(error)))) => {
+                        break Some(
+                            api_failure(what, &error).with_hint("apply what `kreach operator manifests` prints"),
+                        );
+                    }
+                    // A watch that had worked was cut off, or fell behind. The list will show if more is wrong.
+                    Ok(Some(Err(_)) | None) => break None,
                 }
-                // The watch resumes by itself, and says nothing when it has, so this cannot mark it as not ready.
-                Err(error) => tracing::warn!("cannot {what}: {error}"),
+            };
+            if let Some(why) = failure.as_ref().map(Failure::one_line) {
+                tracing::warn!("{why}");
+                self.context.not_ready(what, why);
             }
+            on_event(Event::Init);
+            backoff.wait().await;
         }
     }
 }

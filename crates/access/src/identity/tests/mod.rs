@@ -1,12 +1,14 @@
 //! Planning, on clusters that exist only as values.
 
+mod invariants;
 mod migration;
 mod planning;
 mod properties;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use super::entries::{EksState, Entry, Lookups, kind_of};
+use super::entries::{EksState, Entry, kind_of};
+use super::evidence::Evidence;
 use super::mapping::MappingSpec;
 use super::planner::Write;
 use super::*;
@@ -56,11 +58,18 @@ fn with_entries(cluster: Observed, entries: &[(&str, Access)]) -> Observed {
             access: access.clone(),
             owner: Some("cli".into()),
             awaits_admin_policy: false,
+            created: None,
+            revision: String::new(),
         };
         (principal.key(), entry)
     };
-    let eks =
-        EksState { mode: Mode::ApiAndConfigMap, account: ACCOUNT.into(), entries: entries.iter().map(entry).collect() };
+    let eks = EksState {
+        mode: Mode::ApiAndConfigMap,
+        account: ACCOUNT.into(),
+        entries: entries.iter().map(entry).collect(),
+        dead: Vec::new(),
+        unchecked: None,
+    };
     Observed { eks: Some(eks), ..cluster }
 }
 
@@ -69,11 +78,15 @@ fn request(mappings: &[Mapping]) -> Request {
 }
 
 fn planned(cluster: &Observed, request: &Request) -> Plan {
-    planner::plan(cluster, request, &Lookups::new()).unwrap()
+    planner::plan(cluster, request, &Evidence::default()).unwrap()
 }
 
 fn applied(cluster: &Observed, request: &Request) -> Observed {
-    match planned(cluster, request).write {
+    written(cluster, planned(cluster, request))
+}
+
+fn written(cluster: &Observed, plan: Plan) -> Observed {
+    match plan.write {
         Some(Write::ConfigMap { next, .. }) => observed(*next),
         _ => observed(cluster.config_map.clone()),
     }
@@ -81,4 +94,13 @@ fn applied(cluster: &Observed, request: &Request) -> Observed {
 
 fn roles_text(cluster: &Observed) -> String {
     cluster.config_map.data.as_ref().unwrap()["mapRoles"].replace(&role(""), "ROLE/")
+}
+
+const ADMIN_AND_NODE: &str = "- {rolearn: ROLE/admin, username: admin, groups: [system:masters]}
+- {rolearn: ROLE/node, username: 'system:node:{{EC2PrivateDNSName}}', groups: [system:bootstrappers, system:nodes]}
+";
+
+fn outline(plan: &Plan) -> String {
+    let changes = plan.changes.iter().map(|change| format!("{} {}", change.action, change.principal.name));
+    changes.chain(plan.refusals.iter().map(|refusal| format!("{:?}", refusal.reason))).collect::<Vec<_>>().join(", ")
 }

@@ -1,14 +1,5 @@
 use super::*;
 
-const ADMIN_AND_NODE: &str = "- {rolearn: ROLE/admin, username: admin, groups: [system:masters]}
-- {rolearn: ROLE/node, username: 'system:node:{{EC2PrivateDNSName}}', groups: [system:bootstrappers, system:nodes]}
-";
-
-fn outline(plan: &Plan) -> String {
-    let changes = plan.changes.iter().map(|change| format!("{} {}", change.action, change.principal.name));
-    changes.chain(plan.refusals.iter().map(|refusal| format!("{:?}", refusal.reason))).collect::<Vec<_>>().join(", ")
-}
-
 #[test]
 fn roles_that_share_a_username_keep_their_own_entries() {
     let second = mapping("node2", NODE, &["system:bootstrappers", "system:nodes"]);
@@ -48,7 +39,7 @@ fn every_kind_of_empty_value_becomes_a_list_and_keeps_its_comments() {
 #[test]
 fn text_that_does_not_parse_is_never_planned_over() {
     let forced = Request { force: true, ..request(&[mapping("a", "a", &[])]) };
-    let failure = planner::plan(&cluster("- username: {{SessionName}}"), &forced, &Lookups::new()).unwrap_err();
+    let failure = planner::plan(&cluster("- username: {{SessionName}}"), &forced, &Evidence::default()).unwrap_err();
     assert!(failure.message.contains("mapRoles line 1"), "{failure}");
 }
 
@@ -75,7 +66,8 @@ fn guards_keep_the_caller_the_last_admin_and_nodes_unless_forced() {
     let before = applied(&cluster(ADMIN_AND_NODE), &request(&[admin.clone(), node.clone(), dev.clone()]));
     for (caller, mappings, refusal) in [
         ("x", vec![&node, &dev], Some("no administrator")),
-        ("x", vec![&node, &dev, &mapping("next", "next", &["system:masters"])], None),
+        ("x", vec![&node, &dev, &mapping("next", "next", &["system:masters"])], Some("known to work")),
+        ("x", vec![&admin, &node, &dev, &mapping("next", "next", &["system:masters"])], None),
         ("x", vec![&admin, &dev], Some("nodes")),
         (
             "x",

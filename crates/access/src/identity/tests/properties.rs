@@ -39,6 +39,7 @@ fn mappings() -> impl Strategy<Value = Vec<Mapping>> {
             r"[-a-c:#{}\[\],&*!|>'%@`?/\\ \u{2028}]{1,5}",
             "(no|y|1e3|~|null|0x1f|\\{\\{SessionName\\}\\})"
         ]
+        .prop_filter("a plan refuses what lint does", |name| flaws::odd_name(name).is_none())
     };
     prop::collection::btree_map("m[0-4]", (name(), prop::collection::vec(name(), 0..3)), 0..5).prop_map(|wanted| {
         let mapping = |(role, (username, groups)): (&String, &(String, Vec<String>))| {

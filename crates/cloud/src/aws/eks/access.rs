@@ -23,6 +23,23 @@ pub struct AccessEntry {
     pub tags: Option<BTreeMap<String, String>>,
 }
 
+/// An entry with its times, in seconds since 1970.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct DatedAccessEntry {
+    #[serde(flatten)]
+    pub entry: AccessEntry,
+    pub created_at: Option<f64>,
+    pub modified_at: Option<f64>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[non_exhaustive]
+pub struct AccessPolicy {
+    pub name: String,
+}
+
 /// Only a `STANDARD` entry takes a username and groups.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,7 +75,7 @@ pub enum AccessScope {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct EntryReply {
-    access_entry: AccessEntry,
+    access_entry: DatedAccessEntry,
 }
 
 /// One cluster's access entries. Every call is safe to repeat: it is idempotent, or carries a request token. A removal
@@ -76,6 +93,10 @@ impl AccessEntries<'_> {
     }
 
     pub async fn describe(self, principal: &str) -> Result<AccessEntry, AwsError> {
+        Ok(self.describe_dated(principal).await?.entry)
+    }
+
+    pub async fn describe_dated(self, principal: &str) -> Result<DatedAccessEntry, AwsError> {
         let reply: EntryReply = self.send("DescribeAccessEntry", Method::GET, &[principal], "", None).await?;
         Ok(reply.access_entry)
     }
@@ -83,7 +104,7 @@ impl AccessEntries<'_> {
     pub async fn create(self, entry: &NewAccessEntry<'_>) -> Result<AccessEntry, AwsError> {
         let input = Some(with_token(json!(entry)));
         let reply: EntryReply = self.send("CreateAccessEntry", Method::POST, &[], "", input).await?;
-        Ok(reply.access_entry)
+        Ok(reply.access_entry.entry)
     }
 
     /// Takes both fields, as the API does not say what becomes of one that is left out.
@@ -120,20 +141,7 @@ impl AccessEntries<'_> {
     }
 
     async fn pages<T: DeserializeOwned>(self, name: &'static str, below: &[&str]) -> Result<Vec<T>, AwsError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Page<T> {
-            #[serde(alias = "associatedAccessPolicies")]
-            access_entries: Option<Vec<T>>,
-            next_token: Option<String>,
-        }
-        let (mut all, mut query) = (Vec::new(), "?maxResults=100".to_owned());
-        loop {
-            let page: Page<T> = self.send(name, Method::GET, below, &query, None).await?;
-            all.extend(page.access_entries.into_iter().flatten());
-            let Some(token) = page.next_token.filter(|token| !token.is_empty()) else { return Ok(all) };
-            query = format!("?maxResults=100&nextToken={}", path_segment(&token));
-        }
+        all_pages(|query| async move { self.send(name, Method::GET, below, &query, None).await }).await
     }
 
     async fn send<T: DeserializeOwned>(
@@ -150,6 +158,51 @@ impl AccessEntries<'_> {
         let below: String = below.iter().map(|segment| format!("/{}", path_segment(segment))).collect();
         let path = format!("/clusters/{}/access-entries{below}{query}", path_segment(self.cluster));
         self.aws.rest_json(&Operation::read(EKS, name, resource), method, &path, input.as_ref()).await
+    }
+}
+
+/// Every access policy that EKS offers.
+pub async fn list_access_policies(aws: &Aws) -> Result<Vec<AccessPolicy>, AwsError> {
+    let operation = &Operation::read(EKS, "ListAccessPolicies", "*");
+    let fetch =
+        |query| async move { aws.rest_json(operation, Method::GET, &format!("/access-policies{query}"), None).await };
+    all_pages(fetch).await
+}
+
+/// Whether EKS does not know the principal of a new entry, or not yet. Only the message tells this from other faults.
+pub fn is_invalid_principal(error: &AwsError) -> bool {
+    says(error, "InvalidParameterException", "invalid principal")
+}
+
+/// Whether it is the policy that was not found, and not the entry. Only the message tells the two apart.
+pub fn is_unknown_policy(error: &AwsError) -> bool {
+    says(error, "ResourceNotFoundException", "policyArn")
+}
+
+fn says(error: &AwsError, code: &str, words: &str) -> bool {
+    error.refusal().is_some_and(|refusal| refusal.code == code && refusal.message.contains(words))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<T> {
+    #[serde(rename = "accessEntries", alias = "associatedAccessPolicies", alias = "accessPolicies")]
+    items: Option<Vec<T>>,
+    next_token: Option<String>,
+}
+
+/// `fetch` is given each page's query.
+async fn all_pages<T, F>(fetch: impl Fn(String) -> F) -> Result<Vec<T>, AwsError>
+where
+    F: Future<Output = Result<Page<T>, AwsError>>,
+{
+    let mut all = Vec::new();
+    let mut query = "?maxResults=100".to_owned();
+    loop {
+        let page = fetch(query).await?;
+        all.extend(page.items.into_iter().flatten());
+        let Some(token) = page.next_token.filter(|token| !token.is_empty()) else { return Ok(all) };
+        query = format!("?maxResults=100&nextToken={}", path_segment(&token));
     }
 }
 

@@ -7,7 +7,10 @@ mod update;
 
 use std::collections::BTreeMap;
 
-pub use access::{AccessEntries, AccessEntry, AccessScope, NewAccessEntry, PolicyAssociation};
+pub use access::{
+    AccessEntries, AccessEntry, AccessPolicy, AccessScope, DatedAccessEntry, NewAccessEntry, PolicyAssociation,
+    is_invalid_principal, is_unknown_policy, list_access_policies,
+};
 use http::Method;
 use serde::Deserialize;
 pub use tags::{tag_resource, untag_resource};

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use kreach_access::identity::{Applied, Backend, Plan, Reason, Request, Site, load_mappings, owner_name};
+use kreach_access::identity::{Applied, Backend, Plan, Principal, Reason, Request, Site, load_mappings, owner_name};
 use kreach_net::{Backoff, Failure};
 
+use super::overrides::{Overrides, way_through};
 use super::{Target, show};
 use crate::confirm::Confirm;
 use crate::error::{Error, Result, found_if};
@@ -25,9 +26,11 @@ struct Wanted {
     /// Where mappings go: aws-auth or access-entries [default: aws-auth, unless the cluster's mode is API]
     #[arg(long)]
     backend: Option<Backend>,
-    /// Go ahead even if that locks out you, the last administrator or nodes, or takes another owner's entry
-    #[arg(long)]
-    force: bool,
+    /// Take the entries that the files list from this other owner; the guards still apply. May be repeated
+    #[arg(long, value_name = "OWNER", value_parser = owner_name)]
+    take_over: Vec<String>,
+    #[command(flatten)]
+    overrides: Overrides,
     /// Print the plan as JSON
     #[arg(long)]
     json: bool,
@@ -36,10 +39,13 @@ struct Wanted {
 impl Wanted {
     async fn on<T>(&self, target: &Target, work: impl AsyncFnOnce(&Site, &Request) -> Result<T>) -> Result<T> {
         let mut request = Request::new(&self.owner, load_mappings(&self.file)?);
-        (request.backend, request.force) = (self.backend, self.force);
+        request.backend = self.backend;
+        request.force = self.overrides.force;
+        request.confirmed.clone_from(&self.overrides.confirmed);
+        request.take_over_from.clone_from(&self.take_over);
         target
             .with_site(async |site| {
-                request.caller = if self.force { None } else { site.caller().await? };
+                request.caller = caller(site, &self.overrides).await?;
                 work(site, &request).await
             })
             .await
@@ -79,9 +85,23 @@ pub(crate) struct ApplyArgs {
 impl ApplyArgs {
     pub(super) async fn run(self) -> Result {
         let apply = async |site: &Site, request: &Request| {
-            carry_out(site, &self.confirm, self.wanted.json, async || site.plan(request).await).await
+            let make_plan = async |overrides: &Overrides| {
+                let mut request = request.clone();
+                request.force = overrides.force;
+                request.confirmed.clone_from(&overrides.confirmed);
+                site.plan(&request).await
+            };
+            carry_out(site, &self.confirm, self.wanted.json, &self.wanted.overrides, make_plan).await
         };
         self.wanted.on(&self.target, apply).await
+    }
+}
+
+/// With `--force` the caller is only needed to say what is overridden.
+pub(super) async fn caller(site: &Site, overrides: &Overrides) -> Result<Option<Principal>> {
+    match site.caller().await {
+        Err(_) if overrides.force => Ok(None),
+        caller => Ok(caller?),
     }
 }
 
@@ -90,9 +110,11 @@ pub(super) async fn carry_out(
     site: &Site,
     confirm: &Confirm,
     json: bool,
-    make_plan: impl AsyncFn() -> std::result::Result<Plan, Failure>,
+    overrides: &Overrides,
+    make_plan: impl AsyncFn(&Overrides) -> std::result::Result<Plan, Failure>,
 ) -> Result {
-    let mut plan = make_plan().await?;
+    let mut plan = make_plan(overrides).await?;
+    let overrides = overrides.narrowed_to(&plan.overridden);
     show::plan(&plan, json)?;
     refuse(&plan)?;
     if plan.writes_nothing() {
@@ -113,7 +135,7 @@ pub(super) async fn carry_out(
             }
             Applied::Raced => backoff.wait().await,
         }
-        let shown = std::mem::replace(&mut plan, make_plan().await?);
+        let shown = std::mem::replace(&mut plan, make_plan(&overrides).await?);
         refuse(&plan)?;
         if plan.changes != shown.changes {
             output::warning("someone else changed aws-auth meanwhile, so the plan is now:");
@@ -139,6 +161,6 @@ fn refuse(plan: &Plan) -> Result<()> {
     } else if has(&[Reason::Unwritable]) {
         Error::failed(message)
     } else {
-        Error::failed(message).with_hint("if that is what you want, pass --force")
+        Error::failed(message).with_hint(way_through(&plan.refusals))
     })
 }

@@ -46,12 +46,12 @@ impl Lint {
         let findings = observed.lint();
         if self.json {
             output::json(&json!({ "findings": findings }))?;
+        } else if !findings.is_empty() {
+            show::lines(findings.iter().map(show::finding))?;
         } else if observed.ignores_aws_auth() {
             output::note("this cluster ignores aws-auth: its authentication mode is API");
-        } else if findings.is_empty() {
-            output::note("aws-auth has no faults");
         } else {
-            show::lines(findings.iter().map(show::finding))?;
+            output::note("aws-auth has no faults");
         }
         Ok(found_if(findings.iter().any(|finding| finding.severity == Severity::Error)))
     }
@@ -74,6 +74,7 @@ pub(crate) struct Who {
 impl Who {
     pub(super) async fn run(self) -> Result {
         let observed = self.subject.observe(None).await?;
+        observed.dead_entry(&self.arn).iter().for_each(output::warning);
         let Some(login) = observed.who(&self.arn) else {
             if self.json {
                 output::json(&json!({ "username": null, "groups": [] }))?;

@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
-use kreach_access::identity::{Fate, Migration, Mode, Principal, Site};
+use kreach_access::identity::{Fate, Migration, Mode, Principal, Refusal, Site};
 
+use super::overrides::{Overrides, way_through};
 use super::{Target, show};
 use crate::confirm::Confirm;
 use crate::error::{Error, Result};
@@ -20,9 +21,8 @@ pub(crate) struct Args {
     /// Show each principal's access before and after, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Change the mode to API even if someone then loses access
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    overrides: Overrides,
     /// Print the plan as JSON
     #[arg(long)]
     json: bool,
@@ -54,9 +54,8 @@ impl Args {
                 ));
         }
         let ends_aws_auth = to == Mode::Api && from != Mode::Api;
-        if ends_aws_auth {
-            self.require_nobody_left(&migration, &[Fate::Blocked])?;
-        }
+        let overridden = require_allowed(site.migration_refusals(&migration, to).await?, &self.overrides, to)?;
+        show::overridden(&overridden);
         match migration.with(Fate::Move).count() {
             0 if from == to => output::note("there is nothing to move"),
             count if from == to => self.confirm.ask(&format!("Create {count} access entries?")).await?,
@@ -75,7 +74,7 @@ impl Args {
         }
         create_entries(site, &migration).await?;
         if ends_aws_auth {
-            self.end_aws_auth(site).await?;
+            self.end_aws_auth(site, &self.overrides.narrowed_to(&overridden)).await?;
         } else if migration.with(Fate::Blocked).next().is_some() {
             output::warning("what is blocked still depends on aws-auth");
         }
@@ -98,9 +97,15 @@ impl Args {
     }
 
     /// Judges by what is there now, as aws-auth may have gained entries during the run.
-    async fn end_aws_auth(&self, site: &Site) -> Result<()> {
-        self.require_nobody_left(&site.plan_migration(&self.principal).await?, &[Fate::Blocked, Fate::Move])?;
-        if let Some(caller) = site.caller().await?.filter(|_| !self.force)
+    async fn end_aws_auth(&self, site: &Site, overrides: &Overrides) -> Result<()> {
+        let now = site.plan_migration(&self.principal).await?;
+        if now.with(Fate::Move).next().is_some() {
+            let heading = "the mode was not changed to API, as these came during the run and would lose their access";
+            let late = now.with(Fate::Move).map(|step| &step.subject);
+            return Err(Error::failed(show::listed(heading, late)).with_hint("run this again"));
+        }
+        require_allowed(site.migration_refusals(&now, Mode::Api).await?, overrides, Mode::Api)?;
+        if let Some(caller) = site.caller().await?.filter(|_| !self.overrides.force)
             && !site.has_access_entry(&caller).await?
         {
             let message = format!("the mode was not changed to API: you, {caller}, have no access entry");
@@ -108,16 +113,18 @@ impl Args {
         }
         advance(site, Mode::Api).await
     }
+}
 
-    fn require_nobody_left(&self, migration: &Migration, fates: &[Fate]) -> Result<()> {
-        let mut left =
-            migration.steps.iter().filter(|step| fates.contains(&step.fate)).map(|step| &step.subject).peekable();
-        if self.force || left.peek().is_none() {
-            return Ok(());
-        }
-        Err(Error::failed(show::listed("the mode was not changed to API, as these would lose their access", left))
-            .with_hint("give them access entries or take them out of aws-auth, and run this again; or pass --force"))
+/// Gives the refusals back if all of them are overridden.
+fn require_allowed(mut refusals: Vec<Refusal>, overrides: &Overrides, mode: Mode) -> Result<Vec<Refusal>> {
+    if refusals.iter().all(|refusal| overrides.lets_through(refusal)) {
+        return Ok(refusals);
     }
+    refusals.retain(|refusal| !overrides.lets_through(refusal));
+    let outcome = if mode == Mode::Api { "the mode was not changed to API" } else { "nothing was changed" };
+    let heading = format!("{outcome}, as these would lose their access");
+    let hint = format!("give them access entries or take them out of aws-auth; {}", way_through(&refusals));
+    Err(Error::failed(show::listed(&heading, refusals.iter().map(|refusal| &refusal.message))).with_hint(hint))
 }
 
 async fn create_entries(site: &Site, migration: &Migration) -> Result<()> {

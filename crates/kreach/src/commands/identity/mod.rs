@@ -3,6 +3,7 @@
 mod apply;
 mod inspect;
 mod migrate;
+mod overrides;
 mod rollback;
 mod show;
 

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use kreach_access::identity::Site;
 
-use super::apply::carry_out;
+use super::apply::{caller, carry_out};
+use super::overrides::Overrides;
 use super::{Target, show};
 use crate::confirm::Confirm;
 use crate::error::Result;
@@ -15,12 +16,11 @@ pub(crate) struct Args {
     /// The version to restore, from --list [default: the newest that differs from what is there]
     #[arg(long, value_name = "VERSION")]
     to: Option<u64>,
-    /// List the saved versions, newest first
-    #[arg(long, conflicts_with_all = ["to", "force"])]
+    /// List the saved versions, newest first, each with its author and what it changed
+    #[arg(long, conflicts_with_all = ["to", "force", "confirmed"])]
     list: bool,
-    /// Go ahead even if that locks out you, the last administrator or nodes
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    overrides: Overrides,
     /// Print the plan or the list as JSON
     #[arg(long)]
     json: bool,
@@ -38,11 +38,11 @@ impl Args {
     }
 
     async fn list(&self, site: &Site) -> Result {
-        let versions = site.versions().await?;
+        let versions = site.revisions().await?;
         if self.json {
             output::json(&serde_json::json!({ "versions": versions }))?;
         } else {
-            show::lines(versions.iter().map(|saved| format!("{:<12} saved {}", saved.version, saved.saved)))?;
+            show::lines(versions.iter().map(show::revision))?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -53,10 +53,10 @@ impl Args {
             None => site.previous_version().await?,
         };
         output::note(format_args!("comparing aws-auth with version {version}"));
-        let caller = if self.force { None } else { site.caller().await? };
-        carry_out(site, &self.confirm, self.json, async || {
-            site.plan_rollback(version, caller.as_ref(), self.force).await
-        })
-        .await
+        let caller = caller(site, &self.overrides).await?;
+        let make_plan = async |Overrides { force, confirmed }: &Overrides| {
+            site.plan_confirmed_rollback(version, caller.as_ref(), *force, confirmed).await
+        };
+        carry_out(site, &self.confirm, self.json, &self.overrides, make_plan).await
     }
 }

@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::io;
 
-use kreach_access::identity::{Access, Action, Finding, Migration, Plan, Severity};
+use kreach_access::identity::{
+    Access, Action, Change, Finding, Migration, Plan, Refusal, Revision, Severity, Unlisted,
+};
 
 use crate::output;
 
@@ -15,11 +17,15 @@ pub(super) fn lines(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
 }
 
 pub(super) fn listed(heading: &str, items: impl Iterator<Item = impl Display>) -> String {
+    format!("{heading}:{}", self::items(items))
+}
+
+fn items(items: impl Iterator<Item = impl Display>) -> String {
     let mut items = items.map(|item| format!("\n  {item}"));
     let first: String = items.by_ref().take(MAX_LISTED).collect();
     match items.count() {
-        0 => format!("{heading}:{first}"),
-        more => format!("{heading}:{first}\n  and {more} more"),
+        0 => first,
+        more => format!("{first}\n  and {more} more"),
     }
 }
 
@@ -35,10 +41,44 @@ pub(super) fn plan(plan: &Plan, json: bool) -> io::Result<()> {
         lines(changes(plan))?;
     }
     plan.warnings.iter().for_each(output::warning);
+    unlisted(&plan.unlisted);
+    overridden(&plan.overridden);
     if plan.writes_nothing() && plan.refusals.is_empty() {
         output::note(format_args!("nothing to change in {}", plan.backend));
     }
     Ok(())
+}
+
+pub(super) fn overridden(refusals: &[Refusal]) {
+    refusals.iter().for_each(|refusal| output::warning(format_args!("overridden: {}", refusal.message)));
+}
+
+/// Every administrator is named, however many others there are.
+fn unlisted(grants: &[Unlisted]) {
+    const HEADING: &str = "no mapping lists these, and no owner holds them, so they keep their access";
+    if grants.is_empty() {
+        return;
+    }
+    let (admins, others): (Vec<_>, Vec<_>) = grants.iter().partition(|grant| grant.administrator);
+    let heading = admins.iter().fold(format!("{HEADING}:"), |text, admin| format!("{text}\n  {admin}"));
+    output::warning(heading + &items(others.iter()));
+    output::note("to end such a grant, apply a mapping for it and then take that out; `import` prints the mappings");
+}
+
+pub(super) fn revision(Revision { version, author, changes, parses, .. }: &Revision) -> String {
+    let brief = |change: &Change| format!("{} {}", change.action, change.arn.rsplit(':').next().unwrap_or_default());
+    let what = match changes.as_deref() {
+        _ if !parses => "does not parse".to_owned(),
+        None => "the oldest that can be compared".to_owned(),
+        Some([]) => "no change to a role or user".to_owned(),
+        Some(changes) => {
+            let mut named: Vec<_> = changes.iter().take(MAX_LISTED).map(brief).collect();
+            named.extend((changes.len() > MAX_LISTED).then(|| format!("and {} more", changes.len() - MAX_LISTED)));
+            named.join(", ")
+        }
+    };
+    let author = author.as_deref().unwrap_or("an unknown author");
+    format!("{:<12} saved {}  by {author}: {what}", version.version, version.saved)
 }
 
 pub(super) fn changes(plan: &Plan) -> impl Iterator<Item = String> {

@@ -8,7 +8,7 @@ use kreach_lab::operator::{Operator, Replica, list, role_arn, role_mapping};
 use kreach_lab::{Lab, Laptop, lock, tests, wait_for};
 use serde_json::{Value, json};
 
-use super::fixture::{Desk, NODES, Prod};
+use super::fixture::{Desk, NODES, Prod, digest_after};
 
 const VIEW: &str = "arn:aws:eks::aws:cluster-access-policy/AmazonEKSViewPolicy";
 
@@ -18,6 +18,8 @@ pub(super) fn tests() -> Vec<Test> {
         the_same_mappings_drive_access_entries_from_the_command_line_and_the_operator,
         migration_keeps_everyones_access_across_an_interruption,
         the_mixed_mode_neither_loses_an_administrator_nor_hides_an_override,
+        a_dead_entry_is_named_and_replaced_before_aws_auth_ends,
+        what_eks_would_refuse_is_refused_first_and_a_new_role_is_waited_for,
     ]
 }
 
@@ -32,7 +34,9 @@ fn the_aws_cli_works_against_access_entries(lab: &Lab) -> Result<()> {
     let aws = |call: &str| laptop.program(&format!("aws eks {call} --cluster-name prod --principal-arn {dev}")).run();
 
     // With an endpoint of its own, the CLI does not choose IAM's region by itself.
-    laptop.program("aws iam get-role --role-name dev --region us-east-1").run()?.exited(0)?.says(&dev)?;
+    laptop.program("aws iam get-role --role-name dev --region us-east-1").run()?.says(&dev)?.says("CreateDate")?;
+    laptop.program("aws eks list-access-policies").run()?.exited(0)?.says(VIEW)?;
+    aws("create-access-entry --kubernetes-groups eks:a")?.failed()?.says("InvalidParameterException")?;
     aws("create-access-entry --kubernetes-groups a --tags k=v")?.exited(0)?.says("assumed-role/dev/{{SessionName}}")?;
     aws("create-access-entry")?.failed()?.says("ResourceInUseException")?;
     aws("update-access-entry --username dev --kubernetes-groups b")?.exited(0)?;
@@ -40,9 +44,10 @@ fn the_aws_cli_works_against_access_entries(lab: &Lab) -> Result<()> {
         format!("associate-access-policy --policy-arn {VIEW} --access-scope type=namespace,namespaces=dev-*");
     aws(&associate)?.failed()?.says("ResourceNotFoundException")?;
     aws(&associate)?.exited(0)?;
+    aws(&associate.replace("View", "Nothing"))?.failed()?.says("ResourceNotFoundException")?;
     aws("list-associated-access-policies")?.exited(0)?.says("dev-*")?;
     aws(&format!("disassociate-access-policy --policy-arn {VIEW}"))?.exited(0)?;
-    aws("describe-access-entry")?.exited(0)?.says("\"b\"")?.says("\"k\": \"v\"")?;
+    aws("describe-access-entry")?.exited(0)?.says("createdAt")?.says("\"b\"")?.says("\"k\": \"v\"")?;
     laptop.program("aws eks list-access-entries --cluster-name prod").run()?.says(&dev)?.says(&cloud.admin.arn)?;
     aws("delete-access-entry")?.exited(0).map(drop)
 }
@@ -87,9 +92,12 @@ fn the_same_mappings_drive_access_entries_from_the_command_line_and_the_operator
     let mut unknown_policy = boss;
     unknown_policy["spec"]["accessPolicies"] = json!([{ "policy": "NoSuchPolicy" }]);
     prod.apply(list([role_mapping("ci", "ci", &[]), unknown_policy, dev]))?;
-    for (mapping, reason) in [("ci", "Synced"), ("boss", "Failed"), ("dev", "OwnedByOther")] {
+    for (mapping, reason) in [("ci", "Synced"), ("boss", "Invalid"), ("dev", "OwnedByOther")] {
         prod.wait_for_reason(mapping, reason)?;
     }
+    prod.cloud.account.deny("eks:AssociateAccessPolicy");
+    prod.apply(role_mapping("boss", "boss", &["system:masters"]))?;
+    prod.wait_for_reason("boss", "Failed")?;
     who("ci")?.exited(0)?;
     prod.delete("ci")?;
     wait_for("the entry is deleted", || Ok(who("ci")?.exited(3).ok())).map(drop)
@@ -176,8 +184,8 @@ fn the_mixed_mode_neither_loses_an_administrator_nor_hides_an_override(lab: &Lab
 
     // A lesser entry would override the administrator in aws-auth, and EKS refuses the one who was to follow.
     prod.set_roles("- {rolearn: ROLE/boss, username: boss, groups: [system:masters]}\n")?;
-    let mut successor = role_mapping("successor", "successor", &["system:masters"]);
-    successor["spec"]["accessPolicies"] = json!([{ "policy": "NoSuchPolicy" }]);
+    let successor = role_mapping("successor", "successor", &["system:masters"]);
+    prod.cloud.account.deny("eks:AssociateAccessPolicy");
     let handover = list([role_mapping("boss", "boss", &[]), successor]);
     desk.kreach("apply --yes --backend access-entries -f -").input(handover).run()?.exited(1)?.says("left as it is")?;
     prod.kubectl_as("boss", "get secrets")?.exited(0)?;
@@ -187,6 +195,81 @@ fn the_mixed_mode_neither_loses_an_administrator_nor_hides_an_override(lab: &Lab
     prod.wait_for_reason("dev", "Overridden")?;
     prod.delete("dev")?;
     prod.wait_for_event("its access entry stays, so it keeps its access").map(drop)
+}
+
+fn a_dead_entry_is_named_and_replaced_before_aws_auth_ends(lab: &Lab) -> Result<()> {
+    let prod = Prod::start(lab)?;
+    let desk = Desk::new(&prod)?;
+    let roles = ["again", "moved"];
+    let make_again = |old_path: &str, new_path: &str| {
+        prod.entries.add_principal(&role_arn("again"));
+        prod.entries.delete_principal(&role_arn(&format!("{old_path}moved")));
+        prod.entries.add_principal(&role_arn(&format!("{new_path}moved")));
+    };
+    let all_log_in = || roles.iter().try_for_each(|role| prod.kubectl_as(role, "auth whoami")?.exited(0).map(drop));
+    make_again("", "");
+    prod.set_roles("- {rolearn: ROLE/again, username: again}\n- {rolearn: ROLE/moved, username: moved}\n")?;
+    desk.kreach("migrate --yes --mode API_AND_CONFIG_MAP").ok()?;
+
+    make_again("", "team/");
+    desk.who(&role_arn("again"))?.exited(0)?.says("is dead: the principal was deleted")?.says("mapRoles")?;
+    desk.kreach("lint").run()?.exited(3)?.says(&format!("IAM now has {}", role_arn("team/moved")))?;
+    prod.cloud.account.deny("iam:GetRole");
+    desk.kreach("migrate --yes --mode API").run()?.exited(1)?.says("iam:GetRole")?.says("--confirm")?;
+    prod.cloud.account.allow("iam:GetRole");
+    desk.kreach("migrate --yes --mode API").run()?.exited(0)?.says("replaces a dead access entry")?;
+    all_log_in()?;
+
+    let mappings = list(roles.map(|role| role_mapping(role, role, &[])));
+    desk.kreach("apply --yes -f -").input(&*mappings).ok()?;
+    make_again("team/", "other/");
+    prod.kubectl_as("again", "auth whoami")?.failed()?;
+    desk.who(&role_arn("moved"))?.exited(3)?.says("is dead")?;
+    desk.kreach("plan --check -f -").input(&*mappings).run()?.exited(3)?.says("is dead")?;
+    desk.kreach("apply --yes -f -").input(&*mappings).ok()?;
+    all_log_in()?;
+
+    // The entry of a role that is gone for good holds up nothing, and goes with its mapping.
+    prod.entries.delete_principal(&role_arn("again"));
+    desk.kreach("apply --yes -f -").input(mappings).run()?.exited(0)?.says("is dead: IAM has no such")?;
+    desk.kreach("apply --yes -f -").input(list([])).ok()?;
+    desk.kreach("lint").run()?.exited(0).map(drop)
+}
+
+fn what_eks_would_refuse_is_refused_first_and_a_new_role_is_waited_for(lab: &Lab) -> Result<()> {
+    let prod = Prod::start(lab)?;
+    let desk = Desk::new(&prod)?;
+    let calls = |action: &str| prod.cloud.account.count(action);
+    prod.entries.add_principal(&role_arn("dev"));
+    prod.set_roles("- {rolearn: ROLE/dev, username: dev, groups: ['eks:readers']}\n")?;
+    let refused =
+        desk.kreach("migrate --yes --mode API").run()?.exited(1)?.says("cannot have the group eks:readers")?;
+    ensure!(prod.entries.mode() == "CONFIG_MAP");
+    desk.kreach("migrate --yes --mode API_AND_CONFIG_MAP").run()?.exited(0)?.says("blocked")?;
+
+    let apply =
+        |mapping: &Value| desk.kreach("apply --yes --backend access-entries -f -").input(mapping.to_string()).run();
+    let mut dev = role_mapping("dev", "dev", &[]);
+    dev["spec"]["accessPolicies"] = json!([{ "policy": "AmazonEKSReadOnlyPolicy" }]);
+    apply(&dev)?.exited(2)?.says("EKS has no access policy AmazonEKSReadOnlyPolicy")?;
+    ensure!(calls("eks:CreateAccessEntry") == 0);
+    // Without the right to list policies, the half-made entry is at least taken back at once.
+    prod.cloud.account.deny("eks:ListAccessPolicies");
+    apply(&dev)?.exited(1)?.says("were not checked")?;
+    ensure!(calls("eks:AssociateAccessPolicy") == 2);
+    prod.kubectl_as("dev", "auth whoami")?.says("eks:readers")?;
+
+    prod.entries.add_new_principal(&role_arn("new"), 2);
+    apply(&role_mapping("new", "new", &[]))?.exited(0)?;
+    prod.kubectl_as("new", "auth whoami")?.exited(0)?;
+
+    // Giving up one principal gives up no other.
+    let confirmed = format!("migrate --yes --mode API --confirm {}", digest_after("--confirm ", &refused.stderr)?);
+    let blocked = prod.roles()?;
+    prod.set_roles(&format!("{blocked}- {{rolearn: 'arn:aws:iam::{ACCOUNT}:root', username: root}}\n"))?;
+    desk.kreach(&confirmed).run()?.exited(1)?.says("only roles and users")?;
+    prod.set_roles(&blocked)?;
+    desk.kreach(&confirmed).run()?.exited(0)?.says("overridden").map(drop)
 }
 
 impl Prod<'_> {

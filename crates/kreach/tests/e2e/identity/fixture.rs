@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kreach_lab::aws::eks::{AccessEntries, Eks};
 use kreach_lab::aws::{ACCOUNT, Cloud, Keys};
 use kreach_lab::operator::role_arn;
@@ -16,6 +16,19 @@ pub(super) const NODES: &str = "# added by the node group
   username: system:node:{{EC2PrivateDNSName}}   # leave this
   groups: [system:bootstrappers, system:nodes]
 ";
+
+/// The digest that follows `lead` in a message.
+pub(super) fn digest_after(lead: &str, message: &str) -> Result<String> {
+    let (_, rest) = message.split_once(lead).with_context(|| format!("no {lead} in {message}"))?;
+    Ok(rest.chars().take_while(char::is_ascii_hexdigit).collect())
+}
+
+/// `mapping` with one digit of its account id wrong.
+pub(super) fn in_wrong_account(mut mapping: Value) -> Value {
+    let arn = mapping["spec"]["rolearn"].as_str().unwrap_or_default().replace(ACCOUNT, "123456789013");
+    mapping["spec"]["rolearn"] = arn.into();
+    mapping
+}
 
 pub(super) struct Prod<'a> {
     pub lab: &'a Lab,
@@ -59,6 +72,17 @@ impl<'a> Prod<'a> {
 
     pub(super) fn wait_for_roles(&self, what: &str, is_reached: impl Fn(&str) -> bool) -> Result<String> {
         wait_for(what, || Ok(Some(self.roles()?).filter(|roles| is_reached(roles))))
+    }
+
+    /// Writes aws-auth back without its annotations, as `kubectl replace` with a file from Git does.
+    pub(super) fn replace_aws_auth(&self) -> Result<()> {
+        let mut config_map = self.aws_auth()?;
+        config_map["metadata"] = json!({ "name": "aws-auth", "namespace": "kube-system" });
+        self.cluster.kubectl("replace --filename -").input(config_map.to_string()).ok().map(drop)
+    }
+
+    pub(super) fn delete_aws_auth(&self) -> Result<()> {
+        self.cluster.kubectl("delete configmap aws-auth --namespace kube-system --wait=false").ok().map(drop)
     }
 
     fn session_of(&self, role: &str) -> Keys {

@@ -4,10 +4,16 @@
 mod aws_auth;
 mod entries;
 mod fixture;
+mod guards;
+mod holds;
+mod installation;
 mod operator;
 
 use kreach_lab::harness::Test;
 
 pub(crate) fn tests() -> Vec<Test> {
-    [aws_auth::tests(), entries::tests(), operator::tests()].into_iter().flatten().collect()
+    [aws_auth::tests(), entries::tests(), guards::tests(), holds::tests(), installation::tests(), operator::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -35,7 +35,7 @@ impl Prod<'_> {
     }
 }
 
-fn with_spec(name: &str, spec: Value) -> Value {
+pub(super) fn with_spec(name: &str, spec: Value) -> Value {
     let mut mapping = role_mapping(name, "", &[]);
     mapping["spec"] = spec;
     mapping
@@ -54,7 +54,7 @@ fn a_login_follows_its_mapping_through_drift_bad_neighbours_and_broken_text(lab:
     prod.apply(list([
         dev(&role_arn("team/dev")),
         role_mapping("boss", "boss", &["system:masters"]),
-        with_spec("bad", json!({ "rolearn": "ops" })),
+        with_spec("bad", json!({ "rolearn": "arn:aws-moon:iam::123456789012:role/ops" })),
         role_mapping("twin", "one", &[]),
         with_spec("other-twin", json!({ "arn": role_arn("TWIN"), "username": "two" })),
     ]))?;
@@ -81,7 +81,7 @@ fn a_login_follows_its_mapping_through_drift_bad_neighbours_and_broken_text(lab:
     prod.set_roles(&repaired)?;
     prod.wait_for_reason("dev", "Synced")?;
 
-    prod.apply(dev("arn:aws:iam::123:role/dev"))?;
+    prod.apply(dev("arn:aws-moon:iam::123456789012:role/dev"))?;
     prod.wait_for_reason("dev", "Invalid")?;
     ensure!(prod.roles()? == repaired, "a slip in an ARN took the old entry away");
 

@@ -14,6 +14,8 @@ use crate::lock;
 use crate::serve::{self, Response};
 
 const PAGE: usize = 3;
+const EPOCH: i64 = 1_790_000_000;
+const RESERVED_PREFIXES: [&str; 5] = ["system:", "eks:", "aws:", "amazon:", "iam:"];
 const POLICIES: [&str; 5] = ["ClusterAdmin", "Admin", "AdminView", "Edit", "View"];
 pub(super) const ADMIN_POLICY: &str = "arn:aws:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy";
 
@@ -27,14 +29,24 @@ pub struct AccessEntries {
 
 #[derive(Default)]
 struct State {
-    /// The full ARN of every role and user that exists, in any account.
-    principals: Vec<String>,
+    /// Every role and user that exists, in any account, by its full ARN.
+    principals: BTreeMap<String, Principal>,
+    /// Seconds since `EPOCH`. Each write takes one, so that no test waits for two times to differ.
+    clock: i64,
     entries: BTreeMap<String, Entry>,
     creator_was_added: bool,
 }
 
+struct Principal {
+    /// Also stands for its hidden id.
+    created: i64,
+    /// How many more times EKS will say that it does not know it.
+    unknown_to_eks: u32,
+}
+
 #[derive(Clone)]
 pub(super) struct Entry {
+    principal_created: i64,
     pub description: Value,
     pub policies: BTreeMap<String, Value>,
     request_token: Value,
@@ -57,7 +69,19 @@ impl AccessEntries {
 
     /// Makes a role or user exist. Give its ARN with its path.
     pub fn add_principal(&self, arn: &str) {
-        lock(&self.state).principals.push(arn.to_owned());
+        self.add_new_principal(arn, 0);
+    }
+
+    /// Makes one that IAM shows at once, but that EKS refuses `times` times as it has not heard of it yet.
+    pub fn add_new_principal(&self, arn: &str, times: u32) {
+        let mut state = lock(&self.state);
+        let principal = Principal { created: state.tick(), unknown_to_eks: times };
+        state.principals.insert(arn.to_owned(), principal);
+    }
+
+    /// Its access entry stays, and never works again.
+    pub fn delete_principal(&self, arn: &str) {
+        lock(&self.state).principals.remove(arn);
     }
 
     pub fn mode(&self) -> String {
@@ -65,8 +89,15 @@ impl AccessEntries {
         clusters[&self.cluster]["accessConfig"]["authenticationMode"].as_str().unwrap_or_default().to_owned()
     }
 
-    pub(super) fn entries(&self) -> Vec<Entry> {
-        self.with_state(|state| Ok(state.entries.values().cloned().collect())).unwrap_or_default()
+    /// Those whose principal is still the one that they were made for.
+    pub(super) fn live_entries(&self) -> Vec<Entry> {
+        let live = |state: &mut State| {
+            let is_live = |(arn, entry): &(&String, &Entry)| {
+                state.principals.get(*arn).is_some_and(|principal| principal.created == entry.principal_created)
+            };
+            Ok(state.entries.iter().filter(is_live).map(|(_, entry)| entry.clone()).collect())
+        };
+        self.with_state(live).unwrap_or_default()
     }
 
     fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T, Refusal>) -> Result<T, Refusal> {
@@ -87,6 +118,11 @@ impl AccessEntries {
         let segments = call.segments();
         let segments: Vec<_> = segments.iter().map(String::as_str).collect();
         let (action, subject, policy) = match (call.request.method().as_str(), &segments[..]) {
+            ("GET", ["access-policies"]) => {
+                let policy = |name| json!({ "name": format!("AmazonEKS{name}Policy"), "arn": policy_arn(name) });
+                let listed = serve::json(200, &page(call, "accessPolicies", POLICIES.into_iter().map(policy)));
+                return call.authorize("ListAccessPolicies", "*").or(Some(listed));
+            }
             ("POST", ["tags", arn]) if arn.contains(":access-entry/") => ("TagResource", *arn, ""),
             ("DELETE", ["tags", arn]) if arn.contains(":access-entry/") => ("UntagResource", *arn, ""),
             (method, ["clusters", name, "access-entries", rest @ ..]) if *name == self.cluster => {
@@ -111,7 +147,10 @@ impl AccessEntries {
             "ListAccessEntries" => Ok(page(call, "accessEntries", state.entries.keys().map(|arn| json!(arn)))),
             "CreateAccessEntry" => state.create(&self.cluster, &call.json()),
             "DescribeAccessEntry" => Ok(json!({ "accessEntry": state.entry(subject)?.description })),
-            "UpdateAccessEntry" => state.entry(subject)?.update(&call.json()),
+            "UpdateAccessEntry" => {
+                let now = state.tick();
+                state.entry(subject)?.update(&call.json(), now)
+            }
             "DeleteAccessEntry" => {
                 state.entries.remove(subject).map(|_| json!({})).ok_or_else(|| not_found("principalArn"))
             }
@@ -148,10 +187,12 @@ impl AccessEntries {
         }
         let name = call.parameter(&format!("{kind}Name"))?.to_lowercase();
         let prefix = format!("arn:aws:iam::{ACCOUNT}:{}/", kind.to_lowercase());
-        let is_it = |arn: &&String| arn.starts_with(&prefix) && arn.to_lowercase().ends_with(&format!("/{name}"));
-        Some(match lock(&self.state).principals.iter().find(is_it) {
-            Some(arn) => {
-                let result = format!("<{action}Result><{kind}><Arn>{arn}</Arn></{kind}></{action}Result>");
+        let is_it = |arn: &str| arn.starts_with(&prefix) && arn.to_lowercase().ends_with(&format!("/{name}"));
+        Some(match lock(&self.state).principals.iter().find(|(arn, _)| is_it(arn)) {
+            Some((arn, principal)) => {
+                let created = jiff::Timestamp::from_second(principal.created).ok()?;
+                let fields = format!("<Arn>{arn}</Arn><CreateDate>{created}</CreateDate>");
+                let result = format!("<{action}Result><{kind}>{fields}</{kind}></{action}Result>");
                 serve::reply(200, "text/xml", format!("<{action}Response>{result}</{action}Response>"))
             }
             None => call.error(404, "NoSuchEntity", &format!("The {kind} with name {name} cannot be found.")),
@@ -160,6 +201,19 @@ impl AccessEntries {
 }
 
 impl State {
+    fn tick(&mut self) -> i64 {
+        self.clock += 1;
+        EPOCH + self.clock
+    }
+
+    /// When the principal was made, if EKS takes it for an entry.
+    fn accept(&mut self, arn: &str) -> Option<i64> {
+        let principal = self.principals.get_mut(arn).filter(|_| !arn.contains(":role/aws-service-role/"))?;
+        let is_known = principal.unknown_to_eks == 0;
+        principal.unknown_to_eks = principal.unknown_to_eks.saturating_sub(1);
+        is_known.then_some(principal.created)
+    }
+
     fn entry(&mut self, principal: &str) -> Result<&mut Entry, Refusal> {
         self.entries.get_mut(principal).ok_or_else(|| not_found("principalArn"))
     }
@@ -179,11 +233,11 @@ impl State {
                     "The specified access entry is already in use.".to_owned(),
                 ));
             }
-            None if !self.principals.iter().any(|known| known == arn) || arn.contains(":role/aws-service-role/") => {
-                return Err(invalid("The specified principalArn is invalid: invalid principal."));
-            }
             None => {}
         }
+        let principal_created =
+            self.accept(arn).ok_or_else(|| invalid("The specified principalArn is invalid: invalid principal."))?;
+        let now = self.tick();
         let (account, name) = (arn.split(':').nth(4).unwrap_or_default(), arn.rsplit('/').next().unwrap_or_default());
         let (username, groups) = match kind {
             "STANDARD" if arn.contains(":user/") => (arn.to_owned(), json!([])),
@@ -200,12 +254,14 @@ impl State {
             "principalArn": arn,
             "accessEntryArn": format!("arn:aws:eks:{REGION}:{ACCOUNT}:access-entry/{cluster}/{name}/{}", uuid::Uuid::new_v4()),
             "type": kind,
+            "createdAt": now as f64 + 0.25,
             "username": username,
             "kubernetesGroups": groups,
             "tags": input["tags"].as_object().cloned().unwrap_or_default(),
         });
-        let mut entry = Entry { description, policies: BTreeMap::new(), request_token, is_new: true };
-        let reply = entry.update(input)?;
+        let mut entry =
+            Entry { principal_created, description, policies: BTreeMap::new(), request_token, is_new: true };
+        let reply = entry.update(input, now)?;
         self.entries.insert(arn.to_owned(), entry);
         Ok(reply)
     }
@@ -220,21 +276,21 @@ impl Entry {
         }
     }
 
-    fn update(&mut self, input: &Value) -> Result<Value, Refusal> {
+    fn update(&mut self, input: &Value, now: i64) -> Result<Value, Refusal> {
         let username = input["username"].as_str().unwrap_or_default();
-        if ["system:", "eks:", "aws:", "amazon:", "iam:"].iter().any(|prefix| username.starts_with(prefix))
-            || username.find("{{SessionName").is_some_and(|at| !username[..at].contains(':'))
-        {
+        let is_reserved = |name: &str| RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        if is_reserved(username) || username.find("{{SessionName").is_some_and(|at| !username[..at].contains(':')) {
             return Err(invalid("The specified username is not valid."));
         }
         let mut groups = input["kubernetesGroups"].as_array().into_iter().flatten();
-        if groups.any(|group| group.as_str().is_none_or(|group| group.is_empty() || group.starts_with("system:"))) {
-            return Err(invalid("The kubernetes group name is invalid, it cannot start with system:"));
+        if groups.any(|group| group.as_str().is_none_or(|group| group.is_empty() || is_reserved(group))) {
+            return Err(invalid("The kubernetes group name is invalid, it cannot start with a reserved prefix."));
         }
         for field in ["username", "kubernetesGroups"].into_iter().filter(|field| !input[field].is_null()) {
             self.require_standard()?;
             self.description[field] = input[field].clone();
         }
+        self.description["modifiedAt"] = json!(now as f64 + 0.25);
         Ok(json!({ "accessEntry": self.description }))
     }
 
@@ -244,8 +300,8 @@ impl Entry {
         }
         self.require_standard()?;
         let (policy, scope) = (input["policyArn"].as_str().unwrap_or_default(), &input["accessScope"]);
-        if !POLICIES.iter().any(|name| policy == ADMIN_POLICY.replace("ClusterAdmin", name)) {
-            return Err(invalid("The specified policyArn is not valid."));
+        if !POLICIES.iter().any(|name| policy == policy_arn(name)) {
+            return Err(not_found("policyArn"));
         }
         let has_namespaces = scope["namespaces"].as_array().is_some_and(|names| !names.is_empty());
         if scope["type"] != if has_namespaces { "namespace" } else { "cluster" } {
@@ -255,6 +311,10 @@ impl Entry {
         self.policies.insert(policy.to_owned(), json!({ "type": scope["type"], "namespaces": namespaces }));
         Ok(json!({ "associatedAccessPolicy": input }))
     }
+}
+
+fn policy_arn(name: &str) -> String {
+    ADMIN_POLICY.replace("ClusterAdmin", name)
 }
 
 fn page(call: &Call, field: &str, items: impl ExactSizeIterator<Item = Value>) -> Value {

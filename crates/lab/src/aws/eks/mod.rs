@@ -1,6 +1,7 @@
 //! A stand-in for EKS in front of a real API server, which then accepts EKS tokens.
 
 mod access;
+mod aws_auth;
 mod create;
 mod in_moto;
 mod login;
@@ -11,9 +12,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub use access::AccessEntries;
+pub use aws_auth::{AwsAuthLogins, yaml_as_go_reads_it};
 use futures_util::future::BoxFuture;
 pub use in_moto::CreatedInMoto;
-pub use login::yaml_as_go_reads_it;
 use serde_json::{Value, json};
 pub use updates::Updates;
 
