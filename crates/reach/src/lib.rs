@@ -1,6 +1,7 @@
 //! How kreach gets to a cluster: [`config`] describes it, a [`Cluster`] finds and logs in to it over a route of hops,
 //! and a [`Tunnel`] lends that route to local programs. Child processes and the terminal are left to the caller.
 
+mod awake;
 pub mod cluster;
 pub mod config;
 mod context;

@@ -127,6 +127,13 @@ impl Cluster {
         lock(&self.server).clone()
     }
 
+    /// Whether `target` is its API server under [`ApiServer::other_spelling`].
+    pub(crate) fn is_other_spelling(&self, target: &Target) -> bool {
+        self.known_server().is_some_and(|server| {
+            server.other_spelling(self.name()) == target.host() && server.target.port() == target.port()
+        })
+    }
+
     /// Asks the source again, since a cluster can be replaced while kreach runs.
     pub(crate) async fn look_up(&self) -> Result<Arc<ApiServer>, Failure> {
         let mut looked_up = self.looked_up.lock().await;

@@ -1,22 +1,24 @@
 //! Makes a client's connection wait while the route is down. One waiter retries, and its success serves them all.
 
-use std::sync::Mutex;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use kreach_net::{Backoff, Dial, Failure, FailureKind, Stream, Target};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::{Cluster, Credential, Proof};
-use crate::lock;
+use crate::{awake, lock};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
+const QUICK_PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Separate, so that a destination that is down does not hold up the API server.
+/// One for each target, so that a destination that is down holds up neither the API server nor another destination.
 #[derive(Default)]
 pub(super) struct Queues {
-    api: Queue,
-    others: Queue,
+    api: Arc<Queue>,
+    destinations: Mutex<HashMap<Target, Weak<Queue>>>,
     /// When the last probe that succeeded began.
     probed: tokio::sync::Mutex<Option<Instant>>,
     /// Why the last probe failed, if it did.
@@ -31,14 +33,29 @@ struct Queue {
     failure: Mutex<Option<Failure>>,
 }
 
+impl Queues {
+    fn for_destination(&self, target: &Target) -> Arc<Queue> {
+        let mut queues = lock(&self.destinations);
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        queues.get(target).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let queue = Arc::default();
+            queues.insert(target.clone(), Arc::downgrade(&queue));
+            queue
+        })
+    }
+}
+
 impl Cluster {
     /// Dials, waiting until `deadline` for a route that is down. With `insist`, also for a target that is.
     pub(crate) async fn connect(&self, target: &Target, insist: bool, deadline: Instant) -> Result<Stream, Failure> {
         let server = self.known_server().filter(|server| server.target == *target);
-        let queue = if server.is_some() { &self.queues.api } else { &self.queues.others };
+        let queue = if server.is_some() { self.queues.api.clone() } else { self.queues.for_destination(target) };
+        // With no hop, there is no route that could come back.
+        let is_direct_destination = server.is_none() && self.route.hops().is_empty();
         let note = |failure: Failure| match failure.kind {
             FailureKind::Denied | FailureKind::Invalid => Err(failure),
             FailureKind::Rejected if !insist => Err(failure),
+            _ if is_direct_destination && !insist => Err(Failure { kind: FailureKind::Rejected, ..failure }),
             _ => {
                 *lock(&queue.failure) = Some(failure);
                 Ok(())
@@ -77,7 +94,7 @@ impl Cluster {
                 }
             }
         };
-        timeout_at(deadline, connecting).await.unwrap_or_else(|_| {
+        awake::timeout_at(deadline, connecting).await.unwrap_or_else(|| {
             let cause = self.route.delay().or_else(|| lock(&queue.failure).clone());
             Err(self.overdue(
                 cause.unwrap_or_else(|| self.blame(Failure::unreachable(format!("{target} does not answer")))),
@@ -97,6 +114,12 @@ impl Cluster {
                 Err(_) => backoff.wait().await,
             }
         }
+    }
+
+    /// Whether the API server answers one prompt attempt.
+    pub(crate) async fn is_reachable(&self) -> bool {
+        let Some(server) = self.known_server().filter(|_| self.route.delay().is_none()) else { return false };
+        awake::timeout(QUICK_PROBE_TIMEOUT, self.probe(&server)).await.is_some_and(|probed| probed.is_ok())
     }
 
     /// A hop's reason for refusing the last probe, such as being full, which would otherwise look like silence.
@@ -129,8 +152,8 @@ impl Cluster {
                 backoff.wait().await;
             }
         };
-        let outcome = timeout_at(deadline, trying).await;
-        outcome.unwrap_or_else(|_| Err(self.overdue(last)))
+        let outcome = awake::timeout_at(deadline, trying).await;
+        outcome.unwrap_or_else(|| Err(self.overdue(last)))
     }
 
     /// Makes new connections to the API server wait until it has answered again.

@@ -16,7 +16,7 @@ use super::tenancy::Tenancy;
 use super::wire::{Activity, Address, Reply, Request};
 use super::{POLL, Slot, backups, local};
 use crate::source::Credential;
-use crate::tunnel::{TroubleKind, control};
+use crate::tunnel::{Trouble, TroubleKind, control};
 use crate::{Cluster, Tunnel, Ui, lock};
 
 const API_VERSION: &str = "client.authentication.k8s.io/v1";
@@ -69,8 +69,22 @@ impl Service {
         self.tunnel.folder().join("demand")
     }
 
+    pub fn tunnel(&self) -> &Tunnel {
+        &self.tunnel
+    }
+
+    /// Whether no client has needed the tunnel for its idle time, and so none holds a credential from it.
+    pub fn is_idle(&self) -> bool {
+        Timestamp::now() > self.shared.ends()
+    }
+
     /// Serves until there is a reason to end, and returns it.
     pub async fn serve(&mut self, listener: UnixListener, mut warn: impl FnMut(String)) -> &'static str {
+        self.serve_with(listener, |trouble| warn(trouble.failure.one_line())).await
+    }
+
+    /// The same, for a caller that must act on each [`Trouble`] before its client does.
+    pub async fn serve_with(&mut self, listener: UnixListener, mut handle: impl FnMut(Trouble)) -> &'static str {
         let (mut requests, mut ticks) = (JoinSet::new(), tokio::time::interval(TICK));
         let reason = loop {
             tokio::select! {
@@ -82,16 +96,18 @@ impl Service {
                 },
                 Some(_) = requests.join_next() => {}
                 trouble = self.tunnel.trouble() => {
-                    warn(trouble.failure.one_line());
+                    let is_final =
+                        trouble.kind == TroubleKind::RouteLost && trouble.failure.kind != FailureKind::Unreachable;
+                    handle(trouble);
                     // The next call starts afresh, with a terminal to ask on and its own environment.
-                    if trouble.kind == TroubleKind::RouteLost && trouble.failure.kind != FailureKind::Unreachable {
+                    if is_final {
                         break "its route cannot come back unaided";
                     }
                 }
                 _ = ticks.tick() => {
                     if self.tunnel.connections() > 0 || !requests.is_empty() {
                         self.shared.touch();
-                    } else if Timestamp::now() > self.shared.ends() {
+                    } else if self.is_idle() {
                         break "it was idle";
                     }
                     if self.tenancy.is_revoked() {

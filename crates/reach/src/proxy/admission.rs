@@ -11,7 +11,7 @@ use super::owner;
 /// What a client's proxy user name says about it. It grants nothing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Client {
-    /// It came through `KUBE_CONFIG_PATH`, so it would take any failure to mean that a release is gone.
+    /// It is one of Terraform's providers, so it would take any failure to mean that a release is gone.
     pub terraform: bool,
     /// The position of the cluster that it means, for when two have the same private address.
     pub cluster: Option<usize>,

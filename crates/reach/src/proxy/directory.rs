@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kreach_net::{Backoff, Failure, FailureKind, Target};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::Client;
 use super::handshake::Refusal;
-use crate::Cluster;
 use crate::source::PLACEHOLDER_DOMAIN;
+use crate::{Cluster, awake};
 
 pub(crate) struct Directory(pub Vec<Arc<Cluster>>);
 
@@ -28,14 +28,17 @@ impl Directory {
         if let Some(cluster) = self.known(target, client).await? {
             return Ok((cluster, target.clone()));
         }
+        if let Some(cluster) = self.by_other_spelling(target, client) {
+            return Ok((cluster, cluster.server().await.map_err(Refusal::Failed)?.target.clone()));
+        }
         // It may be a cluster that has been created or replaced since kreach started.
         let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(2));
         loop {
             let mut awaited = None;
             for cluster in &self.0 {
                 let deadline = arrived + cluster.route_timeout();
-                let late = |_| Err(Failure::unreachable(format!("looking up `{}` takes too long", cluster.name())));
-                let failure = timeout_at(deadline, cluster.look_up()).await.unwrap_or_else(late).err();
+                let late = || Err(Failure::unreachable(format!("looking up `{}` takes too long", cluster.name())));
+                let failure = awake::timeout_at(deadline, cluster.look_up()).await.unwrap_or_else(late).err();
                 if let Some(failure) = failure.filter(|_| cluster.known_server().is_none()) {
                     awaited = Some((cluster, failure, deadline));
                 }
@@ -55,6 +58,13 @@ impl Directory {
                 Some(_) => tokio::time::sleep(delay).await,
             }
         }
+    }
+
+    fn by_other_spelling(&self, target: &Target, client: Client) -> Option<&Cluster> {
+        // Two clusters can have the same private name.
+        let named = client.cluster.and_then(|index| self.0.get(index));
+        let found = named.into_iter().chain(&self.0).find(|cluster| cluster.is_other_spelling(target));
+        found.map(Arc::as_ref)
     }
 
     /// Fails for a target that no client would be led to. What a lazy cluster leads to may not be known yet.

@@ -1,10 +1,12 @@
 //! The local proxy: HTTP CONNECT and SOCKS5 on one loopback port, to the clusters' API servers and `destinations` only.
 
 mod admission;
+mod cuts;
 mod directory;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
 mod handshake;
+mod lookup;
 mod owner;
 mod pump;
 mod stall;
@@ -12,24 +14,32 @@ mod trouble;
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub(crate) use admission::{Client, Password};
+pub use cuts::Cut;
+pub(crate) use cuts::Cuts;
 pub(crate) use directory::Directory;
 use handshake::{Protocol, Refusal};
 use kreach_net::{Failure, FailureKind, Stream, Target};
+pub use lookup::ClientLookup;
+use lookup::Peer;
 pub use owner::CAN_CHECK_OWNER;
 use pump::Pump;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 pub(crate) use trouble::Alarm;
 pub use trouble::{Trouble, TroubleKind};
 
+use crate::config::DEFAULT_ROUTE_TIMEOUT;
+use crate::{Cluster, awake};
+
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const BACKLOG: u32 = 4096;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// A Terraform connection that hangs up after waiting this long has given up, and will act on that.
 const GAVE_UP_AFTER: Duration = Duration::from_secs(5);
 
@@ -52,6 +62,8 @@ pub(crate) struct Proxy {
     pub directory: Directory,
     pub password: Password,
     pub alarm: Alarm,
+    pub cuts: Cuts,
+    pub lookup: OnceLock<Arc<dyn ClientLookup>>,
     /// Each open connection holds a clone.
     pub connections: Arc<()>,
 }
@@ -60,14 +72,23 @@ impl Proxy {
     /// Serves until dropped, which also ends its connections.
     pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener, entrance: Entrance) {
         let mut connections = JoinSet::new();
+        let mut blocked_for = Duration::ZERO;
         loop {
             tokio::select! {
                 accepted = listener.accept() => match accepted {
-                    Ok((socket, _)) => drop(connections.spawn(self.clone().handle(socket, entrance.clone()))),
+                    Ok((socket, _)) => {
+                        blocked_for = Duration::ZERO;
+                        connections.spawn(self.clone().handle(socket, entrance.clone()));
+                    }
                     // Out of files, most likely. The client stays in the backlog until some close.
                     Err(error) => {
                         tracing::debug!("cannot accept a connection: {error}");
-                        sleep(Duration::from_millis(100)).await;
+                        sleep(ACCEPT_RETRY).await;
+                        blocked_for += ACCEPT_RETRY;
+                        if blocked_for > DEFAULT_ROUTE_TIMEOUT {
+                            blocked_for = Duration::ZERO;
+                            self.report_blocked_port(&error).await;
+                        }
                     }
                 },
                 Some(_) = connections.join_next() => {}
@@ -75,24 +96,41 @@ impl Proxy {
         }
     }
 
+    /// Whoever waits in the backlog is about to give up, and may be Terraform.
+    async fn report_blocked_port(&self, error: &io::Error) {
+        let failure = Failure::unreachable(format!("kreach cannot accept connections: {error}"))
+            .with_hint("raise the limit on open files with `ulimit -n`");
+        self.alarm.raise(TroubleKind::RouteLost, failure, Client { terraform: true, cluster: None }, None).await;
+    }
+
     async fn handle(self: Arc<Self>, mut socket: TcpStream, entrance: Entrance) {
         let _counted = self.connections.clone();
         let _ = socket.set_nodelay(true);
         // Until a clean end is known, closing must reset: even `kill -9` then reaches the client as an error.
         let _ = SockRef::from(&socket).set_linger(Some(Duration::ZERO));
+        let peer = Peer::of(&socket, self.lookup.get().map(Arc::as_ref));
+        let found = Client { terraform: peer.is_terraform(), cluster: None };
         let (protocol, target, client, early) = match entrance {
             Entrance::Forward(_) if CAN_CHECK_OWNER && !owner::is_same_user(&socket) => return,
-            Entrance::Forward(target) => (Protocol::Plain, target, Client::default(), Vec::new()),
-            Entrance::Proxy => match timeout(HANDSHAKE_TIMEOUT, handshake::read(&mut socket, &self.password)).await {
-                Ok(Ok(request)) => (request.protocol, Some(request.target), request.client, request.early),
-                Ok(Err((protocol, refusal))) => return handshake::refuse(socket, protocol, &refusal).await,
-                Err(_) => return handshake::refuse(socket, Protocol::Http, &Refusal::Silent).await,
+            Entrance::Forward(target) => (Protocol::Plain, target, found, Vec::new()),
+            Entrance::Proxy => match self.read_request(&mut socket).await {
+                Ok(request) => {
+                    let client = Client { terraform: request.client.terraform || found.terraform, ..request.client };
+                    (request.protocol, Some(request.target), client, request.early)
+                }
+                Err((protocol, refusal)) => {
+                    // A provider block whose `host` has no scheme and no CA speaks plain HTTP.
+                    if found.terraform && matches!(refusal, Refusal::NotConnect) {
+                        self.alarm.raise(TroubleKind::Refused, plain_http_from_terraform(), found, Some(&socket)).await;
+                    }
+                    return handshake::refuse(socket, protocol, &refusal).await;
+                }
             },
         };
 
         let arrived = Instant::now();
         let opened = tokio::select! {
-            opened = Box::pin(self.open(target.as_ref(), client)) => opened,
+            opened = Box::pin(self.open(target.as_ref(), client, peer)) => opened,
             () = hung_up(&socket), if protocol != Protocol::Plain && early.is_empty() => {
                 if client.terraform && arrived.elapsed() > GAVE_UP_AFTER {
                     let failure = self.directory.delay().unwrap_or_else(|| Failure::unreachable("Terraform gave up waiting"));
@@ -103,38 +141,70 @@ impl Proxy {
         };
         match opened {
             Ok((pump, stream)) => {
-                self.alarm.clear_cut();
                 if handshake::accept(&mut socket, protocol).await.is_ok() {
                     pump.run(socket, stream, early).await;
                 }
             }
-            Err(refusal) => {
-                let (kind, failure) = match &refusal {
-                    Refusal::Failed(failure) if failure.kind != FailureKind::Rejected => {
-                        (TroubleKind::RouteLost, failure.clone())
-                    }
-                    other => (TroubleKind::Refused, other.failure()),
-                };
-                self.alarm.raise(kind, failure, client, Some(&socket)).await;
+            Err((kind, refusal)) => {
+                self.alarm.raise(kind, refusal.failure(), client, Some(&socket)).await;
                 handshake::refuse(socket, protocol, &refusal).await;
             }
         }
     }
 
-    async fn open(&self, target: Option<&Target>, client: Client) -> Result<(Pump<'_>, Stream), Refusal> {
+    async fn read_request(&self, socket: &mut TcpStream) -> Result<handshake::Request, (Protocol, Refusal)> {
+        let request = awake::timeout(HANDSHAKE_TIMEOUT, handshake::read(socket, &self.password)).await;
+        request.unwrap_or(Err((Protocol::Http, Refusal::Silent)))
+    }
+
+    async fn open<'a>(
+        &'a self,
+        target: Option<&Target>,
+        client: Client,
+        peer: Peer<'a>,
+    ) -> Result<(Pump<'a>, Stream), (TroubleKind, Refusal)> {
         let arrived = Instant::now();
-        let (cluster, target) = self.directory.find(target, client, arrived).await?;
+        let found = self.directory.find(target, client, arrived).await;
+        let (cluster, target) = found.map_err(|refusal| (trouble_kind(&refusal), refusal))?;
         let to_api_server = cluster.known_server().is_some_and(|server| server.target == target);
-        // Terraform is never put at risk of a reset for the sake of a round trip.
+        // A connection that was opened ahead may be dead, and the helm provider reads a reset as a deleted release.
         let ahead = (to_api_server && !client.terraform).then(|| cluster.take_ahead(&target)).flatten();
-        let pump = Pump { cluster, to_api_server, opened_ahead: ahead.is_some(), client, alarm: &self.alarm };
+        let opened_ahead = ahead.is_some();
         let stream = match ahead {
             Some(stream) => Ok(stream),
             None => cluster.connect(&target, client.terraform, arrived + cluster.route_timeout()).await,
         };
         tracing::trace!(%target, ok = stream.is_ok(), took = ?arrived.elapsed(), "connection");
-        Ok((pump, stream.map_err(Refusal::Failed)?))
+        match stream {
+            Ok(stream) => {
+                let cut = self.cuts.connected(cluster.name(), &target, peer);
+                Ok((Pump { cluster, to_api_server, opened_ahead, client, alarm: &self.alarm, cut }, stream))
+            }
+            Err(failure) if to_api_server || client.terraform => {
+                let refusal = Refusal::Failed(failure);
+                Err((trouble_kind(&refusal), refusal))
+            }
+            Err(failure) => Err(judge_destination(cluster, failure).await),
+        }
     }
+}
+
+fn trouble_kind(refusal: &Refusal) -> TroubleKind {
+    match refusal {
+        Refusal::Failed(failure) if failure.kind != FailureKind::Rejected => TroubleKind::RouteLost,
+        _ => TroubleKind::Refused,
+    }
+}
+
+/// A destination that drops packets looks like a lost route, until the API server answers over that route.
+async fn judge_destination(cluster: &Cluster, failure: Failure) -> (TroubleKind, Refusal) {
+    let route_works = failure.kind == FailureKind::Rejected || cluster.is_reachable().await;
+    (if route_works { TroubleKind::Refused } else { TroubleKind::RouteLost }, Refusal::Failed(failure))
+}
+
+fn plain_http_from_terraform() -> Failure {
+    Failure::rejected("a provider asked for a server over plain HTTP")
+        .with_hint("start the provider block's `host` with https://, or remove it")
 }
 
 async fn hung_up(socket: &TcpStream) {

@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use super::cuts::CutReporter;
 use super::{Alarm, Client, TroubleKind};
 use crate::route::Forewarning;
 use crate::{Cluster, lock};
@@ -23,6 +24,7 @@ pub(super) struct Pump<'a> {
     pub opened_ahead: bool,
     pub client: Client,
     pub alarm: &'a Alarm,
+    pub cut: CutReporter<'a>,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -71,6 +73,7 @@ impl Pump<'_> {
                     let mut activity = lock(&activity);
                     (activity.unanswered, activity.answered_once) = (None, true);
                 }
+                self.cut.withdraw();
                 to_client.write_all(&bytes).await.map_err(|_| End::ClientLeft)?;
             }
             let seen = *lock(&activity);
@@ -95,9 +98,12 @@ impl Pump<'_> {
                 if self.to_api_server {
                     self.cluster.doubt(&failure);
                 }
+                // A destination that refuses or resets a connection has not lost the command its route.
+                let has_hops = !self.cluster.route().hops().is_empty();
+                let blames_route = self.to_api_server || (has_hops && failure.kind != FailureKind::Rejected);
                 // Terraform retries or reports a cut by itself; `kubectl get --watch` takes it for the end.
-                if !self.client.terraform {
-                    self.alarm.note_cut(failure);
+                if blames_route && !self.client.terraform {
+                    self.cut.note(failure);
                 }
             }
         }

@@ -5,11 +5,11 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use kreach_net::Failure;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::pump::{Activity, End, Pump};
 use crate::config::DEFAULT_ROUTE_TIMEOUT;
-use crate::lock;
+use crate::{awake, lock};
 
 const TICK: Duration = Duration::from_millis(500);
 /// client-go fails for good when a TLS handshake takes 10 s, but retries after a reset.
@@ -20,6 +20,8 @@ const AHEAD_FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(2);
 const IN_FLIGHT: Duration = Duration::from_secs(1);
 /// After this long without a reply, the API server is tried on another connection.
 const PROBE_AFTER: Duration = Duration::from_secs(4);
+/// A link that has gone quiet is known to have within this time, unless kreach was suspended.
+const OUTAGE_NOTICED_WITHIN: Duration = Duration::from_secs(4);
 
 impl Pump<'_> {
     pub(super) async fn stall(&self, activity: &Mutex<Activity>) -> End {
@@ -32,26 +34,33 @@ impl Pump<'_> {
     }
 
     async fn was_dead_already(&self, activity: &Mutex<Activity>) -> End {
+        let mut silent = Duration::ZERO;
         while !lock(activity).answered_once {
-            if waiting(activity).is_some_and(|(first, _)| first.elapsed() > AHEAD_FIRST_BYTE_TIMEOUT) {
+            if silent > AHEAD_FIRST_BYTE_TIMEOUT {
                 return End::Broken(self.silence());
             }
             sleep(TICK).await;
+            silent += waiting(activity).map_or(Duration::ZERO, |_| TICK);
         }
         pending().await
     }
 
     /// A connection that has sent nothing since the hop went quiet does not need it.
     async fn hop_is_down(&self, activity: &Mutex<Activity>) -> End {
+        let route = self.cluster.route();
         loop {
-            let outage = self.cluster.route().next_outage().await;
-            if let Some((first, last)) = waiting(activity)
-                && last + IN_FLIGHT >= outage.last_heard
-                && first.max(outage.last_heard).elapsed() > self.cluster.route_timeout()
-            {
-                return End::Stalled(self.cluster.overdue(outage.failure));
+            route.next_outage().await;
+            // Counted in ticks, so that time for which kreach was suspended is not held against the route.
+            let mut stalled_for = None;
+            while let Some(outage) = route.outage() {
+                let stalled = waiting(activity).filter(|(_, last)| *last + IN_FLIGHT >= outage.last_heard);
+                if stalled.is_some() && stalled_for.is_some_and(|time| time > self.cluster.route_timeout()) {
+                    return End::Stalled(self.cluster.overdue(outage.failure));
+                }
+                let unnoticed = |first: Instant| first.max(outage.last_heard).elapsed().min(OUTAGE_NOTICED_WITHIN);
+                stalled_for = stalled.map(|(first, _)| stalled_for.unwrap_or_else(|| unnoticed(first)) + TICK);
+                sleep(TICK).await;
             }
-            sleep(TICK).await;
         }
     }
 
@@ -62,13 +71,15 @@ impl Pump<'_> {
             sleep(TICK).await;
             let overdue = |(_, last): &(Instant, Instant)| last.elapsed() > PROBE_AFTER && Some(*last) != excused;
             let Some((first, last)) = waiting(activity).filter(overdue) else { continue };
-            let deadline = excused.map_or(first, |_| last) + self.cluster.route_timeout().max(PROBE_AFTER * 2);
+            let suspended = last.elapsed().saturating_sub(PROBE_AFTER + TICK);
+            let deadline = excused.map_or(first, |_| last) + self.cluster.route_timeout();
+            let deadline = deadline.max(last + PROBE_AFTER * 2) + suspended;
             // A watch gives up before the deadline, and then exits 0.
             let answered = async {
-                sleep(PROBE_AFTER).await;
+                awake::sleep(PROBE_AFTER).await;
                 while waiting(activity).is_some_and(|(since, _)| since == first) {
                     if !self.client.terraform {
-                        self.alarm.note_cut(self.silence());
+                        self.cut.note(self.silence());
                     }
                     sleep(TICK).await;
                 }
@@ -76,12 +87,10 @@ impl Pump<'_> {
             tokio::select! {
                 () = self.cluster.answers_since(last) => {}
                 () = answered => {}
-                () = sleep_until(deadline.max(last + PROBE_AFTER * 2)) => {
-                    return End::Stalled(self.cluster.overdue(self.silence()));
-                }
+                () = awake::sleep_until(deadline) => return End::Stalled(self.cluster.overdue(self.silence())),
             }
             if !lock(activity).client_finished {
-                self.alarm.clear_cut();
+                self.cut.withdraw();
             }
             excused = Some(last);
         }
@@ -90,12 +99,14 @@ impl Pump<'_> {
     /// Terraform retries a read that is reset, but acts on one that times out, which takes 32 s or more.
     /// A connection that is merely idle loses nothing by a reset.
     async fn only_this_connection_hangs(&self, activity: &Mutex<Activity>) -> End {
-        sleep(FIRST_BYTE_TIMEOUT).await;
+        awake::sleep(FIRST_BYTE_TIMEOUT).await;
         if lock(activity).answered_once {
             // Later than the deadline, so that a route that is down stops Terraform first.
             let patience = self.cluster.route_timeout().max(DEFAULT_ROUTE_TIMEOUT) + Duration::from_secs(2);
-            while waiting(activity).is_none_or(|(_, last)| last.elapsed() < patience) {
+            let mut silent = Duration::ZERO;
+            while silent < patience {
                 sleep(TICK).await;
+                silent = waiting(activity).map_or(Duration::ZERO, |(_, last)| last.elapsed().min(silent + TICK));
             }
         }
         if lock(activity).client_finished { pending().await } else { End::Broken(self.silence()) }

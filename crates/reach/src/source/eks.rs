@@ -67,7 +67,11 @@ impl Source for Eks {
             described => described?,
         };
         match cluster.endpoint.zip(cluster.certificate_authority.and_then(|authority| authority.data)) {
-            Some((url, authority)) => ApiServer::new(&url, Trust::Bundle(decode_pem("the cluster's CA", &authority)?)),
+            Some((url, authority)) => {
+                let server = ApiServer::new(&url, Trust::Bundle(decode_pem("the cluster's CA", &authority)?))?;
+                // `aws eks update-kubeconfig` gives all three this name.
+                Ok(server.known_as(&cluster.arn, &cluster.arn, &cluster.arn))
+            }
             None => Err(Failure::missing(format!(
                 "the EKS cluster {name} in {} has no endpoint: its status is {}",
                 sts::whereabouts(&aws).await,

@@ -76,6 +76,18 @@ pub struct ApiServer {
     pub namespace: Option<String>,
     pub impersonation: Impersonation,
     pub(crate) proxy: Option<ProxyUrl>,
+    pub(crate) own_context: Option<OwnContext>,
+}
+
+/// The context by which a cluster's source knows it, or that its cloud's own tool would write.
+#[derive(Debug, Clone)]
+pub(crate) struct OwnContext {
+    pub name: String,
+    pub cluster: String,
+    pub user: String,
+    /// The real server, even where clients know it by a local name.
+    pub url: String,
+    pub trust: Trust,
 }
 
 impl ApiServer {
@@ -88,7 +100,36 @@ impl ApiServer {
             );
         }
         let target = Target::of_url(&url).map_err(|failure| failure.in_step("the API server's URL"))?;
-        Ok(Self { url, target, trust, tls_name: None, namespace: None, impersonation: Default::default(), proxy: None })
+        Ok(Self {
+            url,
+            target,
+            trust,
+            tls_name: None,
+            namespace: None,
+            impersonation: Default::default(),
+            proxy: None,
+            own_context: None,
+        })
+    }
+
+    pub(crate) fn known_as(self, context: &str, cluster: &str, user: &str) -> Self {
+        let own_context = OwnContext {
+            name: context.to_owned(),
+            cluster: cluster.to_owned(),
+            user: user.to_owned(),
+            url: self.url.clone(),
+            trust: self.trust.clone(),
+        };
+        Self { own_context: Some(own_context), ..self }
+    }
+
+    /// A second host for it that only kreach's proxy knows, for when a client would not send the first to a proxy.
+    pub(crate) fn other_spelling(&self, cluster: &str) -> String {
+        match self.target.host() {
+            address if address.parse::<std::net::IpAddr>().is_ok() => format!("api.{}", placeholder_host(cluster)),
+            // Still the same name to a server that routes by the Host header.
+            name => format!("{name}."),
+        }
     }
 
     pub(crate) fn certificate_name(&self) -> &str {

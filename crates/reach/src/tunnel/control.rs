@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use crate::Cluster;
 use crate::proxy::{Client, Proxy, TroubleKind};
 use crate::source::placeholder_host;
+use crate::{Cluster, awake};
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -65,7 +65,7 @@ pub(crate) async fn exchange<T: DeserializeOwned>(socket: &Path, request: &impl 
 /// Refuses a caller who is another user.
 pub(crate) async fn read_request<T: DeserializeOwned>(stream: &mut UnixStream) -> std::io::Result<T> {
     check_peer(stream)?;
-    timeout(REQUEST_TIMEOUT, receive(stream)).await?
+    awake::timeout(REQUEST_TIMEOUT, receive(stream)).await.ok_or(std::io::ErrorKind::TimedOut)?
 }
 
 pub(super) async fn serve(listener: UnixListener, proxy: Arc<Proxy>) {
@@ -125,6 +125,7 @@ pub(crate) fn server_target(server: &str) -> Result<Target, Failure> {
 
 async fn is_server_of(cluster: &Cluster, target: &Target) -> Result<bool, Failure> {
     Ok(target.host() == placeholder_host(cluster.name())
+        || cluster.is_other_spelling(target)
         || cluster.server().await?.target == *target
         || cluster.look_up().await?.target == *target)
 }

@@ -8,10 +8,11 @@ use kreach_net::tls::Trust;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::Tunnel;
+use super::aliases::{self, Alias};
+use super::{Tunnel, no_proxy};
 use crate::Cluster;
 use crate::proxy::Client;
-use crate::source::placeholder_host;
+use crate::source::{ContextSummary, placeholder_host};
 
 /// The extension that marks a file as kreach's, and gives the version of its layout.
 const MARK: &str = "kreach.dev/generated";
@@ -23,43 +24,94 @@ pub fn is_generated(content: &[u8]) -> bool {
     serde_json::from_slice::<Value>(content).is_ok_and(|document| document["extensions"][0]["name"] == MARK)
 }
 
-pub(super) async fn generate(tunnel: &Tunnel, terraform: bool) -> Value {
-    let several = tunnel.clusters().len() > 1;
-    let proxy_url = |client| tunnel.proxy.password.url(client, tunnel.port).expose_secret().to_owned();
-    let mut entries = Vec::new();
-    if several && terraform {
-        let server = format!("https://{}", placeholder_host("no-context"));
-        let cluster = json!({ "server": server, "proxy-url": proxy_url(Client { terraform, cluster: None }) });
-        entries.push((PROXY_ONLY, cluster, json!({}), None));
+/// The names that a tunnel's kubeconfigs define.
+#[derive(Debug, Clone, Default)]
+pub struct Names {
+    pub contexts: Vec<String>,
+    pub clusters: Vec<String>,
+    pub users: Vec<String>,
+}
+
+impl Names {
+    pub(super) fn of(document: &Value) -> Self {
+        let names = |list: &str| {
+            let entries = document[list].as_array().into_iter().flatten();
+            entries.filter_map(|entry| entry["name"].as_str()).map(str::to_owned).collect()
+        };
+        Self { contexts: names("contexts"), clusters: names("clusters"), users: names("users") }
     }
-    for (index, cluster) in tunnel.clusters().iter().enumerate() {
-        let client = Client { terraform, cluster: several.then_some(index) };
-        let namespace = cluster.known_server().and_then(|server| server.namespace.clone());
-        entries.push((
-            cluster.name(),
-            server(cluster, proxy_url(client)),
-            user(tunnel, cluster, terraform).await,
-            namespace,
-        ));
+}
+
+/// One of a kubeconfig's three lists.
+struct List {
+    key: &'static str,
+    entries: Vec<Value>,
+}
+
+impl List {
+    fn new(key: &'static str) -> Self {
+        Self { key, entries: Vec::new() }
     }
 
-    let (mut clusters, mut users, mut contexts) = (Vec::new(), Vec::new(), Vec::new());
-    for (name, cluster, user, namespace) in &entries {
-        let mut context = json!({ "cluster": name, "user": name });
-        if let Some(namespace) = namespace {
-            context["namespace"] = namespace.as_str().into();
+    /// The first to take a name keeps it.
+    fn add(&mut self, name: &str, entry: &Value) {
+        if !name.is_empty() && self.entries.iter().all(|other| other["name"] != name) {
+            self.entries.push(json!({ "name": name, self.key: entry }));
         }
-        clusters.push(json!({ "name": name, "cluster": cluster }));
-        users.push(json!({ "name": name, "user": user }));
-        contexts.push(json!({ "name": name, "context": context }));
+    }
+}
+
+pub(super) async fn generate(tunnel: &Tunnel, terraform: bool, users_contexts: &[ContextSummary]) -> Value {
+    let several = tunnel.clusters().len() > 1;
+    let proxy_url = |client| tunnel.proxy.password.url(client, tunnel.port).expose_secret().to_owned();
+    let mut clusters = List::new("cluster");
+    let mut users = List::new("user");
+    let mut contexts = List::new("context");
+    if several && terraform {
+        let server = format!("https://{}", placeholder_host("no-context"));
+        let proxy_url = proxy_url(Client { terraform, cluster: None });
+        clusters.add(PROXY_ONLY, &json!({ "server": server, "proxy-url": proxy_url }));
+        users.add(PROXY_ONLY, &json!({}));
+        contexts.add(PROXY_ONLY, &json!({ "cluster": PROXY_ONLY, "user": PROXY_ONLY }));
+    }
+
+    let aliases: Vec<_> = tunnel.clusters().iter().map(|cluster| aliases::of(cluster, users_contexts)).collect();
+    for (index, cluster) in tunnel.clusters().iter().enumerate() {
+        let mut server = server(cluster, proxy_url(Client { terraform, cluster: several.then_some(index) }));
+        if let Some(known) = cluster.known_server().filter(|_| !terraform)
+            && let Some(url) = no_proxy::unmatched_url(cluster.name(), &known)
+        {
+            server["server"] = url.into();
+            server["tls-server-name"] = known.certificate_name().into();
+        }
+        let user = user(tunnel, cluster, terraform).await;
+        // A name that two clusters share, such as `default`, says nothing about which is meant.
+        let others = || aliases.iter().enumerate().filter(|(other, _)| *other != index).flat_map(|(_, theirs)| theirs);
+        let is_own =
+            |name: &str, pick: fn(&Alias) -> &str| name == cluster.name() || others().all(|it| pick(it) != name);
+        for alias in &aliases[index] {
+            if is_own(&alias.cluster, |it| &it.cluster) {
+                clusters.add(&alias.cluster, &server);
+            }
+            if is_own(&alias.user, |it| &it.user) {
+                users.add(&alias.user, &user);
+            }
+            if is_own(&alias.context, |it| &it.context) {
+                let mut context = json!({ "cluster": cluster.name(), "user": cluster.name() });
+                if let Some(namespace) = &alias.namespace {
+                    context["namespace"] = namespace.as_str().into();
+                }
+                contexts.add(&alias.context, &context);
+            }
+        }
     }
     json!({
         "apiVersion": "v1",
         "kind": "Config",
-        "current-context": entries.first().map(|entry| entry.0),
-        "clusters": clusters,
-        "users": users,
-        "contexts": contexts,
+        "current-context": contexts.entries.first().map(|first| &first["name"]),
+        "clusters": clusters.entries,
+        "users": users.entries,
+        "contexts": contexts.entries,
         "extensions": [{ "name": MARK, "extension": { "version": 1 } }],
     })
 }

@@ -1,29 +1,31 @@
 //! A tunnel owns the listening port, the routes, the kubeconfigs that point at them, and the clean-up of all three.
 
+mod aliases;
 pub mod control;
 mod folder;
 mod kubeconfig;
+mod no_proxy;
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use folder::RunFolder;
 use futures_util::future::{join_all, try_join_all};
 use kreach_net::{Failure, FailureKind, Target};
-pub use kubeconfig::is_generated;
 pub(crate) use kubeconfig::server as cluster_entry;
+pub use kubeconfig::{Names, is_generated};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::config::EXPORTED_VARIABLES;
-use crate::proxy::{self, Alarm, Client, Directory, Entrance, Password, Proxy};
-pub use crate::proxy::{CAN_CHECK_OWNER, Trouble, TroubleKind};
-use crate::source::OUTER_KUBECONFIG;
+use crate::proxy::{self, Alarm, Client, Cuts, Directory, Entrance, Password, Proxy};
+pub use crate::proxy::{CAN_CHECK_OWNER, ClientLookup, Cut, Trouble, TroubleKind};
+use crate::source::{ContextSummary, OUTER_KUBECONFIG, users_contexts};
 use crate::{Cluster, Ui, paths};
 
 pub struct Tunnel {
@@ -32,6 +34,7 @@ pub struct Tunnel {
     listener: OwnedFd,
     folder: RunFolder,
     program: PathBuf,
+    users_contexts: OnceLock<Vec<ContextSummary>>,
     troubles: mpsc::Receiver<Trouble>,
     tasks: JoinSet<()>,
 }
@@ -53,8 +56,14 @@ impl Tunnel {
         let listener = listen(port)?;
         let open = || {
             let (folder, (alarm, troubles)) = (RunFolder::create()?, Alarm::new());
-            let proxy =
-                Arc::new(Proxy { directory: Directory(clusters), password, alarm, connections: Arc::default() });
+            let proxy = Arc::new(Proxy {
+                directory: Directory(clusters),
+                password,
+                alarm,
+                cuts: Cuts::default(),
+                lookup: OnceLock::new(),
+                connections: Arc::default(),
+            });
             let (port, copy) = (listener.local_addr()?.port(), listener.as_fd().try_clone_to_owned()?);
             let mut tasks = JoinSet::new();
             tasks.spawn(control::serve(UnixListener::bind(folder.socket())?, proxy.clone()));
@@ -68,6 +77,7 @@ impl Tunnel {
                 listener: copy,
                 folder,
                 program: program.to_owned(),
+                users_contexts: OnceLock::new(),
                 troubles,
                 tasks,
             })
@@ -119,8 +129,41 @@ impl Tunnel {
 
     /// Writes a kubeconfig that works for as long as this tunnel is open. It holds no credential for any cluster.
     pub async fn write_kubeconfig(&self, path: &Path, terraform: bool) -> Result<(), Failure> {
-        let document = kubeconfig::generate(self, terraform).await;
+        let document = self.kubeconfig(terraform).await;
         paths::write_private(path, format!("{document:#}\n").as_bytes()).map_err(local_failure)
+    }
+
+    async fn kubeconfig(&self, terraform: bool) -> serde_json::Value {
+        // They only add names, and an `eks` cluster needs no kubeconfig at all.
+        let contexts = self.users_contexts.get_or_init(|| users_contexts().unwrap_or_default());
+        kubeconfig::generate(self, terraform, contexts).await
+    }
+
+    /// The names that a client may choose among. Call it after [`Tunnel::prove`].
+    pub async fn names(&self) -> Names {
+        Names::of(&self.kubeconfig(false).await)
+    }
+
+    /// The kubeconfig for Terraform's providers, which [`Tunnel::prove`] writes.
+    pub fn terraform_kubeconfig(&self) -> PathBuf {
+        self.folder.kubeconfig(true)
+    }
+
+    /// The files without which a client cannot come through this tunnel, of those that exist now.
+    pub fn needed_files(&self) -> Vec<PathBuf> {
+        let files =
+            [self.folder.kubeconfig(false), self.terraform_kubeconfig(), self.folder.socket(), self.program.clone()];
+        files.into_iter().filter(|file| file.exists()).collect()
+    }
+
+    /// Whether this is a file in the folder of any tunnel.
+    pub fn is_tunnels_file(path: &Path) -> bool {
+        paths::is_generated(path)
+    }
+
+    /// From now on, asks `lookup` which program is behind each connection. Only the first call counts.
+    pub fn look_up_clients_with(&self, lookup: Arc<dyn ClientLookup>) {
+        let _ = self.proxy.lookup.set(lookup);
     }
 
     /// What points a child at this tunnel.
@@ -185,9 +228,14 @@ impl Tunnel {
         }
     }
 
-    /// Why a client's connection was cut within `window`, if none has connected since.
+    /// Why a client's connection was cut within `window`, if none has connected to the same target since.
     pub fn cut_within(&self, window: Duration) -> Option<Failure> {
-        self.proxy.alarm.cut_within(window)
+        self.cuts().into_iter().rfind(|cut| cut.at.elapsed() < window).map(|cut| cut.failure)
+    }
+
+    /// The connections that were cut or left unanswered, with none to the same target since.
+    pub fn cuts(&self) -> Vec<Cut> {
+        self.proxy.cuts.standing()
     }
 
     pub async fn close(mut self) {

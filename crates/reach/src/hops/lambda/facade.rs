@@ -80,9 +80,9 @@ impl Facade {
 #[async_trait]
 impl Source for Facade {
     async fn server(&self) -> Result<ApiServer, Failure> {
-        let ApiServer { namespace, impersonation, .. } = self.look_up().await?;
+        let ApiServer { namespace, impersonation, own_context, .. } = self.look_up().await?;
         let local = ApiServer::new(&self.identity.host, Trust::Bundle(self.identity.authority.clone().into()))?;
-        Ok(ApiServer { namespace, impersonation, ..local })
+        Ok(ApiServer { namespace, impersonation, own_context, ..local })
     }
 
     async fn credential(&self) -> Result<Option<Credential>, Failure> {

@@ -164,7 +164,8 @@ pub(super) fn select(documents: &[Document], context: Option<String>) -> Result<
     let chosen = find(documents, "context", &context, |document| &document.contexts)?.0.real(&context)?;
     let entry = serde_json::json!({ "cluster": chosen.cluster, "user": chosen.user, "namespace": chosen.namespace });
     let (cluster, cluster_folder) = find(documents, "cluster", &chosen.cluster, |document| &document.clusters)?;
-    let mut server = cluster.server(cluster_folder)?;
+    let user_name = chosen.user.as_deref().unwrap_or_default();
+    let mut server = cluster.server(cluster_folder)?.known_as(&context, &chosen.cluster, user_name);
     server.namespace = chosen.namespace.clone();
     let (mut user, mut user_folder) = Default::default();
     if let Some(name) = &chosen.user {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kreach_net::Failure;
+use kreach_net::tls::Trust;
 use serde::{Deserialize, Serialize};
 
 use super::{Kubeconfig, KubeconfigSpec, document, read_document, users_files};
@@ -49,6 +50,8 @@ pub(crate) struct ContextSummary {
     pub cluster: String,
     pub user: String,
     pub host: String,
+    pub url: String,
+    pub trust: Trust,
     pub namespace: Option<String>,
     pub impersonates: bool,
     /// The exec plugin's program and arguments.
@@ -68,6 +71,8 @@ pub(crate) fn users_contexts() -> Result<Vec<ContextSummary>, Failure> {
             cluster: named("cluster"),
             user: named("user"),
             host: selection.server.target.host().to_owned(),
+            url: selection.server.url.clone(),
+            trust: selection.server.trust.clone(),
             namespace: selection.server.namespace.clone(),
             impersonates: !selection.server.impersonation.headers().is_empty(),
             plugin: exec.iter().flat_map(|exec| [&exec.command].into_iter().chain(&exec.args)).cloned().collect(),
