@@ -18,9 +18,11 @@ mod tls;
 use std::io;
 use std::path::Path;
 
+use async_trait::async_trait;
 use kreach_reach::Tunnel;
 use nix::unistd::Pid;
-pub use plugin::{is_requested, serve};
+pub use notice::tell_terraforms_user;
+pub use plugin::{is_requested, serve, serve_with};
 
 /// Keeps Terraform's helm provider from seeing a failed connection, which it takes to mean that a release is gone.
 #[derive(Clone, Copy)]
@@ -33,3 +35,17 @@ pub struct Protection {
 }
 
 pub type Guard = Box<dyn Send>;
+
+/// Follows what Terraform asks of one provider process, which serves one walk over the configuration.
+#[async_trait]
+pub trait Observer: Send + Sync {
+    /// The walk is a plan or an apply, and not a validation.
+    fn configured(&self) {}
+
+    fn opening(&self, _tunnel: &Tunnel) {}
+
+    /// Terraform does not finish the walk until this returns.
+    async fn shutting_down(&self) {}
+}
+
+impl Observer for () {}

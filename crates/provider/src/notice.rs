@@ -14,7 +14,12 @@ use nix::unistd::Pid;
 pub(crate) const ROUTE_LOST: &str = "kreach lost the route, and stopped a provider that used it to protect the state";
 
 pub(crate) fn route_lost(terraform: Pid, failure: &Failure) {
-    let line = format!("{ROUTE_LOST}: {}", failure.one_line()).replace(char::is_control, " ");
+    tell_terraforms_user(terraform, &format!("{ROUTE_LOST}: {}", failure.one_line()));
+}
+
+/// Shows one line to whoever reads this Terraform's errors, as far as that is possible.
+pub fn tell_terraforms_user(terraform: Pid, line: &str) {
+    let line = line.replace(char::is_control, " ");
     tracing::error!("{line}");
     let open = |path: &String| File::options().append(true).custom_flags(O_NOCTTY | O_NONBLOCK).open(path).ok();
     // A file would be opened with an offset of its own, and the two writers would overwrite each other.

@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::resource::Host;
 use crate::service::Service;
-use crate::{Protection, grpc, tls};
+use crate::{Observer, Protection, grpc, tls};
 
 const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,7 +28,16 @@ pub fn is_requested() -> bool {
 
 /// Returns when Terraform asks, or has gone, or `signalled` completes, with every tunnel closed.
 pub async fn serve(protection: Protection, signalled: impl Future<Output = ()>) -> io::Result<()> {
-    let host = Host { terraform: getppid(), program: std::env::current_exe()?, protection };
+    serve_with(protection, Arc::new(()), signalled).await
+}
+
+/// The same, telling `observer` what Terraform asks.
+pub async fn serve_with(
+    protection: Protection,
+    observer: Arc<dyn Observer>,
+    signalled: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let host = Host { terraform: getppid(), program: std::env::current_exe()?, protection, observer };
     let client = std::env::var("PLUGIN_CLIENT_CERT").map_err(|_| {
         io::Error::other("this provider hands out credentials, and only over TLS; unset TF_DISABLE_PLUGIN_TLS")
     })?;

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::messages::Diagnostic;
-use crate::{Guard, Protection, notice, schema};
+use crate::{Guard, Observer, Protection, notice, schema};
 
 type Results = Vec<(&'static str, Value)>;
 
@@ -25,6 +25,7 @@ pub(crate) struct Host {
     pub terraform: Pid,
     pub program: PathBuf,
     pub protection: Protection,
+    pub observer: Arc<dyn Observer>,
 }
 
 /// Terraform owns the terminal, so nobody can be asked, and warnings wait for the next answer to Terraform.
@@ -97,6 +98,7 @@ async fn live(
         Ok(tunnel) => tunnel,
         Err(failure) => return report.send(Err(failure)).ok().and(None),
     };
+    host.observer.opening(&tunnel);
     let mut lost = None;
     let serving = async {
         let proven = opening.interrupted.run_until_cancelled(prove(&tunnel, &opening)).await;

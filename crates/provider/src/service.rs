@@ -41,9 +41,15 @@ impl Service {
             "CloseEphemeralResource" => saying(self.close(&call.read::<CloseRequest>().await?.private).await),
             other => {
                 match other {
-                    "ValidateProviderConfig" | "ConfigureProvider" | "GetFunctions" => {}
+                    "ValidateProviderConfig" | "GetFunctions" => {}
+                    "ConfigureProvider" => self.host.observer.configured(),
                     "StopProvider" => self.interrupted.cancel(),
-                    "/plugin.GRPCController/Shutdown" => self.dismissed.cancel(),
+                    "/plugin.GRPCController/Shutdown" => {
+                        if !self.interrupted.is_cancelled() {
+                            self.host.observer.shutting_down().await;
+                        }
+                        self.dismissed.cancel();
+                    }
                     _ => return Err(Status::Unimplemented),
                 }
                 return call.read::<()>().await.map(|()| Vec::new());
