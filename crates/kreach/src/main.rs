@@ -13,6 +13,7 @@ mod select;
 mod session;
 mod signals;
 mod terminal;
+mod terraform;
 
 use std::process::ExitCode;
 

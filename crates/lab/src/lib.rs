@@ -26,10 +26,12 @@ mod scene;
 pub mod serve;
 mod spdy;
 mod sshd;
+mod state_server;
 mod terminal;
 pub mod through;
 mod tools;
 mod tripwire;
+mod valve;
 mod web_proxy;
 
 pub use cluster::{API_HOST, Authenticator, Cluster, User};
@@ -43,9 +45,11 @@ pub use process::{Outcome, Process, Program, descendants, free_port, is_running,
 pub use sandbox::Isolation;
 pub use scene::{Scene, configure};
 pub use sshd::{SshKey, Sshd};
+pub use state_server::StateServer;
 pub use terminal::Terminal;
 pub use tools::Tools;
 pub use tripwire::Tripwire;
+pub use valve::Valve;
 pub use web_proxy::WebProxy;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

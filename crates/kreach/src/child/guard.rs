@@ -3,29 +3,49 @@
 //! It holds a copy of the listening socket, so that until the child has stopped its connections wait instead of being
 //! refused. The kernel's parent-death signal would not do: it is one signal, to one process, after the port has closed.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use kreach_reach::Tunnel;
 use nix::unistd::Pid;
 
-use super::Victims;
+use super::{Victims, processes};
 use crate::error::Result;
+
+const COMMAND: &str = "command";
+const TERRAFORMS: &str = "terraforms";
 
 /// Dropping it dismisses the guard.
 pub(crate) struct Guard(std::process::Child);
 
 impl Guard {
     pub(crate) fn start(program: &Path, tunnel: &Tunnel) -> io::Result<Self> {
+        Self::start_with(program, tunnel.folder(), tunnel.listener().try_clone()?)
+    }
+
+    pub(crate) fn start_with(program: &Path, tunnel_folder: &Path, listener: OwnedFd) -> io::Result<Self> {
         use std::os::unix::process::CommandExt;
+        processes::reserve_files();
         let mut command = Command::new(program);
-        command.arg("__guard").arg(tunnel.folder()).process_group(0);
-        command.stdin(Stdio::piped()).stdout(tunnel.listener().try_clone()?).stderr(Stdio::null()).spawn().map(Self)
+        command.arg("__guard").arg(tunnel_folder).process_group(0);
+        command.stdin(Stdio::piped()).stdout(listener).stderr(Stdio::null()).spawn().map(Self)
     }
 
     pub(crate) fn watch(&mut self, child: Pid) {
-        if let Some(Err(error)) = self.0.stdin.as_mut().map(|pipe| write!(pipe, "{child}")) {
+        self.tell(COMMAND, &[child]);
+    }
+
+    /// For Terraforms that kreach did not start. Each call replaces the last.
+    pub(crate) fn watch_terraforms(&mut self, terraforms: &[Pid]) {
+        self.tell(TERRAFORMS, terraforms);
+    }
+
+    fn tell(&mut self, kind: &str, processes: &[Pid]) {
+        let ids: Vec<_> = processes.iter().map(Pid::to_string).collect();
+        let line = format!("{kind} {}\n", ids.join(" "));
+        if let Some(Err(error)) = self.0.stdin.as_mut().map(|pipe| pipe.write_all(line.as_bytes())) {
             crate::output::warning(format!("the command will not be stopped if kreach is killed: {error}"));
         }
     }
@@ -46,10 +66,14 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self) -> Result {
         // Only kreach holds the other end, so this returns when kreach has gone.
-        let mut child = String::new();
-        io::stdin().read_to_string(&mut child)?;
-        if let Ok(pid @ 2..) = child.parse() {
-            Victims::command(Pid::from_raw(pid), &self.folder).stop().await;
+        let last_line = io::stdin().lines().map_while(std::result::Result::ok).last().unwrap_or_default();
+        let mut words = last_line.split_whitespace();
+        let kind = words.next();
+        let ids: Vec<_> = words.filter_map(|word| word.parse().ok().filter(|id| *id > 1)).map(Pid::from_raw).collect();
+        match (kind, &ids[..]) {
+            (Some(COMMAND), [child]) => Victims::command(*child, &self.folder).stop().await,
+            (Some(TERRAFORMS), _) => Victims::terraforms(ids).stop().await,
+            _ => {}
         }
         Tunnel::sweep_beside(&self.folder);
         Ok(ExitCode::SUCCESS)

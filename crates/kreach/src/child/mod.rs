@@ -5,9 +5,10 @@
 //! its own and every signal is passed on, so it arrives once whether it was sent to kreach or to kreach's group.
 
 pub(crate) mod guard;
-mod processes;
+pub(crate) mod processes;
 mod stop;
 pub(crate) mod terraform;
+mod wrappers;
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;

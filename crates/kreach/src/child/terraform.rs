@@ -1,6 +1,9 @@
 //! Recognises Terraform and its providers among running processes.
 
+use std::collections::{HashMap, HashSet};
+use std::io;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
@@ -8,6 +11,11 @@ use super::processes::{self, Process};
 
 /// The providers that read `KUBE_CONFIG_PATH`, and so may be waiting on the route.
 const CLUSTER_PROVIDERS: [&str; 3] = ["helm", "kubernetes", "kubectl"];
+/// Shorter than the time from a provider's start to its first connection.
+const SCAN_IS_FRESH_FOR: Duration = Duration::from_millis(10);
+/// A new process has its parent's name until it starts its own program.
+const MAY_STILL_EXEC_FOR: Duration = Duration::from_millis(500);
+const IDS_MAY_BE_REUSED_AFTER: Duration = Duration::from_secs(60);
 
 /// `None` for a process that is not one of Terraform's providers.
 pub(super) fn uses_cluster(pid: Pid) -> Option<bool> {
@@ -27,30 +35,101 @@ pub(super) fn terraform_of(process: &Process) -> Option<Pid> {
 }
 
 /// The processes that were given a tunnel's kubeconfigs, wherever in the process tree they have ended up.
-fn clients(tunnel_folder: &Path) -> impl Iterator<Item = Process> {
+fn clients(tunnel_folder: &Path) -> io::Result<Vec<Process>> {
     let variable = format!("KUBE_CONFIG_PATH={}/", tunnel_folder.display());
-    processes::running().into_iter().filter(move |process| processes::environment(process.pid).contains(&variable))
+    let mut all = processes::running()?;
+    all.retain(|process| processes::environment(process.pid).contains(&variable));
+    Ok(all)
 }
 
-/// Every Terraform that uses this tunnel.
-pub(crate) fn running(tunnel_folder: &Path) -> Vec<Pid> {
-    let clients: Vec<_> = clients(tunnel_folder).collect();
-    clients.iter().filter_map(terraform_of).filter(|pid| clients.iter().any(|client| client.pid == *pid)).collect()
+/// Every Terraform that was given this tunnel's kubeconfigs.
+pub(crate) fn running(tunnel_folder: &Path) -> io::Result<Vec<Pid>> {
+    let clients = clients(tunnel_folder)?;
+    let terraforms = clients.iter().filter_map(terraform_of);
+    Ok(terraforms.filter(|pid| clients.iter().any(|client| client.pid == *pid)).collect())
 }
 
-/// The one whose provider holds this socket; if that is not known, each that has a cluster provider running.
-pub(crate) fn affected(tunnel_folder: &Path, socket_inode: Option<u32>) -> Vec<Pid> {
-    let (all, mut providers) = (running(tunnel_folder), clients(tunnel_folder).collect::<Vec<_>>());
-    providers.retain(|provider| all.contains(&provider.parent));
-    match providers
-        .iter()
-        .find(|provider| socket_inode.is_some_and(|inode| processes::holds_socket(provider.pid, inode)))
-    {
-        Some(holder) => vec![holder.parent],
-        None => providers
-            .iter()
-            .filter(|provider| uses_cluster(provider.pid) == Some(true))
-            .map(|provider| provider.parent)
-            .collect(),
+/// Of those, the one whose provider holds this socket; if that is not known, each that has a cluster provider running.
+pub(crate) fn affected(tunnel_folder: &Path, socket_inode: Option<u32>) -> io::Result<Vec<Pid>> {
+    let terraforms = running(tunnel_folder)?;
+    let mut providers = clients(tunnel_folder)?;
+    providers.retain(|provider| terraforms.contains(&provider.parent));
+    let holds_socket =
+        |provider: &&Process| socket_inode.is_some_and(|inode| processes::holds_socket(provider.pid, inode));
+    if let Some(holder) = providers.iter().find(holds_socket) {
+        return Ok(vec![holder.parent]);
+    }
+    providers.retain(|provider| uses_cluster(provider.pid) == Some(true));
+    Ok(providers.iter().map(|provider| provider.parent).collect())
+}
+
+/// A running helm, kubernetes or kubectl provider.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Provider {
+    pub pid: Pid,
+    pub terraform: Pid,
+    pub is_helm: bool,
+}
+
+impl Provider {
+    fn at(pid: Pid) -> Option<Self> {
+        uses_cluster(pid).filter(|uses| *uses)?;
+        let is_helm = processes::program_name(pid).starts_with("terraform-provider-helm");
+        let terraform = processes::ancestors(pid).next().filter(|parent| parent.as_raw() > 1)?;
+        Some(Self { pid, terraform, is_helm })
+    }
+
+    /// The one that runs this process as its credential plugin, perhaps through a script.
+    pub(crate) fn above_this_process() -> Option<Self> {
+        processes::ancestors(nix::unistd::getpid()).take(3).find_map(Self::at)
+    }
+}
+
+/// Finds providers cheaply enough to be asked many times a second, by looking only at new processes. Linux only.
+pub(crate) struct ProviderScan {
+    first_seen: HashMap<Pid, Instant>,
+    last_scan: Instant,
+    providers: Vec<Provider>,
+    terraforms: Vec<Pid>,
+}
+
+impl ProviderScan {
+    pub(crate) fn new() -> Self {
+        Self { first_seen: HashMap::new(), last_scan: Instant::now(), providers: Vec::new(), terraforms: Vec::new() }
+    }
+
+    /// Whether the last scan saw a program named as Terraform is, which may be about to start a provider.
+    pub(crate) fn saw_terraform(&self) -> bool {
+        !self.terraforms.is_empty()
+    }
+
+    pub(crate) fn providers(&mut self) -> &[Provider] {
+        let is_fresh = !self.first_seen.is_empty() && self.last_scan.elapsed() < SCAN_IS_FRESH_FOR;
+        if !is_fresh && let Ok(ids) = processes::ids() {
+            self.scan(ids.into_iter().collect());
+        }
+        &self.providers
+    }
+
+    fn scan(&mut self, ids: HashSet<Pid>) {
+        if self.last_scan.elapsed() > IDS_MAY_BE_REUSED_AFTER {
+            *self = Self::new();
+        }
+        self.first_seen.retain(|pid, _| ids.contains(pid));
+        self.providers.retain(|provider| ids.contains(&provider.pid));
+        self.terraforms.retain(|pid| ids.contains(pid));
+        for pid in ids {
+            let first_seen = *self.first_seen.entry(pid).or_insert_with(Instant::now);
+            let is_known = self.terraforms.contains(&pid) || self.providers.iter().any(|known| known.pid == pid);
+            if is_known || self.last_scan > first_seen + MAY_STILL_EXEC_FOR {
+                continue;
+            }
+            match &*processes::short_name(pid) {
+                "terraform" | "tofu" => self.terraforms.push(pid),
+                "terraform-provi" => self.providers.extend(Provider::at(pid)),
+                _ => {}
+            }
+        }
+        self.last_scan = Instant::now();
     }
 }

@@ -13,10 +13,12 @@ use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 use secrecy::ExposeSecret;
 
 use super::token::ExecInfo;
-use crate::error::Result;
+use crate::child::terraform::Provider;
+use crate::error::{Error, Result};
 use crate::output::{self, Warnings};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
+use crate::terraform::{Protector, Started, stop_provider_on_failure};
 
 /// These arguments are stored in kubeconfigs, so they must stay as they are.
 #[derive(clap::Args)]
@@ -32,7 +34,8 @@ impl PluginArgs {
         tunnel.arg("__tunnel").arg(&self.folder);
         withhold_inherited_files();
         let slot = Slot::at(self.folder);
-        let credential = on_demand::credential(&slot, &self.stamp, server.as_deref(), tunnel, Terminal::new()).await?;
+        let credential = on_demand::credential(&slot, &self.stamp, server.as_deref(), tunnel, Terminal::new());
+        let credential = stop_provider_on_failure(Provider::above_this_process(), credential).await?;
         output::data(credential.to_exec_json(api_version).expose_secret())?;
         Ok(ExitCode::SUCCESS)
     }
@@ -61,7 +64,10 @@ impl TunnelArgs {
             Ok(service) => service,
             Err(failure) => return report(&failure),
         };
+        let protector = Protector::new(service.tunnel(), Started::Elsewhere);
+        let guarding = protector.guard_visitors(&program, service.tunnel());
         let work = async {
+            guarding.as_ref().map_err(Error::failed)?;
             let listener = match service.start().await {
                 Ok(listener) => listener,
                 Err(failure) => return report(&failure),
@@ -69,11 +75,16 @@ impl TunnelArgs {
             terminal.hand_over();
             detach(&slot.log())?;
             let mut warnings = Warnings::default();
-            let reason = service.serve(listener, |warning| warnings.warn(warning)).await;
+            let reason = service.serve_with(listener, |trouble| protector.handle(trouble, &mut warnings)).await;
             output::note(format!("the tunnel ended at {:.0}: {reason}", jiff::Timestamp::now()));
             Ok(ExitCode::SUCCESS)
         };
         let outcome = Signals::catch()?.interrupt(work).await;
+        // A provider keeps its credential for a while, and so would not start another tunnel before it connects.
+        if !service.is_idle() {
+            protector.stop_all(&Failure::unreachable("the on-demand tunnel is ending")).await;
+        }
+        drop(guarding);
         service.close().await;
         outcome
     }

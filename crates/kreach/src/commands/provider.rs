@@ -4,6 +4,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use kreach_provider::Protection;
 use nix::sys::signal::Signal;
@@ -12,6 +13,7 @@ use crate::child::guard::Guard;
 use crate::confirm::Confirm;
 use crate::error::{Error, Result};
 use crate::signals::Signals;
+use crate::terraform::DeferredTunnels;
 use crate::{child, output};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -120,6 +122,7 @@ pub(crate) async fn serve() -> Result {
     let mut signals = Signals::catch()?;
     // Ctrl-C reaches the whole foreground group, and Terraform needs the route while it winds down.
     let signalled = async { while signals.next().await.signal == Signal::SIGINT {} };
-    kreach_provider::serve(protection, signalled).await?;
+    let observer = Arc::new(DeferredTunnels::new(nix::unistd::getppid()));
+    kreach_provider::serve_with(protection, observer, signalled).await?;
     Ok(ExitCode::SUCCESS)
 }

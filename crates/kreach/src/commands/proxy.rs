@@ -14,6 +14,7 @@ use crate::output::{self, Warnings};
 use crate::select::{Patience, Selection};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
+use crate::terraform::{Protector, Started};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -25,7 +26,7 @@ pub(crate) struct Args {
     /// The loopback port for HTTP CONNECT and SOCKS5 [default: any free one]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
-    /// Write a kubeconfig that uses this proxy; it is removed when the proxy ends
+    /// Write a kubeconfig that uses this proxy; it is removed when the proxy ends, unless Terraform has used the proxy
     #[arg(long, value_name = "FILE")]
     write_kubeconfig: Option<PathBuf>,
     /// Also forward this local port to the API server, for clients that cannot use a proxy; PORT:HOST:PORT leads to
@@ -65,22 +66,40 @@ impl Args {
                 .with_hint("name a new file; kreach never overwrites your own"));
         }
         let mut signals = Signals::catch()?;
-        let mut tunnel = Tunnel::open(clusters, self.port.unwrap_or(0), &std::env::current_exe()?)?;
-        let started = signals.interrupt(self.start(&mut tunnel, &terminal)).await;
-        if started.is_ok() {
-            let mut warnings = Warnings::default();
-            loop {
-                tokio::select! {
-                    trouble = tunnel.trouble() => warnings.warn(trouble.failure.one_line()),
-                    _ = signals.next() => break,
-                }
-            }
-            if let Some(path) = self.write_kubeconfig.filter(|path| is_ours(path)) {
-                let _ = std::fs::remove_file(path);
+        let program = std::env::current_exe()?;
+        let mut tunnel = Tunnel::open(clusters, self.port.unwrap_or(0), &program)?;
+        let served = async {
+            signals.interrupt(self.start(&mut tunnel, &terminal)).await?;
+            self.serve(&mut tunnel, &program, &mut signals).await
+        };
+        let outcome = served.await;
+        tunnel.close().await;
+        outcome
+    }
+
+    async fn serve(&self, tunnel: &mut Tunnel, program: &Path, signals: &mut Signals) -> Result {
+        let protector = Protector::new(tunnel, Started::Elsewhere);
+        let _guarding = protector.guard_visitors(program, tunnel)?;
+        let mut ended = std::pin::pin!(async {
+            signals.next().await;
+            protector.outlast(signals).await;
+        });
+        let mut warnings = Warnings::default();
+        loop {
+            tokio::select! {
+                trouble = tunnel.trouble() => protector.handle(trouble, &mut warnings),
+                () = &mut ended => break,
             }
         }
-        tunnel.close().await;
-        started.map(|()| ExitCode::SUCCESS)
+        match self.write_kubeconfig.as_ref().filter(|path| is_ours(path)) {
+            // Helm takes a missing kubeconfig for missing releases, while this one's plugin stops it.
+            Some(path) if protector.has_served_terraform() => {
+                output::note(format!("{} stays, so that Terraform fails safely without the proxy", path.display()));
+            }
+            Some(path) => drop(std::fs::remove_file(path)),
+            None => {}
+        }
+        Ok(ExitCode::SUCCESS)
     }
 
     async fn start(&self, tunnel: &mut Tunnel, terminal: &Terminal) -> Result<()> {
@@ -96,7 +115,7 @@ impl Args {
         if let Some(path) = &self.write_kubeconfig {
             tunnel.write_kubeconfig(path, false).await?;
         }
-        // Not KUBE_CONFIG_PATH: kreach cannot stop a Terraform that it did not start.
+        // Not KUBE_CONFIG_PATH: it would outlive the proxy, and helm takes a missing kubeconfig for missing releases.
         for (name, value) in tunnel.env().into_iter().filter(|(name, _)| ["KUBECONFIG", "KREACH_PROXY"].contains(name))
         {
             output::data(format!(

@@ -9,10 +9,12 @@ use kreach_reach::tunnel::control::{self, CredentialRequest};
 use secrecy::ExposeSecret;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::child::terraform::Provider;
 use crate::error::{Error, Result};
 use crate::output;
 use crate::select::Selection;
 use crate::terminal::Terminal;
+use crate::terraform::stop_provider_on_failure;
 
 const API_VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1beta1", "client.authentication.k8s.io/v1"];
 /// When kreach has been killed, its guard needs this long to stop Terraform, which must not see a failure first.
@@ -51,15 +53,19 @@ impl PluginArgs {
     pub(crate) async fn run(self) -> Result {
         // Dying of the interrupt that is meant for Terraform would show its providers a failure.
         let _shield = self.terraform.then(|| signal(SignalKind::interrupt())).transpose()?;
+        let provider = Provider::above_this_process();
         let ExecInfo { api_version, server } = ExecInfo::from_env();
         let request = CredentialRequest {
             cluster: self.cluster,
             server,
             api_version: api_version.into(),
-            terraform: self.terraform,
+            terraform: self.terraform || provider.is_some(),
         };
-        let answer = control::ask(&self.socket, request).await;
-        if self.terraform && answer.as_ref().is_err_and(|failure| failure.kind == FailureKind::Unreachable) {
+        let answer = stop_provider_on_failure(provider, control::ask(&self.socket, request)).await;
+        if self.terraform
+            && provider.is_none()
+            && answer.as_ref().is_err_and(|failure| failure.kind == FailureKind::Unreachable)
+        {
             tokio::time::sleep(GUARD_TIME).await;
         }
         output::data(answer?.expose_secret())?;

@@ -17,10 +17,12 @@ mod provider;
 mod references;
 mod saved;
 mod session;
+mod shells;
 mod ssh;
 mod ssm;
 mod stand_ins;
 mod terraform;
+mod verdicts;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -44,10 +46,12 @@ fn main() -> anyhow::Result<ExitCode> {
         references::tests(),
         saved::tests(),
         session::tests(),
+        shells::tests(),
         ssh::tests(),
         ssm::tests(),
         stand_ins::tests(),
         terraform::tests(),
+        verdicts::tests(),
     ];
     kreach_lab::harness::run(Path::new(env!("CARGO_BIN_EXE_kreach")), suites.into_iter().flatten().collect())
 }

@@ -33,7 +33,10 @@ fn the_child_gets_the_promised_variables_and_its_status_is_passed_on(lab: &Lab) 
     let env = laptop.program("kreach run -- env").current_dir(below).run()?.exited(0)?;
     let env = env.says("KREACH_CLUSTER=prod\n")?.says(&format!("KREACH_ROOT={}\n", laptop.project().display()))?;
     let env = env.says("KUBECONFIG=")?.says("KUBE_CONFIG_PATH=")?.says("KREACH_PROXY=http://kreach:")?;
-    env.says("STACK=a: b # $c\n")?.says("FROM_FILE=text\n")?.never_says("HTTPS_PROXY")?.never_says("KUBE_PROXY_URL")?;
+    env.says("STACK=a: b # $c\n")?
+        .says("FROM_FILE=text\n")?
+        .never_says("HTTPS_PROXY")?
+        .says("KUBE_PROXY_URL=http://terraform:")?;
 
     laptop.program("kreach run -- sh -c").arg("exit 42").run()?.exited(42)?;
     laptop.program("kreach run -- sh -c").arg("kill -TERM $$").run()?.exited(143)?;

@@ -18,11 +18,11 @@ pub(crate) fn tests() -> Vec<Test> {
 }
 
 /// A laptop's user. Their tunnels, which belong to no test's process, are stopped when this is dropped.
-struct User<'a>(&'a Laptop);
+pub(crate) struct User<'a>(pub &'a Laptop);
 
 impl User<'_> {
     /// Merges `prod` on a port of the lab's, and returns that.
-    fn merge(&self, options: &str) -> Result<u16> {
+    pub(crate) fn merge(&self, options: &str) -> Result<u16> {
         let port = free_port();
         self.0.program(&format!("kreach kubeconfig prod --merge --yes --port {port} {options}")).ok()?;
         Ok(port)
@@ -33,7 +33,7 @@ impl User<'_> {
         self.0.program(&format!("kubectl --context prod {arguments}")).current_dir(self.0.home())
     }
 
-    fn get(&self) -> Program {
+    pub(crate) fn get(&self) -> Program {
         self.kubectl("get --raw /api/v1/namespaces/default")
     }
 
@@ -41,7 +41,7 @@ impl User<'_> {
         Ok(serde_json::from_str::<Value>(&self.0.program("kreach status --json").ok()?)?[0].clone())
     }
 
-    fn tunnel(&self) -> Result<Pid> {
+    pub(crate) fn tunnel(&self) -> Result<Pid> {
         Ok(Pid::from_raw(self.status()?["tunnel"]["pid"].as_i64().context("no tunnel is running")?.try_into()?))
     }
 

@@ -96,6 +96,19 @@ impl Root {
         Ok(())
     }
 
+    /// The tunnel's arguments come from a resource that is being replaced, as a bastion's id would.
+    fn refuses_a_tunnel_that_is_put_off(&self) -> Result<()> {
+        for line in ["plan -out harmful.plan", "apply -auto-approve"] {
+            // Without the kubernetes provider's resource, whose failure would end the plan by itself.
+            let options = "-replace terraform_data.route -target terraform_data.route -target helm_release.hello";
+            let piped = format!("set -o pipefail; {} {line} {options} 2>&1 | cat", self.tool);
+            let outcome = self.scene.laptop.program("bash -c").arg(piped).run()?;
+            self.kept_release(outcome.exited(1)?.says("was put off until apply")?.never_says("Destroying")?)?;
+        }
+        ensure!(!self.scene.laptop.project().join("harmful.plan").exists(), "the harmful plan was saved");
+        Ok(())
+    }
+
     /// Set-up is slow, so one root goes through everything.
     fn lives_through_every_fault(&self, lab: &Lab) -> Result<()> {
         let Scene { laptop, route, .. } = &self.scene;
@@ -113,6 +126,8 @@ impl Root {
         ensure!(self.scene.has_release()?);
         // Were the tunnel put off until apply, helm would forget its release and plan to add it.
         self.terraform("plan -var revision=2").run()?.exited(0)?.says("0 to add, 1 to change")?;
+
+        self.refuses_a_tunnel_that_is_put_off()?;
 
         let mut destroy = self.destroy_at_gate()?;
         let processes = kreach_under(&destroy)?;

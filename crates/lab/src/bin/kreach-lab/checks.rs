@@ -17,6 +17,8 @@ pub(crate) fn lint(tools: &Tools) -> Result<()> {
     run(tool("ruff")?.args(["format", "--no-cache", "--check"]))?;
     run(tool("mypy")?.args(["--strict", "--ignore-missing-imports", "--cache-dir=target/mypy", "crates/lab", ".ci"]))?;
     run(tool("shellcheck")?.args([".ci/run", "crates/fuzz/instrument"]))?;
+    run(tool("shellcheck")?
+        .args(["start.bash", "start.sh"].map(|file| format!("crates/kreach/src/session/shell/{file}"))))?;
     run(tool("actionlint")?.arg("-shellcheck").arg(path("shellcheck")?).args(workflows()?))?;
     // Not advisories: those need a database from the internet, and change while the code does not.
     run(tool("cargo-deny")?.args(["--locked", "check", "bans", "licenses", "sources"]))?;

@@ -1,5 +1,10 @@
 //! Terraform's state must keep every release whatever happens to the route, and credentials must stay with their cluster.
 
+mod matrix;
+mod root;
+mod visitors;
+mod wrappers;
+
 use std::io::Write;
 use std::time::Duration;
 
@@ -24,6 +29,7 @@ pub(crate) fn tests() -> Vec<Test> {
     for &kind in routes::ALL {
         tests.extend(over!(kind; a_lost_route_loses_no_release));
     }
+    tests.extend([matrix::tests(), visitors::tests(), wrappers::tests()].into_iter().flatten());
     tests
 }
 

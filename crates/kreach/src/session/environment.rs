@@ -1,0 +1,101 @@
+//! The variables of the child of `run` and `shell`. Whatever chooses a cluster is set by kreach, or removed.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use futures_util::future::{join_all, try_join_all};
+use kreach_reach::tunnel::Names;
+use kreach_reach::{Cluster, Tunnel};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::process::Command;
+
+use super::supervisor::own;
+use crate::error::{Error, Result};
+use crate::output;
+use crate::terraform::check::{CHOICES, Choice};
+
+/// With these, the helm, kubernetes and kubectl providers find a server.
+const SERVER_VARIABLES: [&str; 6] = [
+    "KUBE_CONFIG_PATHS",
+    "KUBE_LOAD_CONFIG_FILE",
+    "KUBE_HOST",
+    "KUBE_CLUSTER_CA_CERT_DATA",
+    "KUBE_TLS_SERVER_NAME",
+    "KUBE_INSECURE",
+];
+/// With these, they log in. The helm provider takes a refused login for a missing release.
+const LOGIN_VARIABLES: [&str; 6] =
+    ["KUBE_TOKEN", "KUBE_CLIENT_CERT_DATA", "KUBE_CLIENT_KEY_DATA", "KUBE_USER", "KUBE_USERNAME", "KUBE_PASSWORD"];
+const PROXY_VARIABLES: [&str; 8] =
+    ["NO_PROXY", "no_proxy", "HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
+
+/// A variable with no value is removed.
+pub(super) type Variables = BTreeMap<String, Option<OsString>>;
+
+/// The clusters' `env`.
+pub(super) async fn configured(clusters: &[Arc<Cluster>]) -> Result<BTreeMap<String, SecretString>> {
+    let lists = try_join_all(clusters.iter().map(|cluster| cluster.env())).await.map_err(own)?;
+    let mut env = BTreeMap::new();
+    for (name, value) in lists.into_iter().flatten() {
+        if env.insert(name.clone(), value.clone()).is_some_and(|other| other.expose_secret() != value.expose_secret()) {
+            return Err(Error::usage(format!("these clusters give {name} different values in `env`"))
+                .with_hint("make the values the same, or run one cluster at a time"));
+        }
+    }
+    Ok(env)
+}
+
+pub(super) async fn for_child(tunnel: &Tunnel, names: &Names, configured: BTreeMap<String, SecretString>) -> Variables {
+    let mut removed = SERVER_VARIABLES.to_vec();
+    let credentials = join_all(tunnel.clusters().iter().map(|cluster| cluster.credential())).await;
+    // Where a cluster's user has no credential, these are the only way to log in.
+    if !credentials.iter().any(|credential| matches!(credential, Ok(None))) {
+        removed.extend(LOGIN_VARIABLES);
+    }
+    let is_offered =
+        |choice: &Choice| std::env::var(choice.variable).is_ok_and(|name| (choice.names)(names).contains(&name));
+    removed.extend(CHOICES.iter().filter(|choice| !is_offered(choice)).map(|choice| choice.variable));
+    removed.retain(|name| !configured.contains_key(*name));
+    let inherited: Vec<_> = removed.iter().copied().filter(|name| is_set(name)).collect();
+    if !inherited.is_empty() {
+        output::note(format!(
+            "not passing on {}, which would override the cluster that you named",
+            inherited.join(", ")
+        ));
+    }
+    // Python's Kubernetes client would skip the route too. With no proxy named, the `*` has no other use.
+    if PROXY_VARIABLES[..2]
+        .iter()
+        .any(|name| std::env::var(name).is_ok_and(|list| list.split(',').any(|it| it.trim() == "*")))
+    {
+        removed.extend(PROXY_VARIABLES);
+    }
+
+    let mut variables: Variables = removed.into_iter().map(|name| (name.to_owned(), None)).collect();
+    let mut set = |name: &str, value: OsString| variables.insert(name.to_owned(), Some(value));
+    // The kubectl provider prefers this to KUBECONFIG, which it prefers to KUBE_CONFIG_PATH.
+    set("KUBE_CONFIG", tunnel.terraform_kubeconfig().into());
+    // A provider that reads some other kubeconfig, or none, still takes its proxy from here.
+    set("KUBE_PROXY_URL", tunnel.terraform_proxy_url().expose_secret().into());
+    for (name, value) in &configured {
+        set(name, value.expose_secret().into());
+    }
+    for (name, value) in tunnel.env() {
+        set(name, value);
+    }
+    variables
+}
+
+pub(super) fn apply(variables: &Variables, command: &mut Command) {
+    for (name, value) in variables {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+}
+
+fn is_set(name: &str) -> bool {
+    std::env::var_os(name).is_some_and(|value| !value.is_empty())
+}

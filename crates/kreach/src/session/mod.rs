@@ -1,0 +1,68 @@
+//! What `run` and `shell` share: prove the route, start the child, and never let a lost route look like success.
+
+mod environment;
+mod shell;
+mod supervisor;
+
+use kreach_reach::Tunnel;
+pub(crate) use supervisor::{KREACH_FAILED, Kind};
+use supervisor::{Supervisor, own};
+use tokio::process::Command;
+
+use crate::child::Child;
+use crate::child::guard::Guard;
+use crate::error::Result;
+use crate::output;
+use crate::select::{Patience, Selection};
+use crate::signals::Signals;
+use crate::terminal::Terminal;
+use crate::terraform::check::Expected;
+use crate::terraform::{Invocation, Protector, Started, Watch};
+
+#[derive(clap::Args)]
+pub(crate) struct Session {
+    /// A cluster from kreach.yaml, or several with commas between; optional when the file has only one
+    #[arg(value_name = "CLUSTER")]
+    clusters: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+impl Session {
+    pub(crate) async fn run(self, mut command: Command, kind: Kind) -> Result {
+        let terminal = Terminal::new();
+        let clusters = self.selection.clusters(self.clusters.as_deref(), &self.patience, &(terminal.clone() as _))?;
+        let mut signals = Signals::catch().map_err(own)?;
+        let program = std::env::current_exe().map_err(own)?;
+        let mut tunnel = Tunnel::open(clusters, 0, &program).map_err(own)?;
+        let outcome = async {
+            let mut guard = Guard::start(&program, &tunnel).map_err(own)?;
+            let proven = async { tunnel.prove(&*terminal).await.map_err(own) };
+            let configured = environment::configured(tunnel.clusters());
+            let ((), configured) = signals.interrupt(async { tokio::try_join!(proven, configured) }).await?;
+            let expected = Expected::of(&tunnel).await;
+            let variables = environment::for_child(&tunnel, &expected.names, configured).await;
+            environment::apply(&variables, &mut command);
+            terminal.hand_over();
+
+            if let Some(invocation) = Invocation::of_command(command.as_std()) {
+                expected.check_blocks(&invocation).map_err(own)?;
+            }
+            if kind == Kind::Shell {
+                let names: Vec<_> = tunnel.clusters().iter().map(|cluster| cluster.name()).collect();
+                shell::prepare(&mut command, &names, &variables, tunnel.folder()).map_err(own)?;
+                output::note(format!("this shell reaches {}; exit it to close the route", names.join(", ")));
+            }
+            let protector = Protector::new(&tunnel, Started::ByKreach);
+            let child = Child::spawn(&mut command)?;
+            guard.watch(child.pid());
+            let watch = Watch::new(expected, protector.clone(), &tunnel, child.pid());
+            Supervisor::new(kind, &mut tunnel, protector).run(child, watch, &mut signals).await
+        };
+        let outcome = outcome.await;
+        tunnel.close().await;
+        outcome
+    }
+}

@@ -1,0 +1,29 @@
+//! Keeps Terraform on the route, and its releases in its state.
+//!
+//! The helm provider takes every failure to read a release to mean that the release is gone. A failure on the route is
+//! hidden from it until it has been stopped. This module deals with the rest:
+//!
+//! - [`check`] refuses the variables and provider blocks that would take Terraform around the route;
+//! - [`Watch`] applies that to each Terraform that a command starts, and [`audit`] judges what it has done;
+//! - [`Protector`] stops a Terraform whose connection has failed, whoever started it;
+//! - [`DeferredTunnels`] fails a plan for which the kreach provider's tunnel was not opened.
+
+mod audit;
+pub(crate) mod check;
+mod clients;
+mod deferred;
+mod files;
+mod invocation;
+mod module;
+mod plugin;
+mod protector;
+mod state;
+mod variables;
+mod watch;
+
+pub(crate) use audit::Finding;
+pub(crate) use deferred::DeferredTunnels;
+pub(crate) use invocation::Invocation;
+pub(crate) use plugin::stop_provider_on_failure;
+pub(crate) use protector::{Protector, Started};
+pub(crate) use watch::Watch;

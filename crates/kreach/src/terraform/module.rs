@@ -1,0 +1,258 @@
+//! A Terraform module's provider blocks, and as much of their values as can be told without running Terraform.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use hcl::eval::{Context, Evaluate, FuncDef, ParamType};
+use hcl::{Expression, Map, Value};
+use kreach_input::{InputError, Text};
+use serde::Deserialize;
+
+use super::files::{self, Arguments, Block, Place};
+use super::invocation::Invocation;
+use super::variables;
+
+const LONGEST_CHAIN_OF_LOCALS: usize = 16;
+
+/// The root module, and the modules that `terraform init` has installed for it.
+pub(super) struct Configuration {
+    pub modules: Vec<Module>,
+    /// The files that could not be read.
+    pub problems: Vec<InputError>,
+}
+
+#[derive(Default)]
+pub(super) struct Module {
+    /// Those of override files come last.
+    blocks: Vec<Block>,
+    /// Known for the root module only.
+    variables: Map<String, Value>,
+    workspace: String,
+}
+
+/// One configuration of a provider, with its overrides applied.
+pub(super) struct ProviderBlock<'a> {
+    /// The provider's own name, whatever the module calls it.
+    pub provider: String,
+    pub alias: Option<String>,
+    /// Those that say how to reach the cluster. For helm, these are the members of `kubernetes`.
+    pub connection: Arguments,
+    pub arguments: Arguments,
+    blocks: Vec<&'a Block>,
+}
+
+impl Configuration {
+    /// Parses only the modules that have a provider block or one of `also_wanted`, since that is slow.
+    pub(super) fn read(invocation: &Invocation, also_wanted: &[&str]) -> Self {
+        let mut configuration = Self { modules: Vec::new(), problems: Vec::new() };
+        let mut root = configuration.read_module(invocation, &invocation.folder, also_wanted);
+        root.variables = variables::values(invocation, root.blocks("variable"));
+        configuration.modules.push(root);
+        for folder in installed_modules(invocation) {
+            let module = configuration.read_module(invocation, &folder, also_wanted);
+            configuration.modules.push(module);
+        }
+        configuration
+    }
+
+    fn read_module(&mut self, invocation: &Invocation, folder: &Path, also_wanted: &[&str]) -> Module {
+        let mut texts = Vec::new();
+        for path in source_files(folder, invocation.is_opentofu()) {
+            texts.extend(Text::read(&path).map_err(|problem| self.problems.push(problem)));
+        }
+        let has_wanted_block = |text: &Text| {
+            let mut lines = text.as_str().lines().map(str::trim_start);
+            text.name().ends_with(".json")
+                || lines.any(|line| {
+                    line.starts_with("provider ") || line.starts_with("provider\"") || line.starts_with("provider\t")
+                })
+                || also_wanted.iter().any(|word| text.as_str().contains(word))
+        };
+        let mut module = Module { workspace: workspace(invocation), ..Module::default() };
+        if texts.iter().any(has_wanted_block) {
+            for text in texts {
+                module
+                    .blocks
+                    .extend(files::blocks(text).map_err(|problem| self.problems.push(problem)).unwrap_or_default());
+            }
+        }
+        module
+    }
+}
+
+impl Module {
+    pub(super) fn blocks(&self, kind: &str) -> impl Iterator<Item = &Block> {
+        self.blocks.iter().filter(move |block| block.kind == kind)
+    }
+
+    pub(super) fn providers(&self) -> Vec<ProviderBlock<'_>> {
+        let mut found: Vec<ProviderBlock> = Vec::new();
+        for block in self.blocks("provider") {
+            let alias = block.arguments.get("alias").and_then(|alias| Some(self.value(alias)?.as_str()?.to_owned()));
+            match found.iter_mut().find(|other| other.blocks[0].label() == block.label() && other.alias == alias) {
+                Some(overridden) => {
+                    overridden.arguments.extend(block.arguments.clone());
+                    overridden.blocks.push(block);
+                }
+                None => found.push(ProviderBlock {
+                    provider: self.provider_called(block.label()),
+                    alias,
+                    connection: Arguments::new(),
+                    arguments: block.arguments.clone(),
+                    blocks: vec![block],
+                }),
+            }
+        }
+        for block in &mut found {
+            block.connection = match block.arguments.get("kubernetes") {
+                Some(inner) if block.provider == "helm" => self.members(inner).unwrap_or_default(),
+                _ => block.arguments.clone(),
+            };
+        }
+        found
+    }
+
+    fn provider_called(&self, local_name: &str) -> String {
+        let required =
+            self.blocks("terraform").filter_map(|block| files::members(block.arguments.get("required_providers")?));
+        let entry = required.filter_map(|providers| files::members(providers.get(local_name)?)).last();
+        let source = entry.and_then(|entry| self.value(entry.get("source")?));
+        source
+            .as_ref()
+            .and_then(Value::as_str)
+            .and_then(|source| source.rsplit('/').next())
+            .unwrap_or(local_name)
+            .to_lowercase()
+    }
+
+    /// Follows a local, whose members may not all be known.
+    fn members(&self, object: &Expression) -> Option<Arguments> {
+        let local = object.to_string().strip_prefix("local.").and_then(|name| self.local(name));
+        files::members(local.unwrap_or(object)).or_else(|| files::members(&self.value(object)?.into()))
+    }
+
+    fn local(&self, name: &str) -> Option<&Expression> {
+        self.blocks("locals").filter_map(|block| block.arguments.get(name)).last()
+    }
+
+    /// `None` if only Terraform can tell.
+    pub(super) fn value(&self, expression: &Expression) -> Option<Value> {
+        self.value_with(expression, None)
+    }
+
+    /// The same, within one instance of a block that has `for_each`.
+    pub(super) fn value_with(&self, expression: &Expression, each: Option<&Value>) -> Option<Value> {
+        let mut context = Context::new();
+        context.declare_var("var", self.variables.clone());
+        context.declare_var("terraform", Map::from([("workspace".to_owned(), Value::from(self.workspace.clone()))]));
+        context.declare_var("each", each.cloned().unwrap_or(Value::Null));
+        for name in ["toset", "tolist", "tomap", "sensitive", "nonsensitive"] {
+            context.declare_func(name, FuncDef::new(|arguments| Ok(arguments[0].clone()), [ParamType::Any]));
+        }
+        let needed = self.locals_behind(expression);
+        let mut locals = Map::new();
+        for _ in 0..needed.len().min(LONGEST_CHAIN_OF_LOCALS) {
+            context.declare_var("local", locals.clone());
+            let evaluate = |name: &String| Some((name.clone(), self.local(name)?.evaluate(&context).ok()?));
+            locals = needed.iter().filter_map(evaluate).collect();
+        }
+        context.declare_var("local", locals);
+        expression.evaluate(&context).ok()
+    }
+
+    /// Whether the expression, or a local behind it, has a reference that starts with `prefix`.
+    pub(super) fn refers_to(&self, expression: &Expression, prefix: &str) -> bool {
+        let locals = self.locals_behind(expression);
+        let mut expressions = locals.iter().filter_map(|name| self.local(name)).chain([expression]);
+        expressions.any(|expression| !names_after(expression, prefix).is_empty())
+    }
+
+    fn locals_behind(&self, expression: &Expression) -> BTreeSet<String> {
+        let mut found = BTreeSet::new();
+        let mut next = names_after(expression, "local.");
+        while let Some(name) = next.pop() {
+            if let Some(local) = self.local(&name).filter(|_| found.insert(name)) {
+                next.extend(names_after(local, "local."));
+            }
+        }
+        found
+    }
+
+    /// The value of `each` in every instance of a block. `None` if only Terraform can tell.
+    pub(super) fn instances(&self, for_each: &Expression) -> Option<Vec<Value>> {
+        let each =
+            |key: Value, value: Value| Value::from(Map::from([("key".to_owned(), key), ("value".to_owned(), value)]));
+        match self.value(for_each)? {
+            Value::Array(items) => Some(items.into_iter().map(|item| each(item.clone(), item)).collect()),
+            Value::Object(members) => Some(members.into_iter().map(|(key, value)| each(key.into(), value)).collect()),
+            _ => None,
+        }
+    }
+}
+
+impl ProviderBlock<'_> {
+    pub(super) fn place_of(&self, argument: &str) -> Place {
+        let find = |name| self.blocks.iter().rev().find_map(|block| block.place_of(name));
+        // The argument may be written in a local.
+        find(argument).or_else(|| find("kubernetes")).unwrap_or_else(|| self.blocks[0].start())
+    }
+
+    /// Whether it logs in by itself, and not with kreach's login.
+    pub(super) fn has_own_login(&self) -> bool {
+        ["token", "exec", "client_certificate", "username", "config_path"]
+            .iter()
+            .any(|name| self.connection.contains_key(*name))
+    }
+}
+
+fn names_after(expression: &Expression, prefix: &str) -> Vec<String> {
+    let text = expression.to_string();
+    let references = text.split(|c: char| !c.is_alphanumeric() && !"_-.".contains(c));
+    references.filter_map(|reference| reference.strip_prefix(prefix)?.split('.').next()).map(str::to_owned).collect()
+}
+
+/// In the order that Terraform merges them.
+fn source_files(folder: &Path, is_opentofu: bool) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut sources = Vec::new();
+    for name in names.iter().filter(|name| !name.starts_with('.')) {
+        let native_name = name.strip_suffix(".json").unwrap_or(name);
+        let json_suffix = &name[native_name.len()..];
+        let Some((stem, extension)) = native_name.rsplit_once('.') else { continue };
+        let is_read = match extension {
+            "tf" => !is_opentofu || !names.contains(&format!("{stem}.tofu{json_suffix}")),
+            "tofu" => is_opentofu,
+            _ => false,
+        };
+        if is_read {
+            let is_override = stem == "override" || stem.ends_with("_override");
+            sources.push((is_override, folder.join(name)));
+        }
+    }
+    sources.sort();
+    sources.into_iter().map(|(_, path)| path).collect()
+}
+
+fn installed_modules(invocation: &Invocation) -> BTreeSet<PathBuf> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Manifest {
+        modules: Vec<Installed>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Installed {
+        key: String,
+        dir: PathBuf,
+    }
+    let manifest = Text::read(&invocation.data_folder().join("modules/modules.json")).ok();
+    let manifest: Option<Manifest> = manifest.and_then(|text| serde_json::from_str(text.as_str()).ok());
+    let modules = manifest.into_iter().flat_map(|manifest| manifest.modules).filter(|module| !module.key.is_empty());
+    modules.map(|module| invocation.folder.join(module.dir)).collect()
+}
+
+fn workspace(invocation: &Invocation) -> String {
+    let selected = || Some(Text::read(&invocation.data_folder().join("environment")).ok()?.as_str().trim().to_owned());
+    invocation.variable("TF_WORKSPACE").map(str::to_owned).or_else(selected).unwrap_or_else(|| "default".to_owned())
+}

@@ -1,0 +1,146 @@
+//! Notices each Terraform that a command or a shell starts, under whatever wrapper, as it loads its first provider.
+//!
+//! That is to read the provider's schema. Terraform starts it twice more before any release is read, which leaves time
+//! to check the run and stop it. Only Linux shows enough of other processes for this.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kreach_reach::{Cluster, Tunnel};
+use nix::unistd::Pid;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::audit::{Audit, Finding, Traits};
+use super::check::Expected;
+use super::invocation::Invocation;
+use super::module::Configuration;
+use super::protector::Protector;
+use crate::child::processes;
+use crate::child::terraform::Provider;
+
+const POLL_WHILE_IDLE: Duration = Duration::from_millis(100);
+const POLL_BESIDE_TERRAFORM: Duration = Duration::from_millis(20);
+
+pub(crate) struct Watch {
+    expected: Expected,
+    protector: Protector,
+    clusters: Vec<Arc<Cluster>>,
+    child: Pid,
+    /// `None` for a Terraform that is no concern of this tunnel's.
+    runs: HashMap<Pid, Option<Run>>,
+    /// Those of runs that have ended.
+    last_audits: Vec<AbortOnDropHandle<()>>,
+    reporter: mpsc::UnboundedSender<Finding>,
+    findings: mpsc::UnboundedReceiver<Finding>,
+    ticks: tokio::time::Interval,
+}
+
+struct Run {
+    /// Started once a helm provider has been seen.
+    pending_audit: Option<Audit>,
+    audit: Option<(AbortOnDropHandle<()>, oneshot::Sender<bool>)>,
+}
+
+impl Watch {
+    pub(crate) fn new(expected: Expected, protector: Protector, tunnel: &Tunnel, child: Pid) -> Self {
+        let (reporter, findings) = mpsc::unbounded_channel();
+        let mut ticks = tokio::time::interval(POLL_WHILE_IDLE);
+        ticks.reset();
+        let clusters = tunnel.clusters().to_vec();
+        Self {
+            expected,
+            protector,
+            clusters,
+            child,
+            runs: HashMap::new(),
+            last_audits: Vec::new(),
+            reporter,
+            findings,
+            ticks,
+        }
+    }
+
+    /// May be cancelled.
+    pub(crate) async fn next(&mut self) -> Finding {
+        loop {
+            tokio::select! {
+                biased;
+                Some(finding) = self.findings.recv() => return finding,
+                _ = self.ticks.tick() => self.look(),
+            }
+            let is_busy = self.protector.clients.saw_terraform() || !self.runs.is_empty();
+            self.ticks.reset_after(if is_busy { POLL_BESIDE_TERRAFORM } else { POLL_WHILE_IDLE });
+        }
+    }
+
+    /// Waits for the verdicts on the Terraforms that have exited.
+    pub(crate) async fn finish(mut self) -> Vec<Finding> {
+        self.end_runs();
+        futures_util::future::join_all(self.last_audits).await;
+        std::iter::from_fn(|| self.findings.try_recv().ok()).collect()
+    }
+
+    fn look(&mut self) {
+        for provider in self.protector.clients.running() {
+            if !self.runs.contains_key(&provider.terraform)
+                && let Ok(invocation) = Invocation::of_provider(provider)
+            {
+                let run = self.is_ours(provider, &invocation).then(|| self.start_run(provider.terraform, invocation));
+                self.runs.insert(provider.terraform, run);
+            }
+            if let Some(Some(run)) = self.runs.get_mut(&provider.terraform)
+                && let Some(audit) = run.pending_audit.take_if(|_| provider.is_helm)
+            {
+                let (exit, exited) = oneshot::channel();
+                run.audit = Some((AbortOnDropHandle::new(tokio::spawn(audit.run(exited))), exit));
+            }
+        }
+        self.end_runs();
+        for (terraform, run) in &mut self.runs {
+            if run.is_some() && self.protector.is_stopping(*terraform) {
+                *run = None;
+            } else if run.is_some()
+                && let Err(reason) = self.protector.check_files()
+            {
+                let _ = self.reporter.send(Finding::MustStop { terraform: *terraform, reason });
+            }
+        }
+    }
+
+    fn is_ours(&self, provider: Provider, invocation: &Invocation) -> bool {
+        let kubeconfig = invocation.variable("KUBE_CONFIG_PATH").unwrap_or_default();
+        // A kreach inside this one looks after its own.
+        let is_inner = Tunnel::is_tunnels_file(Path::new(kubeconfig)) && Path::new(kubeconfig).exists();
+        let descends = || processes::ancestors(provider.pid).any(|ancestor| ancestor == self.child);
+        invocation.may_use_cluster() && (self.expected.is_own_file(kubeconfig) || (!is_inner && descends()))
+    }
+
+    fn start_run(&self, terraform: Pid, invocation: Invocation) -> Run {
+        let configuration = Configuration::read(&invocation, Traits::WANTED);
+        let checked = self.expected.check_variables(&invocation);
+        if let Err(reason) = checked.and_then(|()| self.expected.check_configuration(&invocation, &configuration)) {
+            let _ = self.reporter.send(Finding::MustStop { terraform, reason });
+            return Run { pending_audit: None, audit: None };
+        }
+        let traits = Traits::of(&invocation, &configuration);
+        let audit =
+            Audit { terraform, invocation, clusters: self.clusters.clone(), findings: self.reporter.clone(), traits };
+        Run { pending_audit: Some(audit), audit: None }
+    }
+
+    fn end_runs(&mut self) {
+        self.last_audits.retain(|audit| !audit.is_finished());
+        let clients = &self.protector.clients;
+        for (terraform, run) in self.runs.extract_if(|terraform, _| processes::has_exited(*terraform)) {
+            if let Some((audit, exit)) = run.and_then(|run| run.audit) {
+                let connected = clients.connected();
+                let _ = exit.send(connected.iter().any(|provider| provider.terraform == terraform && provider.is_helm));
+                self.last_audits.push(audit);
+            }
+            clients.forget(terraform);
+        }
+    }
+}
