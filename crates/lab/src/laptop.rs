@@ -92,7 +92,12 @@ impl Laptop {
 
     /// Writes a shell script onto PATH.
     pub fn script(&self, name: &str, body: &str) -> Result<PathBuf> {
-        self.write_with_mode(&self.bin().join(name), format!("#!/bin/sh\n{body}\n").as_bytes(), 0o700)
+        let path = self.bin().join(name);
+        // Writing through the link to an installed program would replace it for every test and every later run.
+        if path.is_symlink() {
+            fs_err::remove_file(&path)?;
+        }
+        self.write_with_mode(&path, format!("#!/bin/sh\n{body}\n").as_bytes(), 0o700)
     }
 
     fn write_with_mode(&self, path: &Path, content: &[u8], mode: u32) -> Result<PathBuf> {
