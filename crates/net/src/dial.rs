@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::select_ok;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
@@ -47,20 +48,37 @@ impl Dial for Direct {
                 return Err(Failure::unreachable(format!("cannot resolve {}", target.host()))
                     .with_hint("check the name, and that this machine's DNS knows it"));
             }
-            let attempts = (0..).zip(addresses).map(|(rank, address)| Box::pin(connect(address, rank)));
-            select_ok(attempts).await.map_err(|error| cannot_connect(target, &error))
+            first_to_connect(addresses, connect).await.map_err(|error| cannot_connect(target, &error))
         };
         match timeout(CONNECT_TIMEOUT, connecting).await {
-            Ok(connected) => Ok(Box::new(PromptAck(connected?.0))),
+            Ok(connected) => Ok(Box::new(PromptAck(connected?))),
             Err(_) => Err(cannot_connect(target, &io::ErrorKind::TimedOut.into())),
         }
     }
 }
 
-async fn connect(address: SocketAddr, rank: u32) -> io::Result<TcpStream> {
-    if rank > 0 {
-        sleep(ADDRESS_STAGGER * rank).await;
+/// Tries the next address as soon as one fails or has had its head start.
+async fn first_to_connect<A, T, F>(addresses: Vec<A>, connect: impl Fn(A) -> F) -> io::Result<T>
+where
+    F: Future<Output = io::Result<T>>,
+{
+    let mut untried = addresses.into_iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut last_error = io::ErrorKind::AddrNotAvailable.into();
+    loop {
+        attempts.extend(untried.next().map(&connect));
+        tokio::select! {
+            finished = attempts.next() => match finished {
+                Some(Ok(stream)) => return Ok(stream),
+                Some(Err(error)) => last_error = error,
+                None => return Err(last_error),
+            },
+            () = sleep(ADDRESS_STAGGER), if untried.len() > 0 => {}
+        }
     }
+}
+
+async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(10));
@@ -75,4 +93,28 @@ fn cannot_connect(target: &Target, error: &io::Error) -> Failure {
         _ => "check this machine's network",
     };
     Failure::unreachable(format!("cannot connect to {target}: {error}")).with_hint(hint)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    async fn time_to_connect(addresses: &[&str]) -> io::Result<Duration> {
+        let connect = async |address| match address {
+            "refuses" => Err(io::ErrorKind::ConnectionRefused.into()),
+            "drops" => std::future::pending().await,
+            _ => Ok(()),
+        };
+        let started = Instant::now();
+        first_to_connect(addresses.to_vec(), connect).await.map(|()| started.elapsed())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_silent_address_delays_the_next() {
+        assert_eq!(time_to_connect(&["refuses", "refuses", "accepts"]).await.unwrap(), Duration::ZERO);
+        assert_eq!(time_to_connect(&["drops", "refuses", "accepts"]).await.unwrap(), ADDRESS_STAGGER);
+        assert_eq!(time_to_connect(&["refuses"; 2]).await.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+    }
 }
