@@ -3,7 +3,9 @@
 
 pub mod allowlist;
 mod api_failure;
+mod client;
 pub mod identity;
 pub mod operator;
 
 pub use api_failure::api_failure;
+pub use client::default_client;

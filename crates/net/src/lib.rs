@@ -4,6 +4,7 @@
 mod backoff;
 mod dial;
 mod failure;
+mod file_limit;
 pub mod http;
 mod prompt_ack;
 pub mod proxy;
@@ -14,4 +15,5 @@ pub mod websocket;
 pub use backoff::Backoff;
 pub use dial::{Dial, Direct, Io, Stream};
 pub use failure::{Failure, FailureKind, causes};
+pub use file_limit::refuse_oversized;
 pub use target::Target;

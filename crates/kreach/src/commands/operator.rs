@@ -135,7 +135,7 @@ impl RunArgs {
     async fn run(self) -> Result {
         output::start_service_logging();
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let client = kube::Client::try_default().await.map_err(|error| {
+        let client = kreach_access::default_client().await.map_err(|error| {
             Error::usage(format!("cannot find a cluster: {}", causes(&error)))
                 .with_hint("run in a pod, or set KUBECONFIG")
         })?;

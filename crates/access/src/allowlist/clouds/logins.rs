@@ -69,7 +69,7 @@ impl Clouds {
     }
 
     pub(crate) async fn kubernetes(&self) -> Result<Client, Failure> {
-        let client = self.kubernetes.get_or_try_init(Client::try_default).await.map_err(|error| {
+        let client = self.kubernetes.get_or_try_init(crate::default_client).await.map_err(|error| {
             Failure::invalid(format!("cannot reach the management cluster: {}", causes(&error)))
                 .with_hint("a clusterAPI target is read through the current context of KUBECONFIG")
         });
