@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use kreach_net::Failure;
 use tokio::io::AsyncReadExt;
-use tokio::process::{ChildStderr, ChildStdout, Command};
+use tokio::process::{Child, ChildStderr, ChildStdout, Command};
+
+use crate::helper::{self, Job, RunError};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 const MAX_OUTPUT_BYTES: usize = 128 << 20;
@@ -20,24 +22,51 @@ pub enum CliError {
 }
 
 /// The standard output of a run that succeeded. The tool gets no input, so it cannot wait for an answer.
+/// A failure is `Unreachable` unless the tool says that it was refused.
 pub async fn output(command: &mut Command) -> Result<Vec<u8>, CliError> {
+    output_for(Job::Read, command).await
+}
+
+pub(crate) async fn output_for(job: Job, command: &mut Command) -> Result<Vec<u8>, CliError> {
     let name = command.as_std().get_program().to_string_lossy().into_owned();
+    let id = format!("{:?}", command.as_std());
     // In a group of its own, a Ctrl-C meant for the user's command does not end it.
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
-    let mut child = command.spawn().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => CliError::NotInstalled,
-        _ => CliError::Failed(Failure::invalid(format!("cannot start `{name}`: {error}"))),
-    })?;
+    let outcome = helper::run(&id, job, || finish(&name, command.spawn())).await;
+    outcome.map_err(CliError::Failed)?.ok_or(CliError::NotInstalled)
+}
+
+/// `None` if the tool is not installed.
+async fn finish(name: &str, spawned: io::Result<Child>) -> Result<Option<Vec<u8>>, RunError> {
+    let mut child = match spawned {
+        Ok(child) => child,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(RunError::Final(cannot_start(&format!("`{name}`"), &error))),
+    };
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let running = async { tokio::try_join!(whole(stdout), tail(stderr), child.wait()) };
     let failure = match tokio::time::timeout(DEADLINE, running).await {
-        Ok(Ok((stdout, _, status))) if status.success() => return Ok(stdout),
-        Ok(Ok((_, stderr, status))) => Failure::denied(format!("`{name}` failed ({status}): {}", complaint(&stderr))),
+        Ok(Ok((stdout, _, status))) if status.success() => return Ok(Some(stdout)),
+        Ok(Ok((_, stderr, status))) => {
+            let said = complaint(&stderr);
+            let failure = Failure::unreachable(format!("`{name}` failed ({status}): {said}"));
+            return Err(RunError::Exited { failure, said });
+        }
         Ok(Err(error)) => Failure::invalid(format!("cannot read the output of `{name}`: {error}"))
             .with_hint("run it by hand to see what it prints"),
         Err(_) => Failure::unreachable(format!("`{name}` did not finish within {DEADLINE:?}")),
     };
-    Err(CliError::Failed(failure))
+    Err(RunError::Final(failure))
+}
+
+/// `Unreachable` if this machine is short of processes, files or memory, or the program is being replaced.
+pub fn cannot_start(program: &str, error: &io::Error) -> Failure {
+    const TOO_MANY_OPEN_FILES: [i32; 2] = [23, 24];
+    let message = format!("cannot start {program}: {error}");
+    let may_pass =
+        matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::OutOfMemory | ErrorKind::ExecutableFileBusy)
+            || error.raw_os_error().is_some_and(|code| TOO_MANY_OPEN_FILES.contains(&code));
+    if may_pass { Failure::unreachable(message) } else { Failure::invalid(message) }
 }
 
 async fn whole(stdout: Option<ChildStdout>) -> io::Result<Vec<u8>> {

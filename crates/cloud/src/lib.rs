@@ -6,6 +6,7 @@ pub mod azure;
 pub mod cli;
 mod escape;
 mod header;
+pub mod helper;
 mod object;
 pub mod outscale;
 mod variable;

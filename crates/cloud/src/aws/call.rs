@@ -1,18 +1,16 @@
 //! Sends signed requests in AWS's wire protocols, retrying only where that cannot repeat a change.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, Request, Response};
 use kreach_net::http::HttpError;
-use kreach_net::{Backoff, Failure, FailureKind};
+use kreach_net::{Failure, FailureKind};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::error::{PAUSES, THROTTLED_ATTEMPTS};
 use super::{Aws, AwsError, Operation, Refusal};
 
-const THROTTLED_ATTEMPTS: u32 = 8;
 const FAILED_ATTEMPTS: u32 = 3;
 pub(super) const EXPIRED_ATTEMPTS: u32 = 2;
 
@@ -74,7 +72,7 @@ impl Aws {
         let request = request.map_err(|error| {
             HttpError::NotSent(Failure::invalid(format!("cannot build the {} request: {error}", operation.action())))
         })?;
-        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+        let mut backoff = PAUSES;
         let mut attempts = 0;
         loop {
             attempts += 1;

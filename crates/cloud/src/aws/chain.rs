@@ -7,9 +7,11 @@ use aws_config::provider_config::ProviderConfig;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{self, ProvideCredentials, future};
 use aws_smithy_runtime_api::client::http::SharedHttpClient;
+use kreach_net::{Failure, causes};
 
 use super::console;
 use super::profiles::SignIn;
+use crate::helper::{self, Job, RunError};
 
 #[derive(Debug)]
 pub(super) struct Chain {
@@ -23,8 +25,24 @@ pub(super) struct Chain {
 }
 
 impl Chain {
-    /// The SDK's providers read the files once, which would miss keys that a login tool has since rewritten.
+    /// The SDK runs `credential_process`, and only its wording tells that program's failure from others.
     async fn fetch(&self) -> provider::Result {
+        let once = || async {
+            match self.fetch_once().await {
+                Err(error) if causes(&error).contains("external process exited") => {
+                    let said = causes(&error);
+                    let failure = Failure::denied(&said).with_hint("run the profile's credential_process by hand");
+                    Err(RunError::Exited { failure, said })
+                }
+                outcome => Ok(outcome),
+            }
+        };
+        let id = format!("credential_process of {:?}", self.profile);
+        helper::run(&id, Job::LoginThatMayAsk, once).await.map_err(CredentialsError::provider_error)?
+    }
+
+    /// The SDK's providers read the files once, which would miss keys that a login tool has since rewritten.
+    async fn fetch_once(&self) -> provider::Result {
         if let Some(SignIn::Console(profile)) = &self.sign_in {
             return console::credentials(profile).await.map_err(CredentialsError::provider_error);
         }

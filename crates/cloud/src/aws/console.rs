@@ -2,11 +2,12 @@
 
 use aws_credential_types::Credentials;
 use jiff::Timestamp;
-use kreach_net::Failure;
+use kreach_net::{Failure, FailureKind};
 use serde::Deserialize;
 use tokio::process::Command;
 
 use crate::cli::{self, CliError};
+use crate::helper::Job;
 
 /// The format of a `credential_process`.
 #[derive(Deserialize)]
@@ -21,11 +22,12 @@ struct Exported {
 pub(super) async fn credentials(profile: &str) -> Result<Credentials, Failure> {
     let mut command = Command::new("aws");
     command.args(["configure", "export-credentials", "--format=process", &format!("--profile={profile}")]);
-    let printed = cli::output(&mut command).await.map_err(|error| match error {
+    let printed = cli::output_for(Job::Login, &mut command).await.map_err(|error| match error {
         CliError::NotInstalled => {
             Failure::denied(format!("the profile `{profile}` uses `aws login`, which needs the AWS CLI"))
                 .with_hint("put `aws` on the PATH")
         }
+        CliError::Failed(failure) if failure.kind == FailureKind::Unreachable => failure,
         CliError::Failed(failure) => failure.with_hint("run `aws login` again"),
     })?;
     // serde's own message could quote a key.

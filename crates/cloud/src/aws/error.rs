@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
 use jiff::{SignedDuration, Timestamp};
 use kreach_net::http::HttpError;
-use kreach_net::{Failure, FailureKind};
+use kreach_net::{Backoff, Failure, FailureKind};
 use serde::Deserialize;
 
 use super::Operation;
@@ -50,6 +50,8 @@ const MISTIMED: [&str; 5] =
     ["AuthFailure", "InvalidSignatureException", "RequestExpired", "RequestTimeTooSkewed", "SignatureDoesNotMatch"];
 /// From here on the SDKs blame the clock.
 const HARMFUL_SKEW: SignedDuration = SignedDuration::from_mins(4);
+pub(super) const PAUSES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+pub(super) const THROTTLED_ATTEMPTS: u32 = 8;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, thiserror::Error)]

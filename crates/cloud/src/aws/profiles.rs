@@ -1,5 +1,7 @@
 //! The shared config files, and the profiles in them that need a person to log in.
 
+use std::path::PathBuf;
+
 use aws_config::profile::{Profile, ProfileSet};
 use aws_types::os_shim_internal::{Env, Fs};
 use kreach_net::Failure;
@@ -39,7 +41,20 @@ impl SignIn {
     }
 }
 
+fn files_that_the_sdk_reads() -> impl Iterator<Item = PathBuf> {
+    let named = |variable| std::env::var_os(variable).map(PathBuf::from);
+    let at_home = |name| Some(std::env::home_dir()?.join(".aws").join(name));
+    let files = [
+        named("AWS_CONFIG_FILE").or_else(|| at_home("config")),
+        named("AWS_SHARED_CREDENTIALS_FILE").or_else(|| at_home("credentials")),
+        named("AWS_WEB_IDENTITY_TOKEN_FILE"),
+        named("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+    ];
+    files.into_iter().flatten()
+}
+
 pub(super) async fn read(chosen: Option<String>) -> Result<ProfileSet, Failure> {
+    files_that_the_sdk_reads().try_for_each(|path| kreach_net::refuse_oversized(&path))?;
     let named = chosen.clone().or_else(|| std::env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty()));
     let profiles = aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), chosen.map(Into::into))
         .await

@@ -9,8 +9,15 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
+use http::{Request, Response};
 use kreach_net::Failure;
 use kreach_net::http::HttpClient;
+
+use super::error::{PAUSES, THROTTLED_ATTEMPTS};
+use super::{Operation, Refusal, Service};
+
+/// STS or Identity Center. Only the code of a refusal is read here, so it does not matter which.
+const LOGIN_SERVICE: Service = Service { id: "STS", name: "sts" };
 
 /// `local` serves instance and container metadata, which only this machine can ask for; `remote` serves the rest.
 pub(super) fn client(remote: HttpClient, local: HttpClient) -> SharedHttpClient {
@@ -31,15 +38,51 @@ impl Bridge {
     async fn exchange(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
         let request = request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
         let request = request.map(|body| Bytes::copy_from_slice(body.bytes().unwrap_or_default()));
-        let client = if request.uri().host().is_some_and(is_metadata_host) { &self.local } else { &self.remote };
+        let reply = if request.uri().host().is_some_and(is_metadata_host) {
+            self.fetch(&self.local, request).await?
+        } else {
+            self.fetch_unless_busy(request).await?
+        };
+        HttpResponse::try_from(reply.map(SdkBody::from)).map_err(|error| ConnectorError::other(error.into(), None))
+    }
+
+    /// The SDK's error for a service that is busy or failing looks like that for a refused login, so such a reply
+    /// becomes a [`Failure`] here.
+    async fn fetch_unless_busy(&self, request: Request<Bytes>) -> Result<Response<Bytes>, ConnectorError> {
+        let mut backoff = PAUSES;
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let reply = self.fetch(&self.remote, request.clone()).await?;
+            if reply.status().is_success() {
+                return Ok(reply);
+            }
+            let refusal = Refusal::read(&Operation::read(LOGIN_SERVICE, "AssumeRole", "*"), &reply);
+            let busy = || {
+                let host = request.uri().host().unwrap_or_default();
+                Failure::unreachable(format!("{host} answered {}", refusal.code)).with_hint("try again shortly")
+            };
+            if refusal.is_throttling() && attempts < THROTTLED_ATTEMPTS {
+                backoff.wait().await;
+            } else if refusal.is_throttling() {
+                return Err(ConnectorError::other(busy().into(), None));
+            } else if refusal.is_transient() {
+                // The SDK tries again after an error of this kind.
+                return Err(ConnectorError::io(busy().into()));
+            } else {
+                return Ok(reply);
+            }
+        }
+    }
+
+    async fn fetch(&self, client: &HttpClient, request: Request<Bytes>) -> Result<Response<Bytes>, ConnectorError> {
         let reply = match self.timeout {
             Some(limit) => tokio::time::timeout(limit, client.fetch(request))
                 .await
                 .map_err(|elapsed| ConnectorError::timeout(elapsed.into()))?,
             None => client.fetch(request).await,
         };
-        let reply = reply.map_err(|error| ConnectorError::io(Failure::from(error).into()))?;
-        HttpResponse::try_from(reply.map(SdkBody::from)).map_err(|error| ConnectorError::other(error.into(), None))
+        reply.map_err(|error| ConnectorError::io(Failure::from(error).into()))
     }
 }
 

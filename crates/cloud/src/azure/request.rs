@@ -15,6 +15,8 @@ use crate::header;
 
 /// As in Azure's SDKs.
 const ATTEMPTS: u32 = 4;
+/// Throttling is sure to pass.
+const THROTTLED_ATTEMPTS: u32 = 8;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// What a call is for, in the words that its errors use.
@@ -70,10 +72,11 @@ pub(super) async fn retrying(
     is_busy: fn(StatusCode) -> bool,
 ) -> Result<Response<Bytes>, Failure> {
     let mut backoff = Backoff::new(Duration::from_millis(300), Duration::from_secs(2));
-    for _ in 1..ATTEMPTS {
+    for attempt in 1..THROTTLED_ATTEMPTS {
         let asked = match http.fetch(request.clone()).await.map_err(Failure::from) {
-            Ok(reply) if is_busy(reply.status()) => retry_after(&reply),
-            Err(failure) if failure.kind == FailureKind::Unreachable => None,
+            Ok(reply) if reply.status() == StatusCode::TOO_MANY_REQUESTS => retry_after(&reply),
+            Ok(reply) if is_busy(reply.status()) && attempt < ATTEMPTS => retry_after(&reply),
+            Err(failure) if failure.kind == FailureKind::Unreachable && attempt < ATTEMPTS => None,
             outcome => return outcome.map_err(Failure::on_the_way),
         };
         tokio::time::sleep(asked.unwrap_or_else(|| backoff.next_delay())).await;

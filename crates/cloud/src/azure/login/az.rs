@@ -10,9 +10,7 @@ use tokio::process::Command;
 
 use super::{Account, Token};
 use crate::cli::{self, CliError};
-
-/// What Python's HTTP library says when it cannot reach Entra. `az` exits with 1 whatever the cause.
-const NETWORK_TROUBLE: [&str; 2] = ["HTTPSConnectionPool", "Connection aborted"];
+use crate::helper::Job;
 
 pub(super) async fn token(audience: &str, account: &Account, tenant: Option<&str>) -> Result<Token, Failure> {
     let mut command = Command::new("az");
@@ -22,7 +20,7 @@ pub(super) async fn token(audience: &str, account: &Account, tenant: Option<&str
         Account::Tenant(tenant) => Some(format!("--tenant={tenant}")),
         Account::Default => tenant.map(|tenant| format!("--tenant={tenant}")),
     });
-    match cli::output(&mut command).await {
+    match cli::output_for(Job::Login, &mut command).await {
         Ok(printed) => parse(&printed, TimeZone::system()).ok_or_else(|| {
             Failure::invalid("`az account get-access-token` printed no token")
                 .with_hint("check that it works by itself")
@@ -30,9 +28,7 @@ pub(super) async fn token(audience: &str, account: &Account, tenant: Option<&str
         Err(CliError::NotInstalled) => Err(Failure::denied("no Azure credentials were found").with_hint(
             "install the Azure CLI and run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET",
         )),
-        Err(CliError::Failed(failure)) if NETWORK_TROUBLE.iter().any(|sign| failure.message.contains(sign)) => {
-            Err(Failure { kind: FailureKind::Unreachable, ..failure })
-        }
+        Err(CliError::Failed(failure)) if failure.kind == FailureKind::Unreachable => Err(failure),
         Err(CliError::Failed(failure)) => Err(failure.with_hint("run `az login`")),
     }
 }

@@ -114,7 +114,7 @@ fn tokens_are_renewed_before_they_expire_and_when_refused(lab: &Lab) -> Result<(
     let route = AzureRoute::start(lab, &cluster)?.logged_in(&laptop);
     let entra = &route.azure.entra;
     configure(&laptop, &route.entry())?;
-    route.azure.arm.throttle(2);
+    route.azure.arm.throttle(5);
     let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
     let issued_after_a_request = || proxy.api(&cluster)?.ping().map(|()| entra.issued_for(ARM_AUDIENCE));
     ensure!(issued_after_a_request()? == 1);

@@ -50,6 +50,8 @@ fn credentials_come_from_the_whole_chain(lab: &Lab) -> Result<()> {
     laptop.write(home.join(".aws/config"), config)?;
     with(json!({ "profile": "stored" }))?.exited(0)?.says("user/stored")?;
     with(json!({ "profile": "chained" }))?.exited(0)?.says("assumed-role/chained/")?;
+    let endless = laptop.program("kreach check").env("AWS_CONFIG_FILE", "/dev/zero");
+    endless.run()?.exited(2)?.says("/dev/zero is not a file of at most 4 MiB")?;
     with(json!({ "profile": "stord" }))?.exited(2)?.says("the AWS profile `stord` does not exist")?;
 
     let log_in = |token: &str, expires: &str| {
