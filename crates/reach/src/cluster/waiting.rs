@@ -156,6 +156,21 @@ impl Cluster {
         outcome.unwrap_or_else(|| Err(self.overdue(last)))
     }
 
+    /// Tries again until `deadline` while the failure is one that may pass. A login that is under way is not cut short.
+    pub(crate) async fn awaited_credential(&self, deadline: Instant) -> Result<Option<Credential>, Failure> {
+        let mut backoff = RETRIES;
+        loop {
+            match self.credential().await {
+                Err(failure) if failure.kind == FailureKind::Unreachable => {
+                    if timeout_at(deadline, backoff.wait()).await.is_err() {
+                        return Err(self.overdue(failure));
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// Makes new connections to the API server wait until it has answered again.
     pub(crate) fn doubt(&self, failure: &Failure) {
         *lock(&self.queues.api.failure) = Some(failure.clone());

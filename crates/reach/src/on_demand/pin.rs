@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::config::{Config, Entry};
 use crate::digest::digest;
 use crate::hops::LocalIdentity;
-use crate::source::{KubeconfigSpec, Origin};
+use crate::source::{Impersonation, KubeconfigSpec, Origin};
 use crate::{Cluster, Ui};
 
 /// Holds digests, since an entry may have a secret written out in it.
@@ -51,7 +51,7 @@ impl Pin {
         if !self.has_same_plugin(&cluster).await? {
             return Err(self.outdated(format!("the program that logs in to `{name}` has changed since it was merged")));
         }
-        if server_digest(&cluster).await? != self.server {
+        if !self.has_same_server(&cluster).await? {
             return Err(
                 self.outdated(format!("the address, CA or `as` keys of `{name}` are not those that were merged"))
             );
@@ -60,7 +60,26 @@ impl Pin {
     }
 
     pub(super) async fn has_same_plugin(&self, cluster: &Cluster) -> Result<bool, Failure> {
-        Ok(cluster.origin().await?.and_then(|origin| origin.plugin).as_ref() == self.plugin())
+        let spellings = cluster.origin().await?.map(|origin| origin.plugin_spellings).unwrap_or_default();
+        Ok(self.plugin().map_or(spellings.is_empty(), |pinned| spellings.contains(pinned)))
+    }
+
+    /// kubectl leaves out an empty `as` or `as-uid` when it saves a kubeconfig.
+    async fn has_same_server(&self, cluster: &Cluster) -> Result<bool, Failure> {
+        let spellings = |value: &Option<String>| match value.as_deref() {
+            None | Some("") => vec![None, Some(String::new())],
+            Some(_) => vec![value.clone()],
+        };
+        let written = cluster.server().await?.impersonation.clone();
+        for user in spellings(&written.user) {
+            for uid in spellings(&written.uid) {
+                let impersonation = Impersonation { user: user.clone(), uid, ..written.clone() };
+                if server_digest_as(cluster, &impersonation).await? == self.server {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     pub(super) fn plugin(&self) -> Option<&String> {
@@ -95,6 +114,10 @@ fn entry_digest(text: &Text, name: &str) -> Result<String, InputError> {
 }
 
 pub(super) async fn server_digest(cluster: &Cluster) -> Result<String, Failure> {
+    server_digest_as(cluster, &cluster.server().await?.impersonation).await
+}
+
+async fn server_digest_as(cluster: &Cluster, impersonation: &Impersonation) -> Result<String, Failure> {
     let server = cluster.server().await?;
     let trust = match &server.trust {
         Trust::Bundle(pem) => String::from_utf8_lossy(pem),
@@ -102,7 +125,7 @@ pub(super) async fn server_digest(cluster: &Cluster) -> Result<String, Failure> 
         Trust::System => "system".into(),
     };
     let real = cluster.real_target().await?.to_string();
-    Ok(digest(json!([server.url, real, trust, server.tls_name, server.impersonation])))
+    Ok(digest(json!([server.url, real, trust, server.tls_name, impersonation])))
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use kreach_cloud::cli::{self, CliError};
+use kreach_input::Text;
 use kreach_net::Failure;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -79,9 +80,9 @@ pub(super) fn parse(name: &str, text: &str) -> Result<Option<BTreeMap<String, En
 
 /// The tool that initialised the folder comes first; its lock file names its registry.
 fn programs_for(folder: &Path) -> &'static [&'static str] {
-    let lock = fs_err::read_to_string(folder.join(".terraform.lock.hcl")).unwrap_or_default();
+    let lock = Text::read(&folder.join(".terraform.lock.hcl"));
     let mut files = fs_err::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_tofu = lock.contains("opentofu")
+    let is_tofu = lock.is_ok_and(|lock| lock.as_str().contains("opentofu"))
         || files.any(|path| path.extension().is_some_and(|extension| extension == "tofu"))
         || std::env::var_os("TF_ENCRYPTION").is_some();
     if is_tofu { &["tofu", "terraform"] } else { &["terraform", "tofu"] }

@@ -103,8 +103,11 @@ async fn credential(proxy: &Proxy, request: &CredentialRequest) -> Result<Secret
     let cluster = cluster.ok_or_else(|| Failure::invalid(format!("this kreach does not serve `{name}`")))?;
     let deadline = Instant::now() + cluster.route_timeout();
     // Terraform's requests time out while they wait here; anyone else may be in the middle of logging in.
-    let credential =
-        if request.terraform { cluster.proven_credential(deadline).await } else { cluster.credential().await };
+    let credential = if request.terraform {
+        cluster.proven_credential(deadline).await
+    } else {
+        cluster.awaited_credential(deadline).await
+    };
     let credential = credential?.ok_or_else(|| Failure::invalid(format!("the user of `{name}` has no credential")))?;
     if let Some(target) = request.server.as_deref().map(server_target).transpose()?
         && !is_server_of(cluster, &target).await?

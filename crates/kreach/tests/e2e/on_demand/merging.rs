@@ -22,6 +22,7 @@ pub(super) fn tests() -> Vec<Test> {
         moving_a_context_to_another_cluster_is_never_silent,
         names_in_the_other_files_of_kubeconfig_count,
         kubectl_reads_the_result_whatever_the_names_and_the_layout,
+        a_context_outlasts_kubectls_rewriting_of_its_source,
         backups_are_private_few_and_not_kept_long,
         another_users_kubeconfig_is_not_taken_from_them.needs_root(),
     ]
@@ -208,5 +209,32 @@ fn another_users_kubeconfig_is_not_taken_from_them(lab: &Lab) -> Result<()> {
     std::os::unix::fs::chown(user.kubeconfig(), Some(1234), None)?;
     laptop.program("kreach kubeconfig --merge --yes").run()?.exited(1)?.says("belongs to another user")?;
     ensure!(laptop.read(user.kubeconfig())? == original && user.status()?.is_null());
+    Ok(())
+}
+
+fn a_context_outlasts_kubectls_rewriting_of_its_source(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let credential = json!({ "status": { "token": bastion.cluster.admin_token } });
+    let program = laptop.script("login", &format!("echo '{credential}'"))?;
+    let under_the_kubeconfig = laptop.write(laptop.home().join(".kube/bin/login"), "")?;
+    std::fs::copy(&program, &under_the_kubeconfig)?;
+    for command in ["login", "./bin/login", &under_the_kubeconfig.to_string_lossy()] {
+        let exec = json!({ "apiVersion": "client.authentication.k8s.io/v1beta1", "command": command, "env": [] });
+        laptop.write(
+            user.kubeconfig(),
+            bastion.cluster.kubeconfig(&json!({ "exec": exec, "as": "", "as-groups": [] })),
+        )?;
+        let source = user.view()?["users"][0]["name"].as_str().context("no user")?.to_owned();
+        user.merge("")?;
+        laptop.program("kubectl config use-context prod").ok()?;
+        laptop.program(&format!("kubectl config set-credentials {source} --username=unused")).ok()?;
+        ensure!(!laptop.read(user.kubeconfig())?.contains("./bin"), "kubectl left the path as it was");
+        user.get().ok()?;
+        laptop.program("kreach stop").ok()?;
+
+        laptop.program(&format!("kubectl config set-credentials {source} --exec-arg=other")).ok()?;
+        user.get().run()?.failed()?.says("the program that logs in")?;
+    }
     Ok(())
 }

@@ -128,12 +128,18 @@ impl Selection {
     /// Whether this later reading may renew the credential of `first`. Whoever started the run agreed to its server
     /// and its plugin, and to no other.
     pub(super) fn may_renew(&self, first: &Self) -> bool {
-        let same_plugin = self.plugin() == first.plugin() && self.user_folder == first.user_folder;
+        let same_plugin = self.user_folder == first.user_folder
+            && self.plugin_spellings().iter().any(|spelling| Some(spelling) == first.plugin());
         self.server.url == first.server.url && (self.plugin().is_none() || same_plugin)
     }
 
     pub(super) fn plugin(&self) -> Option<&Exec> {
         self.user.exec.as_ref()
+    }
+
+    /// How the plugin may have been written before kubectl last saved the kubeconfig.
+    pub(super) fn plugin_spellings(&self) -> Vec<Exec> {
+        self.plugin().map(|exec| exec.spellings(&self.user_folder)).unwrap_or_default()
     }
 
     /// `None` if the user has no exec plugin.

@@ -1,27 +1,34 @@
 //! Runs a kubeconfig's exec plugin, as client-go would.
 
-use std::io::IsTerminal;
-use std::path::Path;
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base64::prelude::*;
+use kreach_cloud::cli;
+use kreach_cloud::helper::{self, Job, RunError};
 use kreach_input::MAX_FILE_BYTES;
-use kreach_net::Failure;
 use kreach_net::tls::Trust;
+use kreach_net::{Failure, FailureKind};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
-use tokio::process::Command;
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::time::timeout;
 
 use super::unset::given;
 use crate::digest::digest;
 use crate::source::{ApiServer, Credential};
 use crate::spec::nullable;
-use crate::{Ui, paths};
+use crate::{Ui, lock, paths};
 
 /// Long enough for a login in a browser.
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long to wait for the end of its error output once a plugin has exited.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+const KEPT_STDERR_BYTES: usize = 2000;
 /// A digest for each plugin that this process runs under.
 const RUNNING_PLUGINS: &str = "KREACH_RUNNING_PLUGINS";
 
@@ -51,6 +58,7 @@ pub(super) struct Exec {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Variable {
     pub name: String,
+    #[serde(default, deserialize_with = "nullable")]
     pub value: String,
 }
 
@@ -58,37 +66,82 @@ impl Exec {
     pub(super) async fn run(&self, around: &Surroundings<'_>, ui: &dyn Ui) -> Result<Credential, Failure> {
         let interactive =
             ui.can_ask() && std::io::stdin().is_terminal() && self.interactive_mode.as_deref() != Some("Never");
-        let mut child = Command::new(paths::program(around.folder, &self.command))
-            .args(&self.args)
-            .envs(self.env.iter().map(|variable| (&variable.name, &variable.value)))
-            .env("KUBERNETES_EXEC_INFO", self.info(around, interactive))
-            .env(RUNNING_PLUGINS, self.running_with_this(around)?)
-            .stdin(if interactive { Stdio::inherit() } else { Stdio::null() })
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .map_err(|error| {
-                Failure::invalid(format!("cannot start the kubeconfig's plugin {}: {error}", self.command))
-                    .with_hint(self.install_hint.as_deref().unwrap_or("install it, or put it on PATH"))
-            })?;
+        let id = digest(json!([self, around.server.url]));
+        helper::run(&id, Job::LoginThatMayAsk, || self.run_once(around, interactive)).await
+    }
+
+    async fn run_once(&self, around: &Surroundings<'_>, interactive: bool) -> Result<Credential, RunError> {
+        let mut child = self.start(around, interactive).map_err(RunError::Final)?;
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let said = Arc::<Mutex<Vec<u8>>>::default();
+        // In a task, because a browser that the plugin has opened may keep the pipe long after the plugin has gone.
+        let passing_on = tokio::spawn(pass_on(stderr, said.clone()));
         let mut output = Vec::new();
         let finished = async {
-            if let Some(stdout) = child.stdout.take() {
-                stdout.take(MAX_FILE_BYTES as u64).read_to_end(&mut output).await?;
+            if let Some(stdout) = stdout
+                && stdout.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut output).await? > MAX_FILE_BYTES
+            {
+                return Err(std::io::Error::other(format!("its output is larger than {} MiB", MAX_FILE_BYTES >> 20)));
             }
             child.wait().await
         };
-        let cause = match tokio::time::timeout(PLUGIN_TIMEOUT, finished).await {
+        let outcome = timeout(PLUGIN_TIMEOUT, finished).await;
+        let _ = timeout(LAST_WORDS, passing_on).await;
+        let failed = |cause: String| {
+            Failure::denied(format!("the kubeconfig's plugin {} failed: {cause}", self.command))
+                .with_hint("run it by hand to see why")
+        };
+        let cause = match outcome {
             Ok(Ok(status)) if status.success() => match Credential::from_exec_json(&output) {
                 Ok(credential) => return Ok(credential),
                 Err(failure) => failure.message,
             },
-            Ok(Ok(status)) => status.to_string(),
+            // The user has seen it fail, and may have answered it.
+            Ok(Ok(status)) if interactive => status.to_string(),
+            Ok(Ok(status)) => {
+                let said = String::from_utf8_lossy(&lock(&said)).into_owned();
+                return Err(RunError::Exited { failure: failed(status.to_string()), said });
+            }
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("it was still running after {PLUGIN_TIMEOUT:?}"),
         };
-        Err(Failure::denied(format!("the kubeconfig's plugin {} failed: {cause}", self.command))
-            .with_hint("run it by hand to see why"))
+        Err(RunError::Final(failed(cause)))
+    }
+
+    fn start(&self, around: &Surroundings<'_>, interactive: bool) -> Result<Child, Failure> {
+        let mut command = Command::new(paths::program(around.folder, &self.command));
+        command
+            .args(&self.args)
+            .envs(self.env.iter().map(|variable| (&variable.name, &variable.value)))
+            .env("KUBERNETES_EXEC_INFO", self.info(around, interactive))
+            .env(RUNNING_PLUGINS, self.running_with_this(around)?)
+            .stdout(Stdio::piped())
+            .kill_on_drop(true);
+        if !interactive {
+            command.stdin(Stdio::null()).stderr(Stdio::piped());
+        }
+        command.spawn().map_err(|error| {
+            let failure = cli::cannot_start(&format!("the kubeconfig's plugin {}", self.command), &error);
+            match failure.kind {
+                FailureKind::Unreachable => failure,
+                _ => failure.with_hint(self.install_hint.as_deref().unwrap_or("install it, or put it on PATH")),
+            }
+        })
+    }
+
+    /// This plugin, and every way of writing it that kubectl turns into this one when it saves a kubeconfig in `folder`.
+    pub(super) fn spellings(&self, folder: &Path) -> Vec<Self> {
+        let modes = match self.interactive_mode.as_deref() {
+            None | Some("" | "IfAvailable") => vec![None, Some(""), Some("IfAvailable")],
+            other => vec![other],
+        };
+        let commands = command_spellings(&self.command, folder);
+        let spelled = |command: &String, mode: &Option<&str>| Self {
+            command: command.clone(),
+            interactive_mode: mode.map(str::to_owned),
+            ..self.clone()
+        };
+        commands.iter().flat_map(|command| modes.iter().map(move |mode| spelled(command, mode))).collect()
     }
 
     /// A plugin may well be kreach, but one that comes back to itself would do so without end.
@@ -121,5 +174,55 @@ impl Exec {
             spec["cluster"] = cluster;
         }
         json!({ "kind": "ExecCredential", "apiVersion": self.api_version, "spec": spec }).to_string()
+    }
+}
+
+/// kubectl writes a path relative to the kubeconfig if it lies under that file's folder, and otherwise in full.
+fn command_spellings(command: &str, folder: &Path) -> Vec<String> {
+    let mut spellings = vec![command.to_owned()];
+    if command.contains('/') {
+        let full: PathBuf = folder.join(command).components().collect();
+        spellings.push(full.display().to_string());
+        for (steps_up, ancestor) in folder.ancestors().enumerate() {
+            let Ok(rest) = full.strip_prefix(ancestor) else { continue };
+            let relative = format!("{}{}", "../".repeat(steps_up), rest.display());
+            spellings.push(format!("./{relative}"));
+            // Without a slash it would be looked for on PATH.
+            spellings.extend(relative.contains('/').then_some(relative));
+        }
+    }
+    spellings
+}
+
+/// Shows the user what a plugin says, and keeps the last of it.
+async fn pass_on(stderr: Option<ChildStderr>, said: Arc<Mutex<Vec<u8>>>) {
+    let Some(mut stderr) = stderr else { return };
+    let mut chunk = vec![0; KEPT_STDERR_BYTES];
+    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
+        let _ = std::io::stderr().write_all(&chunk[..length]);
+        let mut said = lock(&said);
+        said.extend_from_slice(&chunk[..length]);
+        let surplus = said.len().saturating_sub(KEPT_STDERR_BYTES);
+        said.drain(..surplus);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_digest_in_a_stored_record_still_names_the_plugin_that_kubectl_rewrote() {
+        let stored = digest(json!({
+            "apiVersion": "client.authentication.k8s.io/v1beta1", "command": "../bin/login", "args": [], "env": [],
+            "provideClusterInfo": false, "interactiveMode": null, "installHint": null,
+        }));
+        let matches = |command: &str, mode: &str| {
+            let written = json!({ "apiVersion": "client.authentication.k8s.io/v1beta1", "command": command, "interactiveMode": mode });
+            let spellings = Exec::deserialize(written).unwrap().spellings("/home/ana/.kube".as_ref());
+            spellings.iter().any(|exec| digest(json!(exec)) == stored)
+        };
+        assert!(matches("/home/ana/bin/login", "IfAvailable"));
+        assert!(!matches("/home/ana/bin/login", "Always") && !matches("/bin/login", "") && !matches("login", ""));
     }
 }

@@ -23,6 +23,9 @@ pub(crate) struct Origin {
     pub entry: serde_json::Value,
     /// A digest of the user's exec plugin.
     pub plugin: Option<String>,
+    /// The digests that the same plugin may have had before kubectl last saved the kubeconfig.
+    #[serde(skip)]
+    pub plugin_spellings: Vec<String>,
 }
 
 impl KubeconfigSpec {
@@ -41,6 +44,7 @@ impl KubeconfigSpec {
             context: selection.context.clone(),
             entry: selection.entry.clone(),
             plugin: selection.plugin().map(|exec| digest(serde_json::json!(exec))),
+            plugin_spellings: selection.plugin_spellings().iter().map(|exec| digest(serde_json::json!(exec))).collect(),
         })
     }
 }
