@@ -19,6 +19,7 @@ mod saved;
 mod session;
 mod shells;
 mod ssh;
+mod ssh_load;
 mod ssm;
 mod stand_ins;
 mod terraform;
@@ -48,6 +49,7 @@ fn main() -> anyhow::Result<ExitCode> {
         session::tests(),
         shells::tests(),
         ssh::tests(),
+        ssh_load::tests(),
         ssm::tests(),
         stand_ins::tests(),
         terraform::tests(),

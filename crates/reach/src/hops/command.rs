@@ -3,14 +3,15 @@
 use std::io;
 use std::pin::Pin;
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, try_join_all};
-use kreach_net::{Dial, Failure, Stream, Target};
+use kreach_cloud::helper::tells_of_refusal;
+use kreach_net::{Dial, Failure, FailureKind, Stream, Target};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use schemars::JsonSchema;
@@ -70,23 +71,39 @@ impl Connect for CommandHop {
     async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
         let resolver = &self.hop.context.resolver;
         let words = try_join_all(self.words.iter().map(|word| resolver.text(word))).await?;
-        Ok(Arc::new(Stateless(Template { words, hop: self.hop.clone() })))
+        Ok(Arc::new(Stateless(Template { words, hop: self.hop.clone(), refusal: Arc::default() })))
+    }
+
+    fn runs_a_program(&self) -> bool {
+        true
     }
 }
 
 struct Template {
     words: Vec<String>,
     hop: HopContext,
+    /// Set once the program has said that its login was refused. The next dial fails with it, and the hop then rests.
+    refusal: Arc<OnceLock<Failure>>,
 }
 
 #[async_trait]
 impl Dial for Template {
     async fn dial(&self, target: &Target) -> Result<Stream, Failure> {
+        if let Some(refusal) = self.refusal.get() {
+            return Err(refusal.clone());
+        }
         let (port, folder) = (target.port().to_string(), self.hop.context.resolver.root());
         let mut words = self.words.iter().map(|word| fill(word, &[('h', target.host()), ('p', &port)]));
         let mut command = Command::new(paths::program(folder, &words.next().unwrap_or_default()));
         self.hop.context.turn_to_ask().await;
-        start(command.args(words).current_dir(folder), &self.hop.context.programs)
+        let refusal = self.refusal.clone();
+        start(command.args(words).current_dir(folder), &self.hop.context.programs, move |failure| {
+            if failure.kind == FailureKind::Denied {
+                refusal.get_or_init(|| failure.clone());
+            }
+            // To the stream's reader, `Denied` would mean that the target had refused.
+            Failure { kind: FailureKind::Unreachable, ..failure }
+        })
     }
 }
 
@@ -106,8 +123,12 @@ pub(super) fn fill(template: &str, tokens: &[(char, &str)]) -> String {
     filled
 }
 
-/// Whether the program reached its target shows only later, as a failed read.
-pub(super) fn start(command: &mut Command, programs: &TaskTracker) -> Result<Stream, Failure> {
+/// Whether the program reached its target shows only later, as a failed read. Its failure goes through `on_failure` first.
+pub(super) fn start(
+    command: &mut Command,
+    programs: &TaskTracker,
+    on_failure: impl FnOnce(Failure) -> Failure + Send + 'static,
+) -> Result<Stream, Failure> {
     let name = command.as_std().get_program().to_string_lossy().into_owned();
     shield_from_interrupts(command);
     let spawned =
@@ -125,7 +146,7 @@ pub(super) fn start(command: &mut Command, programs: &TaskTracker) -> Result<Str
         return Err(Failure::invalid(format!("{name} has no output")));
     };
     let dropped = CancellationToken::new();
-    let supervisor = programs.spawn(supervise(child, name, dropped.clone()));
+    let supervisor = programs.spawn(supervise(child, name, dropped.clone()).map(|exit| exit.map_err(on_failure)));
     // A program may close its output and go on reading; only an exit with an error breaks the stream.
     let end = async { timeout(EXIT_GRACE, supervisor).await.map_or(Ok(()), |exit| exit.unwrap_or(Ok(()))) };
     Ok(Box::new(Piped { stdin, stdout, end: end.boxed().shared(), _dropped: dropped.drop_guard() }))
@@ -157,7 +178,8 @@ async fn supervise(mut child: Child, name: String, dropped: CancellationToken) -
         status => {
             let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
             let said = String::from_utf8_lossy(&said);
-            Err(Failure::unreachable(format!("{name} ended ({status}): {}", said.trim()))
+            let kind = if tells_of_refusal(&said) { FailureKind::Denied } else { FailureKind::Unreachable };
+            Err(Failure::new(kind, format!("{name} ended ({status}): {}", said.trim()))
                 .with_hint("run the command by hand to see why"))
         }
     }
@@ -209,6 +231,8 @@ impl AsyncWrite for Piped {
 
 #[cfg(test)]
 mod tests {
+    use std::convert::identity;
+
     use tokio::io::AsyncWriteExt;
 
     use super::*;
@@ -220,7 +244,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_half_close_reaches_the_program_and_its_reply_comes_back() {
-        let mut stream = start(Command::new("wc").arg("-c"), &TaskTracker::new()).unwrap();
+        let mut stream = start(Command::new("wc").arg("-c"), &TaskTracker::new(), identity).unwrap();
         stream.write_all(b"hello").await.unwrap();
         stream.shutdown().await.unwrap();
         let mut reply = String::new();
@@ -231,7 +255,7 @@ mod tests {
     #[tokio::test]
     async fn a_failed_program_is_an_error_that_quotes_it() {
         let mut stream =
-            start(Command::new("sh").args(["-c", "echo no route >&2; exit 3"]), &TaskTracker::new()).unwrap();
+            start(Command::new("sh").args(["-c", "echo no route >&2; exit 3"]), &TaskTracker::new(), identity).unwrap();
         let error = stream.read_to_end(&mut Vec::new()).await.unwrap_err();
         assert!(error.to_string().contains("(exit status: 3): no route"), "{error}");
     }

@@ -2,6 +2,7 @@
 //!
 //! Neither russh nor SSM can slow one stream alone: to stop reading for one client is to stop for all. So a link
 //! always hands its data on at once, first to bounded memory and then to a [`Spill`], and waits only when both are full.
+//! While no other stream needs the link, a spill is filled slowly, which leaves the thread and the disk to other links.
 
 use std::collections::VecDeque;
 use std::io;
@@ -26,6 +27,10 @@ const TOTAL_MEMORY: usize = 8 << 20;
 const CHUNK_OVERHEAD: usize = 128;
 /// A client that is only a little behind catches up in this time, which spares the disk.
 const CATCH_UP: Duration = Duration::from_millis(2);
+/// A spill that holds up no other stream takes this many bytes and then pauses: 8 MB/s. It does not stop, because the
+/// far end's keep-alives are queued behind the data and must still be answered.
+const SPILL_STEP: usize = 64 << 10;
+const SPILL_PAUSE: Duration = Duration::from_millis(8);
 /// Past this a link may soon have to wait, so new streams should use another.
 const CONGESTED_SPILL: u64 = 256 << 20;
 
@@ -34,11 +39,21 @@ static MEMORY_USED: AtomicUsize = AtomicUsize::new(0);
 /// How far behind the clients of one link are.
 #[derive(Default)]
 pub(crate) struct Pressure {
+    streams: AtomicUsize,
+    spilling: AtomicUsize,
     far_behind: AtomicUsize,
     waiting: AtomicUsize,
 }
 
 impl Pressure {
+    pub(crate) fn is_spilling(&self) -> bool {
+        self.spilling.load(Ordering::Relaxed) > 0
+    }
+
+    fn has_prompt_reader(&self) -> bool {
+        self.streams.load(Ordering::Relaxed) > self.spilling.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn is_congested(&self) -> bool {
         self.far_behind.load(Ordering::Relaxed) > 0 || self.is_paused()
     }
@@ -50,6 +65,7 @@ impl Pressure {
 }
 
 pub(crate) fn channel(pressure: &Arc<Pressure>) -> (Feed, Backlog) {
+    pressure.streams.fetch_add(1, Ordering::Relaxed);
     let shared = Arc::new(Shared { state: Mutex::default(), read: Notify::new(), pressure: pressure.clone() });
     (Feed(shared.clone()), Backlog(shared))
 }
@@ -66,6 +82,9 @@ struct State {
     memory: usize,
     /// Holds what came after `chunks`.
     spill: Option<Spill>,
+    spilled_since_pause: usize,
+    /// These two are as the link's [`Pressure`] last counted them.
+    spilling: bool,
     far_behind: bool,
     end: Option<Result<(), Failure>>,
     feed_gone: bool,
@@ -92,6 +111,7 @@ impl State {
     }
 
     fn spill(&mut self, chunk: &[u8]) -> io::Result<()> {
+        self.spilled_since_pause += chunk.len();
         if let Some(spill) = &mut self.spill {
             return spill.push(chunk);
         }
@@ -103,11 +123,22 @@ impl State {
 
     fn report(&mut self, pressure: &Pressure) {
         let far_behind = self.spill.as_ref().is_some_and(|spill| spill.file_size() > CONGESTED_SPILL);
-        match (std::mem::replace(&mut self.far_behind, far_behind), far_behind) {
-            (false, true) => drop(pressure.far_behind.fetch_add(1, Ordering::Relaxed)),
-            (true, false) => drop(pressure.far_behind.fetch_sub(1, Ordering::Relaxed)),
-            _ => {}
-        }
+        recount(&pressure.far_behind, &mut self.far_behind, far_behind);
+        recount(&pressure.spilling, &mut self.spilling, self.spill.is_some());
+    }
+
+    fn take_pause(&mut self) -> bool {
+        let is_due = self.spilled_since_pause >= SPILL_STEP;
+        self.spilled_since_pause %= SPILL_STEP;
+        is_due
+    }
+}
+
+fn recount(count: &AtomicUsize, was_counted: &mut bool, counts: bool) {
+    match (std::mem::replace(was_counted, counts), counts) {
+        (false, true) => drop(count.fetch_add(1, Ordering::Relaxed)),
+        (true, false) => drop(count.fetch_sub(1, Ordering::Relaxed)),
+        _ => {}
     }
 }
 
@@ -128,6 +159,14 @@ impl Feed {
             while !self.try_push(&chunk) {
                 self.until(State::has_room).await;
             }
+        }
+        if !lock(&self.0.state).take_pause() {
+            return;
+        }
+        if self.0.pressure.has_prompt_reader() {
+            tokio::task::yield_now().await;
+        } else {
+            let _ = timeout(SPILL_PAUSE, self.until(State::has_room)).await;
         }
     }
 
@@ -239,6 +278,7 @@ impl Drop for Backlog {
         let state = &mut *lock(&self.0.state);
         state.release(state.memory);
         (state.chunks, state.spill, state.reader_gone) = (VecDeque::new(), None, true);
+        self.0.pressure.streams.fetch_sub(1, Ordering::Relaxed);
         state.report(&self.0.pressure);
         self.0.read.notify_waiters();
     }
@@ -281,5 +321,25 @@ mod tests {
         let mut received = Vec::new();
         assert_eq!(backlog.read_to_end(&mut received).await.unwrap_err().kind(), io::ErrorKind::ConnectionReset);
         assert_eq!(received, b"half");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_download_is_slowed_unless_another_stream_shares_its_link() {
+        let pressure = Arc::default();
+        let (feed, _stalled) = channel(&pressure);
+        let time_for_4_mib = async || {
+            let started = tokio::time::Instant::now();
+            for _ in 0..128 {
+                feed.push(vec![0; 32 << 10].into()).await;
+            }
+            started.elapsed()
+        };
+        time_for_4_mib().await;
+        assert!(pressure.is_spilling() && !pressure.is_paused());
+        assert!(time_for_4_mib().await >= Duration::from_millis(500));
+        let neighbour = channel(&pressure);
+        assert_eq!(time_for_4_mib().await, Duration::ZERO);
+        drop(neighbour);
+        assert!(time_for_4_mib().await >= Duration::from_millis(500));
     }
 }

@@ -17,6 +17,11 @@ pub(crate) trait Connect: Send + Sync {
         true
     }
 
+    /// Whether each stream starts a program of the user's.
+    fn runs_a_program(&self) -> bool {
+        false
+    }
+
     /// Whether one link accepts every target, so that it can be made before any is known.
     fn leads_anywhere(&self) -> bool {
         false
@@ -40,6 +45,16 @@ pub(crate) trait Link: Send + Sync {
     /// Whether a new stream to `target` belongs on this link.
     fn accepts(&self, _target: &Target) -> bool {
         true
+    }
+
+    /// Whether it is receiving more than one of its clients reads, so that a new stream would queue behind that.
+    fn is_backed_up(&self) -> bool {
+        false
+    }
+
+    /// For a link that cannot confirm its streams: what to check, if one of them gets no answer.
+    fn silent_target_hint(&self) -> Option<&'static str> {
+        None
     }
 
     /// `None` if one link of this kind is all that its hop should have.

@@ -86,7 +86,7 @@ impl Member {
 
     pub(super) fn is_busy(&self) -> bool {
         let (last, bytes) = *lock(&self.burst);
-        bytes >= self.bulk_bytes() && last.elapsed() < BULK_PAUSE
+        (bytes >= self.bulk_bytes() && last.elapsed() < BULK_PAUSE) || self.link.is_backed_up()
     }
 
     /// New streams go to the link where this is least.

@@ -1,6 +1,6 @@
 //! SSH keys as people store them, against a real sshd.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::prelude::*;
 use kreach_lab::harness::Test;
 use kreach_lab::pulumi::Stack;
@@ -82,5 +82,20 @@ fn what_is_wrong_with_a_stored_key_is_named(lab: &Lab) -> Result<()> {
     with("masked")?.failed()?.says("is the placeholder `[secret]`")?;
     with("public")?.failed()?.says("is a public key")?;
     with("both")?.failed()?.says("is a JSON object")?.says("one of: pem, user")?;
-    with("cut")?.failed()?.says("cut short").map(drop)
+    with("cut")?.failed()?.says("cut short")?;
+
+    let pem = lab.program("openssl")?.args(["genpkey", "-algorithm", "ed25519"]).ok()?;
+    let encrypt = "pkcs8 -topk8 -scrypt -scrypt_N 16384 -scrypt_r 8 -scrypt_p 1 -passout pass:sesame".split(' ');
+    let usual = lab.program("openssl")?.args(encrypt).input(pem).ok()?;
+    laptop.set_env("KEY", &usual);
+    check(&laptop, &sshd, json!({ "env": "KEY" }))?.failed()?.says("needs a passphrase")?;
+    // openssl will not write such a key, so r and p are raised in the usual one.
+    let mut der = BASE64_STANDARD.decode(usual.lines().filter(|line| !line.starts_with('-')).collect::<String>())?;
+    let parameters = der.windows(10).position(|bytes| bytes == b"\x02\x02\x40\x00\x02\x01\x08\x02\x01\x01");
+    let parameters = parameters.context("the key has no scrypt parameters")?;
+    der[parameters + 6] = 127;
+    der[parameters + 9] = 127;
+    let label = "ENCRYPTED PRIVATE KEY";
+    laptop.set_env("KEY", format!("-----BEGIN {label}-----\n{}\n-----END {label}-----", BASE64_STANDARD.encode(der)));
+    check(&laptop, &sshd, json!({ "env": "KEY" }))?.failed()?.says("more than 1 GiB of scrypt").map(drop)
 }

@@ -1,5 +1,6 @@
 //! References, read by the real binary from every kind of source.
 
+mod helpers;
 mod keys;
 mod pulumi;
 mod stores;
@@ -12,7 +13,7 @@ use serde_json::{Map, Value, json};
 use crate::azure::configure;
 
 pub(crate) fn tests() -> Vec<Test> {
-    [keys::tests(), pulumi::tests(), stores::tests()].into_iter().flatten().collect()
+    [helpers::tests(), keys::tests(), pulumi::tests(), stores::tests()].into_iter().flatten().collect()
 }
 
 /// A run that prints the value of each reference on a line. Its cluster is never needed.

@@ -145,7 +145,6 @@ fn sources_are_read_once_and_side_by_side(lab: &Lab) -> Result<()> {
     // Each reading ends only once all three have begun.
     let terraform =
         "echo \"$PWD\" >> ../begun; until [ \"$(wc -l < ../begun)\" -ge 3 ]; do sleep 0.1; done; cat outputs";
-    std::fs::remove_file(laptop.bin().join("terraform"))?;
     laptop.script("terraform", terraform)?;
     let from = |folder: &str, value: String| {
         laptop

@@ -10,7 +10,7 @@ use russh::keys::{Certificate, PrivateKey, PublicKey, decode_secret_key};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::UnixStream;
 
-use super::key_text;
+use super::{key_cost, key_text};
 use crate::reference::read_file;
 use crate::{Ui, lock};
 
@@ -140,6 +140,10 @@ impl Keyring {
         }
         let repaired = key.repaired()?;
         let text = repaired.expose_secret();
+        if key_cost::is_too_costly(text) {
+            return Err(Failure::invalid(format!("{} asks for more than 1 GiB of scrypt work to unlock", key.origin))
+                .with_hint("encrypt it again with `openssl pkcs8 -topk8 -scrypt`"));
+        }
         match decode_secret_key(text, None) {
             Ok(private) if private.algorithm().as_str().starts_with("sk-") => {
                 Err(Failure::invalid(format!("{} is a hardware key", key.origin))

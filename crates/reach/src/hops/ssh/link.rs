@@ -48,13 +48,14 @@ impl SshLink {
 #[async_trait]
 impl Link for SshLink {
     async fn open(&self, target: &Target) -> Result<Stream, Failure> {
-        let (session, pressure, wanted) = (self.session.clone(), self.pressure.clone(), target.clone());
+        let (session, wanted) = (self.session.clone(), target.clone());
+        // Made before the channel, so that the link hurries past a stalled download to the server's confirmation.
+        let (feed, backlog) = backlog::channel(&self.pressure);
         let (leaked, (opened, opening)) = (self.leaked.clone(), oneshot::channel());
         // A task, so that a channel confirmed after its caller has left is still closed.
         tokio::spawn(session.transport.ended().clone().run_until_cancelled_owned(async move {
             match session.handle.channel_open_direct_tcpip(wanted.host(), wanted.port().into(), "127.0.0.1", 0).await {
                 Ok(channel) => {
-                    let (feed, backlog) = backlog::channel(&pressure);
                     let _ = opened.send(Ok(ChannelStream { backlog, writer: Box::pin(channel.make_writer()) }));
                     drain(channel, feed, &leaked).await;
                 }
@@ -81,6 +82,10 @@ impl Link for SshLink {
         // Each channel's task holds the session.
         let is_full = self.unattended && Arc::strong_count(&self.session) > MOST_CHANNELS;
         !is_full && !self.pressure.is_congested() && self.leaked.load(Ordering::Relaxed) < MOST_LEAKED
+    }
+
+    fn is_backed_up(&self) -> bool {
+        self.pressure.is_spilling()
     }
 
     /// A download fills the server's send buffer, and every other channel waits behind it.

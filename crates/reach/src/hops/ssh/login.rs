@@ -13,6 +13,11 @@ use super::host_key::{Objection, Verifier};
 use super::identity::{Identities, Identity, Signer};
 use super::transport::Transport;
 
+/// What sshd sends in place of its greeting, before and since OpenSSH 9.8.
+const BUSY_NOTICES: [&str; 2] = ["Exceeded MaxStartups", "Not allowed at this time"];
+const BUSY_HINT: &str = "sshd does that while too many logins are under way (MaxStartups), or after failed ones from \
+                         this address (PerSourcePenalties)";
+const PORT_HINT: &str = "check that an SSH server listens on this port";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Long enough to touch a hardware key or approve an agent's dialog.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,7 +54,15 @@ impl client::Handler for Client {
     }
 }
 
-pub(super) async fn handshake(stream: Stream, verifier: Verifier) -> Result<Session, Objection> {
+pub(super) enum NoSession {
+    /// The server hung up before it greeted, as a busy sshd does.
+    TurnedAway(Failure),
+    /// Nothing came from the server.
+    Silent(Failure),
+    Objected(Objection),
+}
+
+pub(super) async fn handshake(stream: Stream, verifier: Verifier) -> Result<Session, NoSession> {
     let mut preferred = Preferred::default();
     // AES-GCM costs half the CPU of ChaCha20 on any recent processor.
     let mut ciphers = preferred.cipher.to_vec();
@@ -61,15 +74,33 @@ pub(super) async fn handshake(stream: Stream, verifier: Verifier) -> Result<Sess
     let (transport, io) = Transport::over(stream);
     let error = match timeout(HANDSHAKE_TIMEOUT, client::connect_stream(config.into(), io, Client(verifier))).await {
         Ok(Ok(handle)) => return Ok(Session { handle, transport }),
-        Ok(Err(HandshakeError::HostKey(objection))) => return Err(objection),
+        Ok(Err(HandshakeError::HostKey(objection))) => return Err(NoSession::Objected(objection)),
         Ok(Err(HandshakeError::Protocol(error))) => error,
         Err(_) => russh::Error::ConnectionTimeout,
     };
+    Err(explain(&error, &transport))
+}
+
+fn explain(error: &russh::Error, transport: &Transport) -> NoSession {
+    let refused = |failure| NoSession::Objected(Objection::Refused(failure));
+    if let Some(failure) = transport.failure() {
+        return refused(failure);
+    }
     let message = format!("the SSH handshake failed: {error}");
-    Err(Objection::Refused(transport.failure().unwrap_or_else(|| match error {
-        russh::Error::NoCommonAlgo { .. } => Failure::invalid(message).with_hint("use a `command` hop with `ssh -W`"),
-        _ => Failure::unreachable(message).with_hint("check that an SSH server listens on this port"),
-    })))
+    let hung_up = || Failure::unreachable("the server hung up before the SSH handshake");
+    match (error, transport.first_bytes()) {
+        (russh::Error::NoCommonAlgo { .. }, _) => {
+            refused(Failure::invalid(message).with_hint("use a `command` hop with `ssh -W`"))
+        }
+        (russh::Error::ConnectionTimeout, None) => {
+            NoSession::Silent(Failure::unreachable(message).with_hint(PORT_HINT))
+        }
+        (_, None) => NoSession::TurnedAway(hung_up().with_hint(format!("{BUSY_HINT}; otherwise {PORT_HINT}"))),
+        (_, Some(first)) if BUSY_NOTICES.iter().any(|notice| first.starts_with(notice.as_bytes())) => {
+            NoSession::TurnedAway(hung_up().with_hint(BUSY_HINT))
+        }
+        _ => refused(Failure::unreachable(message).with_hint(PORT_HINT)),
+    }
 }
 
 impl Session {

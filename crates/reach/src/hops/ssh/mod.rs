@@ -5,12 +5,14 @@ mod config;
 pub(crate) mod fuzz;
 mod host_key;
 mod identity;
+mod key_cost;
 mod key_text;
 mod known_hosts;
 mod link;
 mod login;
 mod server;
 mod transport;
+mod turns;
 
 use kreach_net::Target;
 use percent_encoding::percent_decode_str;

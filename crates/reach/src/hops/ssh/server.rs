@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use kreach_net::{Dial, Failure, FailureKind, Stream, Target};
+use kreach_net::{Backoff, Dial, Failure, FailureKind, Stream, Target};
 use russh::keys::PublicKey;
 use tokio::sync::OnceCell;
 
@@ -14,7 +15,8 @@ use super::config::{HostConfig, local_user};
 use super::host_key::{Objection, Record, Verifier};
 use super::identity::{Identities, Keyring, Sources, StoredKey};
 use super::link::SshLink;
-use super::login::{Session, handshake};
+use super::login::{NoSession, Session, handshake};
+use super::turns::{Destination, Turn};
 use crate::hops::{Hop, HopContext, command};
 use crate::reference::Value;
 use crate::route::{Connect, Healing, Link};
@@ -25,6 +27,8 @@ const DEFAULT_KEYS: [&str; 3] = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh
 const DEFAULT_KNOWN_HOSTS: [&str; 2] = ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"];
 const SYSTEM_KNOWN_HOSTS: &str = "/etc/ssh/ssh_known_hosts";
 const DEEPEST_JUMP: usize = 8;
+/// Connections to a server that hangs up before it greets: about five seconds' worth. None of them is a login.
+const TRIES_WHILE_BUSY: usize = 7;
 
 pub(super) struct Ssh {
     spec: SshSpec,
@@ -58,10 +62,14 @@ impl Connect for Ssh {
             let refusal = if identities.ready.is_empty() {
                 None
             } else {
+                let turn = Turn::at(self.destination(&server)).await;
                 let mut session = self.verified_session(&server, pinned.as_deref()).await?;
                 match session.log_in(&server.user, &mut identities).await {
-                    // A program that carries the session may ask for a password of its own each time.
-                    Ok(unaided) => return Ok(Arc::new(SshLink::new(session, unaided && context.programs.is_empty()))),
+                    Ok(unaided) => {
+                        turn.logged_in();
+                        // A program that carries the session may ask for a password of its own each time.
+                        return Ok(Arc::new(SshLink::new(session, unaided && context.programs.is_empty())));
+                    }
                     Err(failure) if failure.kind == FailureKind::Denied => Some(failure),
                     Err(failure) => return Err(failure),
                 }
@@ -112,6 +120,11 @@ impl Ssh {
         Ok(Server { alias: alias.unwrap_or_default(), target: Target::new(&host, port)?, user: config.user(), config })
     }
 
+    fn destination(&self, server: &Server) -> Destination {
+        let hop_before = self.hop.before.as_ref().map(|before| before.step().to_owned());
+        Destination { target: server.target.clone(), hop_before, jump_depth: self.depth }
+    }
+
     async fn chosen_key(&self) -> Result<Option<StoredKey>, Failure> {
         let (Some(key), resolver) = (&self.spec.key, &self.hop.context.resolver) else { return Ok(None) };
         let origin = match key {
@@ -127,17 +140,38 @@ impl Ssh {
         let record = self.record(server).await?;
         let (name, adopted) = (record.name.clone(), lock(&self.adopted).get(&record.name).cloned());
         let mut verifier = Verifier::new(record, pinned)?.also_knowing(adopted);
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
+        let mut tries = 0;
         loop {
+            tries += 1;
             match handshake(stream, verifier.clone()).await {
                 Ok(session) => return Ok(session),
-                Err(Objection::Refused(failure)) => return Err(failure),
-                Err(Objection::Unknown(key)) => {
+                // A program that carries the connection is not started again unasked, since it may log in somewhere.
+                Err(NoSession::TurnedAway(_)) if tries < TRIES_WHILE_BUSY && !self.runs_a_program(server) => {
+                    tracing::debug!("{} turned the connection away", server.target);
+                    backoff.wait().await;
+                }
+                Err(NoSession::Silent(failure)) => {
+                    let hint = self.hop.before.as_ref().and_then(Healing::silent_target_hint);
+                    return Err(Failure { hint: hint.map(str::to_owned).or(failure.hint.clone()), ..failure });
+                }
+                Err(NoSession::TurnedAway(failure) | NoSession::Objected(Objection::Refused(failure))) => {
+                    return Err(failure);
+                }
+                Err(NoSession::Objected(Objection::Unknown(key))) => {
                     verifier.adopt(&key, self.hop.context.turn_to_ask().await).await?;
                     lock(&self.adopted).insert(name.clone(), (*key).clone());
                     verifier = verifier.also_knowing(Some(*key));
                 }
             }
             stream = self.open(server).await?;
+        }
+    }
+
+    fn runs_a_program(&self, server: &Server) -> bool {
+        match &self.hop.before {
+            Some(before) => before.runs_a_program(),
+            None => server.config.raw("proxycommand").is_some(),
         }
     }
 
@@ -169,6 +203,7 @@ impl Ssh {
             return command::start(
                 tokio::process::Command::new("/bin/sh").arg("-c").arg(format!("exec {}", server.fill(line))),
                 &self.hop.context.programs,
+                std::convert::identity,
             );
         }
         let jumps = match server.config.first("proxyjump").filter(|_| first) {

@@ -20,6 +20,7 @@ struct Shared {
     heard: Notify,
     ended: CancellationToken,
     failure: OnceLock<Failure>,
+    first_bytes: OnceLock<Vec<u8>>,
     task: AtomicWaker,
 }
 
@@ -45,6 +46,11 @@ impl Transport {
     /// Why the stream broke, if the hop before said.
     pub(super) fn failure(&self) -> Option<Failure> {
         self.0.failure.get().cloned()
+    }
+
+    /// What the first read gave, if the server has sent anything.
+    pub(super) fn first_bytes(&self) -> Option<&[u8]> {
+        self.0.first_bytes.get().map(Vec::as_slice)
     }
 
     pub(super) fn hang_up(&self) {
@@ -92,7 +98,12 @@ impl Drop for TransportIo {
 
 impl AsyncRead for TransportIo {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        self.poll(cx, |stream, cx| stream.poll_read(cx, buf)).map_ok(|()| self.shared.heard.notify_waiters())
+        self.poll(cx, |stream, cx| stream.poll_read(cx, buf)).map_ok(|()| {
+            if !buf.filled().is_empty() {
+                self.shared.first_bytes.get_or_init(|| buf.filled().to_vec());
+            }
+            self.shared.heard.notify_waiters();
+        })
     }
 }
 

@@ -27,6 +27,8 @@ const DOUBT_AFTER: Duration = Duration::from_millis(200);
 const LOCKOUT_RESTS: [u64; 4] = [15, 60, 240, 600];
 const HARMLESS_REST: Duration = Duration::from_secs(2);
 const OWN_LINK_TIMEOUT: Duration = Duration::from_millis(1500);
+/// After a link for a burst has failed, bursts share the links that exist for this long.
+const BURST_REST: Duration = Duration::from_secs(60);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A hop whose open streams are stalled, with no link to take their place.
@@ -65,9 +67,11 @@ struct Hop {
 #[derive(Default)]
 struct State {
     members: Vec<Arc<Member>>,
-    attempt: Option<Attempt>,
-    /// Links being made for a burst, and those that could not be, so that a failure is not repeated at every burst.
+    /// The attempt under way, and the target that it was started for.
+    attempt: Option<(Attempt, Target)>,
+    /// Links being made for a burst.
     for_bursts: usize,
+    burst_failed: Option<Instant>,
     last_failure: Option<Failure>,
     refusals: usize,
     rest_until: Option<Instant>,
@@ -87,6 +91,10 @@ impl Healing {
 
     pub(crate) fn step(&self) -> &str {
         &self.0.step
+    }
+
+    pub(crate) fn runs_a_program(&self) -> bool {
+        self.0.connect.runs_a_program()
     }
 
     pub(crate) fn first_opened(&self) -> Option<Instant> {
@@ -115,6 +123,11 @@ impl Healing {
         Some(Outage { last_heard, failure: state.last_failure.clone().unwrap_or_else(|| self.0.silence()) })
     }
 
+    /// What to check, if a link that cannot confirm its streams has one that gets no answer.
+    pub(crate) fn silent_target_hint(&self) -> Option<&'static str> {
+        lock(&self.0.state).members.iter().find_map(|member| member.link.silent_target_hint())
+    }
+
     /// Why a dial would have to wait, if a link is being made.
     pub(crate) fn delay(&self) -> Option<Failure> {
         let state = lock(&self.0.state);
@@ -140,10 +153,12 @@ impl Healing {
 impl Dial for Healing {
     async fn dial(&self, target: &Target) -> Result<Stream, Failure> {
         let hop = &self.0;
+        let mut last_link = None;
         // Links that die as fast as they are made must not turn this into a loop of logins.
         for _ in 0..3 {
             let member = hop.member_for(target).await?;
             let member = hop.own_link_in_a_burst(&member, target).await.unwrap_or(member);
+            last_link = Some(member.link.clone());
             let (reservation, mut health) = (member.reserve(), member.health.subscribe());
             let in_doubt = async {
                 sleep(DOUBT_AFTER).await;
@@ -172,7 +187,8 @@ impl Dial for Healing {
                 }
             }
         }
-        Err(hop.silence())
+        let reason = last_link.and_then(|link| link.ended().now_or_never());
+        Err(reason.map_or_else(|| hop.silence(), |reason| reason.in_step(&hop.step)))
     }
 }
 
@@ -183,9 +199,13 @@ impl Hop {
             if let Some(member) = self.best_for(target) {
                 return Ok(member);
             }
+            let is_for_another = lock(&self.state).attempt.as_ref().is_some_and(|(_, other)| other != target);
             // A quiet link that answers again ends the wait as well as a new one does.
             tokio::select! {
-                attempted = self.attempt(target) => attempted?,
+                attempted = self.attempt(target) => match attempted {
+                    Err(failure) if failure.kind == FailureKind::Rejected && is_for_another => {}
+                    attempted => attempted?,
+                },
                 _ = changes.changed() => {}
             }
         }
@@ -195,15 +215,20 @@ impl Hop {
     async fn own_link_in_a_burst(self: &Arc<Self>, best: &Member, target: &Target) -> Option<Arc<Member>> {
         let spread = best.link.spread().filter(|spread| spread.splits_bursts && self.is_last)?;
         let links = self.count_serving(target) + lock(&self.state).for_bursts;
-        if links >= spread.most_links || !best.has_just_taken_a_stream() {
+        let is_resting = lock(&self.state).burst_failed.is_some_and(|at| at.elapsed() < BURST_REST);
+        if is_resting || links >= spread.most_links || !best.has_just_taken_a_stream() {
             return None;
         }
         lock(&self.state).for_bursts += 1;
         let (hop, target) = (self.clone(), target.clone());
         let making = self.tasks.spawn(async move {
-            let member = hop.add_member(target).await.ok()?;
-            lock(&hop.state).for_bursts -= 1;
-            Some(member)
+            let member = hop.add_member(target).await.ok();
+            let mut state = lock(&hop.state);
+            state.for_bursts -= 1;
+            if member.is_none() {
+                state.burst_failed = Some(Instant::now());
+            }
+            member
         });
         tokio::select! {
             made = timeout(OWN_LINK_TIMEOUT, making) => made.ok()?.ok()?,
@@ -245,7 +270,7 @@ impl Hop {
                 .boxed()
                 .shared()
         };
-        state.attempt.get_or_insert_with(start).clone()
+        state.attempt.get_or_insert_with(|| (start(), target.clone())).0.clone()
     }
 
     async fn add_member(self: &Arc<Self>, target: Target) -> Result<Arc<Member>, Failure> {

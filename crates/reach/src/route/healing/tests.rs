@@ -31,6 +31,7 @@ struct Network {
 struct FakeLink {
     is_slow: bool,
     opened: AtomicUsize,
+    is_backed_up: AtomicBool,
     passes_packets: watch::Sender<bool>,
     refuses_streams: CancellationToken,
     closed: CancellationToken,
@@ -38,13 +39,17 @@ struct FakeLink {
 
 #[async_trait]
 impl Connect for Arc<Network> {
-    async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
+    async fn connect(&self, target: &Target) -> Result<Arc<dyn Link>, Failure> {
         self.attempts.fetch_add(1, Ordering::Relaxed);
         sleep(HANDSHAKE).await;
+        if target.host() == "unknown" {
+            return Err(Failure::rejected("no such host"));
+        }
         lock(&self.refusal).clone().map_or(Ok(()), Err)?;
         let link = Arc::new(FakeLink {
             is_slow: self.is_slow.load(Ordering::Relaxed),
             opened: AtomicUsize::new(0),
+            is_backed_up: AtomicBool::new(false),
             passes_packets: watch::Sender::new(true),
             refuses_streams: CancellationToken::new(),
             closed: CancellationToken::new(),
@@ -60,6 +65,10 @@ impl Link for FakeLink {
         self.opened.fetch_add(1, Ordering::Relaxed);
         self.ping().await;
         if self.refuses_streams.is_cancelled() { Err(Failure::denied("no")) } else { Ok(Box::new(tokio::io::empty())) }
+    }
+
+    fn is_backed_up(&self) -> bool {
+        self.is_backed_up.load(Ordering::Relaxed)
     }
 
     fn spread(&self) -> Option<Spread> {
@@ -275,4 +284,36 @@ async fn streams_that_arrive_together_get_a_slow_link_each_and_share_one_if_that
         burst().await;
         assert_eq!(network.attempts.load(Ordering::Relaxed), 4);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bursts_get_their_links_again_some_time_after_a_failure() {
+    let (hop, network, target) = hop();
+    network.is_slow.store(true, Ordering::Relaxed);
+    drop(hop.dial(&target).await.unwrap());
+    for refusal in [Some(Failure::unreachable("throttled")), None] {
+        *lock(&network.refusal) = refusal;
+        assert!(join_all((0..4).map(|_| hop.dial(&target))).await.iter().all(Result::is_ok));
+        sleep(BURST_REST).await;
+    }
+    assert_eq!(lock(&network.links).len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejected_target_does_not_fail_a_dial_that_waited_beside_it() {
+    let (hop, _, target) = hop();
+    let unknown = "unknown:443".parse().unwrap();
+    let (rejected, other) = tokio::join!(biased; hop.dial(&unknown), hop.dial(&target));
+    assert!(rejected.is_err() && other.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_streams_keep_off_the_link_of_a_client_that_has_stopped_reading() {
+    let (hop, network, target) = hop();
+    let _stalled = hop.dial(&target).await.unwrap();
+    lock(&network.links)[0].is_backed_up.store(true, Ordering::Relaxed);
+    sleep(Duration::from_secs(4)).await;
+    let _others = join_all((0..3).map(|_| hop.dial(&target))).await;
+    let opened: Vec<_> = lock(&network.links).iter().map(|link| link.opened.load(Ordering::Relaxed)).collect();
+    assert_eq!(opened, [1, 3]);
 }

@@ -11,7 +11,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use serde_json::json;
 
 use super::Bench;
-use super::measure::{ROUND_TRIP, SOURCE_HOST, ask, cpu_seconds, fetch, milliseconds, peak_mebibytes, receive};
+use super::measure::{ROUND_TRIP, SOURCE_HOST, ask, cpu_seconds, fetch, finish, milliseconds, peak_mebibytes, receive};
 use super::peers::SshProxy;
 use super::report::Bound::AtMost;
 use super::report::Goal::{Aim, Must};
@@ -60,7 +60,24 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     std::thread::sleep(Duration::from_secs(bench.size(8) as u64));
     report.figure("request beside a stalled 500 MB download, ms", milliseconds(|| fetch(&other, 100))?, &[]);
     report.figure("peak memory by then, MiB", peak_mebibytes(&proxy.process)?, &[Must(AtMost(64.0))]);
+    drop((stalled, other, proxy));
+
+    let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
+    let idle = slowest_kubectl(bench, &proxy)?;
+    let stalled = proxy.connect(&target)?;
+    ask(&stalled, usize::MAX)?;
+    let times = [slowest_kubectl(bench, &proxy)?, idle];
+    report.beside(
+        "slowest kubectl get ns beside a stalled endless download, ms",
+        &times,
+        &[("idle", &[Must(AtMost(2.0))])],
+    );
     Ok(())
+}
+
+fn slowest_kubectl(bench: &Bench<'_>, proxy: &RunningProxy<'_>) -> Result<f64> {
+    finish(proxy.kubectl("get ns"))?;
+    (0..bench.size(40)).try_fold(0.0, |slowest, _| Ok(milliseconds(|| finish(proxy.kubectl("get ns")))?.max(slowest)))
 }
 
 /// Opens connections, and has each carry one small request.
