@@ -125,13 +125,18 @@ impl Cluster {
     pub(super) async fn probe(&self, server: &ApiServer) -> Result<(), Failure> {
         let stream = self.dial(&server.target).await?;
         let config = tls::Trust::Anyone.client_config()?.into();
-        tls::connect(config, server.certificate_name(), stream).await.map(drop).map_err(|failure| self.blame(failure))
+        let secured = tls::connect(config, server.certificate_name(), stream).await;
+        // A hop that rejects a stream only after opening it may have an old address, which its next link will not.
+        secured.map(drop).map_err(|failure| self.blame(failure.on_the_way()))
     }
 
     /// Some hops cannot confirm a stream, so a failure to reach the target shows only as a broken one.
     pub(crate) fn blame(&self, failure: Failure) -> Failure {
         match self.route.hops().last() {
-            Some(last) if failure.kind != FailureKind::Denied => failure.in_step(last.step()),
+            Some(last) if failure.kind != FailureKind::Denied => {
+                let hint = failure.hint.clone().or_else(|| last.silent_target_hint().map(str::to_owned));
+                Failure { hint, ..failure }.in_step(last.step())
+            }
             _ => failure,
         }
     }

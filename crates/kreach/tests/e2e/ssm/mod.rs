@@ -1,5 +1,6 @@
 //! `eks` clusters and the `ssm` hop, against the lab's stand-ins. The shared suites run over this route as well.
 
+mod agent;
 mod channel;
 mod credentials;
 mod starting;
@@ -15,7 +16,10 @@ use kreach_lab::{Cluster, Lab, Laptop, Outcome};
 use serde_json::{Value, json};
 
 pub(crate) fn tests() -> Vec<Test> {
-    [channel::tests(), credentials::tests(), starting::tests(), terraform::tests()].into_iter().flatten().collect()
+    [agent::tests(), channel::tests(), credentials::tests(), starting::tests(), terraform::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// A laptop that is logged in to an account with a cluster and a bastion.

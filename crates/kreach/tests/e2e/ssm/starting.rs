@@ -62,8 +62,15 @@ fn refusals_name_the_action_and_throttling_is_waited_out(lab: &Lab) -> Result<()
     ["eks:DescribeCluster", "ec2:DescribeInstances", "ssm:StartSession"]
         .iter()
         .for_each(|action| iam.throttle(action, 3));
+    iam.throttle("ssmmessages:OpenDataChannel", 2);
     account.check()?.exited(0)?;
     ensure!(account.route.ssm.sessions_open() == 0, "a refused data channel left its session open");
+
+    account.configure(
+        &json!({ "eks": { "name": "prod", "role-arn": format!("arn:aws:iam::{ACCOUNT}:role/deployer") } }),
+    )?;
+    iam.throttle("sts:AssumeRole", 4);
+    account.check()?.exited(0)?;
     Ok(())
 }
 

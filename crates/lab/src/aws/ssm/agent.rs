@@ -1,20 +1,18 @@
 //! An SSM agent's port session, with the real one's habits: 1,024 bytes a millisecond, only the oldest message resent,
-//! the first data after the handshake dropped, no half-close, and one name look-up for the whole session.
+//! the first data after the handshake dropped, one name look-up for the whole session, and nothing read from the
+//! gateway while smux's buffer is full.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, VecDeque};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep_until};
 
 use super::Settings;
+use super::targets::{Counters, FromTarget, Targets};
 use super::wire::Packet;
 
 const RESEND_AFTER: Duration = Duration::from_millis(200);
@@ -24,11 +22,6 @@ pub(super) struct Destination {
     pub port: u16,
     pub address: Option<Ipv4Addr>,
     pub local_port: Option<String>,
-}
-
-enum FromTarget {
-    Frame(Vec<u8>),
-    DialFailed,
 }
 
 #[derive(PartialEq)]
@@ -49,25 +42,22 @@ pub(super) struct Agent {
     received: Vec<u8>,
     unsent: Vec<u8>,
     next_send: Instant,
-    streams: HashMap<u32, mpsc::UnboundedSender<Vec<u8>>>,
-    from_targets: (mpsc::Sender<FromTarget>, mpsc::Receiver<FromTarget>),
-    tasks: JoinSet<()>,
+    /// What the gateway has sent and the agent has not read yet.
+    waiting: VecDeque<Packet>,
+    targets: Targets,
+    acknowledges_duplicates: bool,
     timer: Interval,
     keep_alive_limit: Option<Duration>,
     last_frame: Instant,
-    bytes_down: Arc<AtomicUsize>,
+    counters: Arc<Counters>,
 }
 
 fn version(text: &str) -> Vec<u32> {
     text.split('.').filter_map(|part| part.parse().ok()).collect()
 }
 
-fn frame(command: u8, stream: u32, data: &[u8]) -> Vec<u8> {
-    [&[1, command], &(data.len() as u16).to_le_bytes()[..], &stream.to_le_bytes(), data].concat()
-}
-
 impl Agent {
-    pub(super) fn new(settings: &Settings, destination: Destination, bytes_down: Arc<AtomicUsize>) -> Self {
+    pub(super) fn new(settings: &Settings, destination: Destination, counters: Arc<Counters>) -> Self {
         let mut properties = json!({ "portNumber": destination.port.to_string(), "type": "LocalPortForwarding" });
         for (name, value) in [("host", &destination.host), ("localPortNumber", &destination.local_port)] {
             value.iter().for_each(|value| properties[name] = value.as_str().into());
@@ -75,7 +65,7 @@ impl Agent {
         let action = json!({ "ActionType": "SessionType", "ActionParameters": { "SessionType": "Port", "Properties": properties } });
         let mut timer = tokio::time::interval(Duration::from_millis(100));
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (output, unacknowledged, early, received, unsent, streams, tasks) = Default::default();
+        let (output, unacknowledged, early, received, unsent, waiting) = Default::default();
         let mut agent = Self {
             keep_alive_limit: (version(&settings.agent_version) <= vec![3, 1, 1511, 0])
                 .then_some(settings.keep_alive_limit),
@@ -84,17 +74,17 @@ impl Agent {
             next_in: 0,
             next_send: Instant::now(),
             last_frame: Instant::now(),
-            from_targets: mpsc::channel(1),
+            targets: Targets::new(settings.targets_drop_packets, counters.clone()),
+            acknowledges_duplicates: version(&settings.agent_version) >= vec![3, 2, 1041, 0],
             destination,
             output,
             unacknowledged,
             early,
             received,
             unsent,
-            streams,
-            tasks,
+            waiting,
             timer,
-            bytes_down,
+            counters,
         };
         agent.send(
             5,
@@ -116,8 +106,12 @@ impl Agent {
 
     /// Does one piece of work when it is due. An error ends the session. May be cancelled.
     pub(super) async fn work(&mut self) -> Result<(), String> {
+        if let (Phase::Starting, Some(host), None) = (&self.phase, &self.destination.host, self.destination.address) {
+            return Err(format!("lookup {host} on 10.0.0.2:53: no such host"));
+        }
         tokio::select! {
             _ = self.timer.tick() => {
+                self.read_waiting()?;
                 if self.keep_alive_limit.is_some_and(|limit| self.last_frame.elapsed() > limit) {
                     return Err("smux keep-alive timed out".to_owned());
                 }
@@ -128,12 +122,12 @@ impl Agent {
             }
             () = sleep_until(self.next_send), if !self.unsent.is_empty() => {
                 let payload: Vec<_> = self.unsent.drain(..self.unsent.len().min(1024)).collect();
-                self.bytes_down.fetch_add(payload.len(), Ordering::Relaxed);
+                self.counters.bytes_down.fetch_add(payload.len(), Ordering::Relaxed);
                 // Timers round up to a millisecond, so the pace is kept on average.
                 self.next_send = (self.next_send + Duration::from_micros(1200)).max(Instant::now() - Duration::from_millis(2));
                 self.send(1, payload);
             }
-            Some(event) = self.from_targets.1.recv(), if self.unsent.len() < 1024 => match event {
+            Some(event) = self.targets.events.recv(), if self.unsent.len() < 1024 => match event {
                 FromTarget::Frame(frame) => self.unsent.extend(frame),
                 FromTarget::DialFailed => self.send(10, 3u32.to_be_bytes().into()),
             },
@@ -142,6 +136,20 @@ impl Agent {
     }
 
     pub(super) fn receive(&mut self, packet: Packet) -> Result<(), String> {
+        self.waiting.push_back(packet);
+        self.read_waiting()
+    }
+
+    fn read_waiting(&mut self) -> Result<(), String> {
+        while !self.counters.is_buffer_full()
+            && let Some(packet) = self.waiting.pop_front()
+        {
+            self.read(packet)?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, packet: Packet) -> Result<(), String> {
         if packet.name == "acknowledge" {
             let ack: Value = serde_json::from_slice(&packet.payload).map_err(|error| error.to_string())?;
             let acknowledged = ack["AcknowledgedMessageSequenceNumber"]
@@ -151,7 +159,10 @@ impl Agent {
             return if mismatched { Err("an acknowledgement has the wrong id".to_owned()) } else { Ok(()) };
         }
         if self.phase == Phase::Starting && packet.payload_type == 1 {
-            self.phase = Phase::Forwarding;
+            self.phase = if self.destination.address.is_some() { Phase::Forwarding } else { Phase::Starting };
+            return Ok(());
+        }
+        if packet.sequence < self.next_in && !self.acknowledges_duplicates {
             return Ok(());
         }
         let ack = json!({
@@ -197,43 +208,16 @@ impl Agent {
             let data = self.received.drain(..end).skip(8).collect();
             self.last_frame = Instant::now();
             match (version, command) {
-                (1, 0) => self.dial(stream),
-                (1, 1) => drop(self.streams.remove(&stream)),
-                (1, 2) => drop(self.streams.get(&stream).map(|target| target.send(data))),
+                (1, 0) => {
+                    let address = self.destination.address.ok_or("missing address")?;
+                    self.targets.dial(stream, (address, self.destination.port).into());
+                }
+                (1, 1) => self.targets.close(stream),
+                (1, 2) => self.targets.write(stream, data),
                 (1, 3) => {}
                 _ => return Err("invalid smux frame".to_owned()),
             }
         }
         Ok(())
-    }
-
-    fn dial(&mut self, stream: u32) {
-        let ((sender, mut to_target), events) = (mpsc::unbounded_channel::<Vec<u8>>(), self.from_targets.0.clone());
-        let address = self.destination.address.map(|address| (address, self.destination.port));
-        self.streams.insert(stream, sender);
-        while self.tasks.try_join_next().is_some() {}
-        self.tasks.spawn(async move {
-            match async { TcpStream::connect(address?).await.ok() }.await {
-                None => drop(events.send(FromTarget::DialFailed).await),
-                Some(mut target) => {
-                    let _ = target.set_nodelay(true);
-                    let (mut reader, mut writer) = target.split();
-                    let up = async {
-                        while let Some(data) = to_target.recv().await {
-                            let _ = writer.write_all(&data).await;
-                        }
-                    };
-                    let down = async {
-                        let mut buffer = Vec::with_capacity(32768);
-                        while reader.read_buf(&mut buffer).await.is_ok_and(|length| length > 0) {
-                            let _ = events.send(FromTarget::Frame(frame(2, stream, &buffer))).await;
-                            buffer.clear();
-                        }
-                    };
-                    tokio::select! { () = up => {}, () = down => {} }
-                }
-            }
-            let _ = events.send(FromTarget::Frame(frame(1, stream, &[]))).await;
-        });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::future::pending;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Ssm;
 use super::agent::{Agent, Destination};
+use super::targets::Counters;
 use super::wire::Packet;
 use crate::lock;
 
@@ -49,7 +50,7 @@ struct Record {
     token: Mutex<Option<String>>,
     client_id: Mutex<Option<Value>>,
     ended: AtomicBool,
-    bytes_down: Arc<AtomicUsize>,
+    counters: Arc<Counters>,
 }
 
 #[derive(Clone)]
@@ -63,7 +64,7 @@ impl Session {
         let ((commands, received), record) = (mpsc::unbounded_channel(), Arc::<Record>::default());
         let ending = record.clone();
         tokio::spawn(async move {
-            relay(ssm, &id, destination, received, ending.bytes_down.clone()).await;
+            relay(ssm, &id, destination, received, ending.counters.clone()).await;
             ending.ended.store(true, Ordering::Relaxed);
         });
         Self { record, commands }
@@ -74,7 +75,11 @@ impl Session {
     }
 
     pub(super) fn bytes_down(&self) -> usize {
-        self.record.bytes_down.load(Ordering::Relaxed)
+        self.record.counters.bytes_down.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.record.counters.is_buffer_full()
     }
 
     pub(super) fn tell(&self, command: Command) {
@@ -137,16 +142,19 @@ async fn relay(
     id: &str,
     destination: Destination,
     mut commands: mpsc::UnboundedReceiver<Command>,
-    bytes_down: Arc<AtomicUsize>,
+    counters: Arc<Counters>,
 ) -> Option<()> {
     let Command::Attach(first) = commands.recv().await? else { return None };
-    let mut agent = Agent::new(&lock(&ssm.upgrade()?.settings), destination, bytes_down);
+    let mut agent = Agent::new(&lock(&ssm.upgrade()?.settings), destination, counters);
     let (mut client, mut frozen) = (Some(Client::new(*first)), false);
     let (mut up, mut down, mut arrivals) = (Lossy::new(1), Lossy::new(2), VecDeque::new());
     client.as_ref()?.send(&Packet::new("start_publication", 0, 0, b"start_publication".to_vec()));
     let reason = loop {
         let faults = lock(&ssm.upgrade()?.settings).faults;
-        for packet in agent.take_output().into_iter().flat_map(|packet| down.pass(packet, faults)) {
+        let loses_replies = lock(&ssm.upgrade()?.settings).loses_replies;
+        let loses_acknowledgements = lock(&ssm.upgrade()?.settings).loses_acknowledgements;
+        let replies = agent.take_output().into_iter().filter(|_| !loses_replies);
+        for packet in replies.flat_map(|packet| down.pass(packet, faults)) {
             client.iter().for_each(|client| client.send(&packet));
         }
         let received = async {
@@ -170,6 +178,7 @@ async fn relay(
             received = received => match received {
                 Some(Ok(Message::Binary(bytes))) => match check(&bytes, &mut arrivals) {
                     Ok(_) if frozen => Ok(None),
+                    Ok(packet) if packet.name == "acknowledge" && loses_acknowledgements => Ok(None),
                     Ok(packet) => up.pass(packet, faults).into_iter().try_for_each(|packet| agent.receive(packet)).map(|()| None),
                     Err(reason) => Err(reason.to_owned()),
                 },

@@ -4,6 +4,7 @@ mod agent;
 mod api;
 mod gateway;
 mod instances;
+mod targets;
 mod wire;
 
 use std::collections::{BTreeMap, HashMap};
@@ -23,6 +24,12 @@ use crate::{Lab, lock};
 /// What a test can change while sessions run.
 pub struct Settings {
     pub faults: Faults,
+    /// Everything that agents send is lost.
+    pub loses_replies: bool,
+    /// The acknowledgements that clients send are lost.
+    pub loses_acknowledgements: bool,
+    /// Targets drop the packets of sessions that start now, as they do without a security group's rule.
+    pub targets_drop_packets: bool,
     pub agent_version: String,
     /// Where private names lead, if not to loopback. A session keeps the address that it started with.
     pub moved_to: Option<Ipv4Addr>,
@@ -47,6 +54,9 @@ impl Ssm {
     pub fn start(cloud: &Cloud) -> Arc<Self> {
         let settings = Settings {
             faults: Faults::default(),
+            loses_replies: false,
+            loses_acknowledgements: false,
+            targets_drop_packets: false,
             agent_version: "3.3.1142.0".to_owned(),
             moved_to: None,
             pinned_documents: BTreeMap::new(),
@@ -76,6 +86,11 @@ impl Ssm {
     /// For each session, the bytes that its agent has read from targets.
     pub fn bytes_by_session(&self) -> Vec<usize> {
         lock(&self.sessions).values().map(Session::bytes_down).collect()
+    }
+
+    /// Whether some agent has stopped reading from the gateway, because its targets have stopped reading from it.
+    pub fn has_blocked_agent(&self) -> bool {
+        lock(&self.sessions).values().any(Session::is_blocked)
     }
 
     /// Closes every WebSocket with 1000 `Bye`, as the gateway does about hourly. The sessions can be resumed.

@@ -9,13 +9,16 @@ pub(super) struct Packet {
     pub name: String,
     pub sequence: i64,
     pub id: Uuid,
+    /// A message that is sent again keeps this.
+    created_millis: i64,
     pub payload_type: u32,
     pub payload: Vec<u8>,
 }
 
 impl Packet {
     pub(super) fn new(name: &str, sequence: i64, payload_type: u32, payload: Vec<u8>) -> Self {
-        Self { name: name.to_owned(), sequence, id: Uuid::new_v4(), payload_type, payload }
+        let created_millis = jiff::Timestamp::now().as_millisecond();
+        Self { name: name.to_owned(), sequence, id: Uuid::new_v4(), created_millis, payload_type, payload }
     }
 
     pub(super) fn parse(mut bytes: &[u8]) -> Option<Self> {
@@ -32,6 +35,7 @@ impl Packet {
             name,
             sequence,
             id: Uuid::from_u64_pair(high, low),
+            created_millis: created.cast_signed(),
             payload_type,
             payload: bytes.to_vec(),
         })
@@ -46,7 +50,7 @@ impl Packet {
         bytes.put_slice(self.name.as_bytes());
         bytes.resize(36, b' ');
         bytes.put_u32(1);
-        bytes.put_i64(jiff::Timestamp::now().as_millisecond());
+        bytes.put_i64(self.created_millis);
         bytes.put_i64(self.sequence);
         bytes.put_u64(if self.name == "acknowledge" { 3 } else { (self.sequence == 0).into() });
         bytes.put_u64(low);

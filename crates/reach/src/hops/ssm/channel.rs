@@ -9,12 +9,13 @@ use bytes::{Bytes, BytesMut};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use kreach_net::websocket::{Message, WebSocket};
-use kreach_net::{Failure, Target};
+use kreach_net::{Failure, FailureKind, Target};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::handshake::Request;
+use super::lag::Lag;
 use super::message::{self, Incoming, Sequenced, Stamp};
 use super::reliable::{Inbox, Outbox};
 use super::smux::{self, Event, Parser};
@@ -26,9 +27,14 @@ use crate::route::backlog::Pressure;
 /// The agent takes more, but whether the gateway does is not known.
 const MOST_PAYLOAD: usize = 1024;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const LONGEST_HELD_UP: Duration = Duration::from_secs(300);
 /// A socket that leaves a ping unanswered for this long is given up, which costs nothing but a resume.
 const PONG_TIMEOUT: Duration = Duration::from_secs(2);
 const AGENT_SILENCE: Duration = Duration::from_secs(3);
+/// smux's buffer, which all streams share. Once targets have left this much unread, the agent stops acknowledging.
+const AGENT_BUFFER_BYTES: usize = 4 << 20;
+/// An upload is under way if this much is unacknowledged.
+const UPLOADING_BYTES: usize = 8 << 10;
 /// The gateway does not always end a pause that it began.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const GOODBYE_TIMEOUT: Duration = Duration::from_millis(200);
@@ -50,6 +56,7 @@ pub(super) struct Session {
 
 struct State {
     outbox: Outbox,
+    lag: Lag,
     /// Acknowledgements and the like, which go first and are not paced.
     urgent: Vec<Message>,
     ping_sent: Option<Instant>,
@@ -63,6 +70,7 @@ impl Session {
         let now = Instant::now();
         let state = State {
             outbox: Outbox::new(now),
+            lag: Lag::new(now),
             urgent: Vec::new(),
             ping_sent: None,
             agent_heard: now,
@@ -84,7 +92,7 @@ impl Session {
                 }
             });
             if timeout(Duration::from_millis(200), heard).await.is_ok() {
-                if !self.is_agent_silent() {
+                if self.agent_silence() <= AGENT_SILENCE || self.is_held_up_by_a_target() {
                     return;
                 }
                 sleep(Duration::from_millis(500)).await;
@@ -92,9 +100,28 @@ impl Session {
         }
     }
 
-    fn is_agent_silent(&self) -> bool {
+    /// Whether a new stream would have to wait behind a loss or an upload.
+    pub(super) fn is_clogged(&self) -> bool {
+        self.agent_silence() > AGENT_SILENCE || lock(&self.state).lag.is_behind(Instant::now())
+    }
+
+    /// Whether anything sent to or by a target may still be on its way.
+    pub(super) fn is_catching_up(&self) -> bool {
         let state = lock(&self.state);
-        state.outbox.waiting_since().is_some_and(|since| since.max(state.agent_heard).elapsed() > AGENT_SILENCE)
+        state.lag.is_repairing(Instant::now()) || state.outbox.unacknowledged_bytes() >= UPLOADING_BYTES
+    }
+
+    /// For how long the agent has owed an acknowledgement and sent none.
+    fn agent_silence(&self) -> Duration {
+        let state = lock(&self.state);
+        state.outbox.waiting_since().map_or(Duration::ZERO, |since| since.max(state.agent_heard).elapsed())
+    }
+
+    /// Whether the agent's silence is explained by a target that has stopped reading an upload.
+    fn is_held_up_by_a_target(&self) -> bool {
+        let may_be_full = lock(&self.streams).uploaded() >= AGENT_BUFFER_BYTES;
+        let is_uploading = lock(&self.state).outbox.unacknowledged_bytes() >= UPLOADING_BYTES;
+        may_be_full && is_uploading && self.agent_silence() < LONGEST_HELD_UP
     }
 
     fn queue(&self, change: impl FnOnce(&mut State)) {
@@ -134,7 +161,8 @@ pub(super) async fn run(session: Arc<Session>, mut sockets: Sockets, socket: Web
     };
     let ended: Option<Result<(), Failure>> = session.ended.run_until_cancelled(carry).await;
     let failure = ended.and_then(Result::err).unwrap_or_else(|| Failure::unreachable("the SSM session was lost"));
-    lock(&session.streams).fail_all(&Failure { kind: kreach_net::FailureKind::Unreachable, ..failure.clone() });
+    let kind = if failure.kind == FailureKind::Rejected { FailureKind::Rejected } else { FailureKind::Unreachable };
+    lock(&session.streams).fail_all(&Failure { kind, ..failure.clone() });
     session.failure.get_or_init(|| failure);
     session.ended.cancel();
     // This ends the session at once, and even for a caller who may not call TerminateSession.
@@ -172,8 +200,10 @@ impl Reader<'_> {
             self.note(incoming)?;
             session.heard.notify_waiters();
             while let Some(message) = self.inbox.pop() {
+                lock(&session.state).lag.delivered(message.created_millis, Instant::now());
                 self.deliver(&message).await?;
             }
+            lock(&session.state).lag.missing = self.inbox.missing();
         }
         Ok(())
     }
@@ -183,7 +213,7 @@ impl Reader<'_> {
         state.ping_sent = None;
         match incoming {
             None => return Ok(()),
-            Some(Incoming::Closed(reason)) => return Err(closed(&reason)),
+            Some(Incoming::Closed(reason)) => return Err(closed(&reason, &self.session.target)),
             Some(Incoming::Pause) => state.paused_until = now + LONGEST_PAUSE,
             Some(Incoming::Start) => state.paused_until = now,
             Some(Incoming::Acknowledged(sequence)) => {
@@ -192,6 +222,9 @@ impl Reader<'_> {
             }
             Some(Incoming::Sequenced(message)) => {
                 (state.agent_heard, state.paused_until) = (now, now);
+                if !self.inbox.is_next(&message) {
+                    state.lag.out_of_order(now);
+                }
                 if self.inbox.accept(&message) {
                     state.urgent.push(Message::Binary(message::acknowledgement(&message, Stamp::now())));
                 }
@@ -212,6 +245,7 @@ impl Reader<'_> {
                         state.outbox.send(message::HANDSHAKE_RESPONSE, request.response().as_bytes(), Instant::now());
                     state.urgent.push(Message::Binary(response));
                     state.always_keep_alive = request.needs_keep_alive();
+                    state.outbox.agent_ignores_duplicates = request.ignores_duplicates();
                 });
             }
             // Data sent before this may be acknowledged and then thrown away.
@@ -237,7 +271,12 @@ impl Reader<'_> {
     }
 }
 
-fn closed(reason: &str) -> Failure {
+fn closed(reason: &str, target: &Target) -> Failure {
+    // The agent looks the name up once, after the handshake. It quotes the name if that fails or the address is barred.
+    if reason.contains(target.host()) {
+        return Failure::rejected(format!("the bastion cannot connect to {target}: {}", reason.trim()))
+            .with_hint("check the name, and that the DNS of the bastion's VPC resolves it to the target");
+    }
     let reason = if reason.trim().is_empty() {
         "it was terminated or timed out, or the instance went away"
     } else {
@@ -291,7 +330,10 @@ impl Writer<'_> {
             }
             if let Some(message) = state.outbox.resend(now) {
                 messages.push(Message::Binary(message));
-            } else if !self.unsent.is_empty() && state.outbox.has_room() && state.paused_until <= now {
+            } else if self.next_new_at(&state).is_some_and(|at| at <= now) {
+                if self.unsent.is_empty() {
+                    self.unsent.extend_from_slice(&smux::keep_alive());
+                }
                 let payload = self.unsent.split_to(self.unsent.len().min(MOST_PAYLOAD));
                 messages.push(Message::Binary(state.outbox.send(message::DATA, &payload, now)));
                 self.last_sent = now;
@@ -299,10 +341,22 @@ impl Writer<'_> {
                 break;
             }
         }
-        let fresh_at = (!self.unsent.is_empty() && state.outbox.has_room()).then_some(state.paused_until);
-        let next =
-            [fresh_at, state.outbox.resend_at()].into_iter().flatten().min().map(|at| at.max(state.outbox.ready_at()));
+        let fresh_at = self.next_new_at(&state);
+        let next = [fresh_at, state.outbox.resend_at(now)]
+            .into_iter()
+            .flatten()
+            .min()
+            .map(|at| at.max(state.outbox.ready_at()));
         let keep_alive_at = self.last_sent + KEEP_ALIVE_INTERVAL;
         (messages, next.map_or(keep_alive_at, |at| at.min(keep_alive_at)))
+    }
+
+    /// When the next new message may go, if there is a reason to send one.
+    fn next_new_at(&self, state: &State) -> Option<Instant> {
+        if !self.unsent.is_empty() && state.outbox.has_room() {
+            return Some(state.paused_until);
+        }
+        let probe_at = state.outbox.probe_at().filter(|_| self.session.established.is_cancelled());
+        probe_at.map(|at| at.max(state.paused_until))
     }
 }

@@ -9,6 +9,8 @@ pub(super) const CLIENT_VERSION: &str = "1.2.764.0";
 const LAST_WITHOUT_SMUX: [u32; 4] = [3, 0, 196, 0];
 /// Up to here an agent ends a session after 30 s without a frame.
 const LAST_WITH_KEEP_ALIVE: [u32; 4] = [3, 1, 1511, 0];
+/// Up to here an agent does not acknowledge a message that it has already delivered.
+const LAST_TO_IGNORE_DUPLICATES: [u32; 4] = [3, 2, 1040, u32::MAX];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -37,6 +39,10 @@ impl Request {
 
     pub(super) fn needs_keep_alive(&self) -> bool {
         !self.is_after(LAST_WITH_KEEP_ALIVE)
+    }
+
+    pub(super) fn ignores_duplicates(&self) -> bool {
+        !self.is_after(LAST_TO_IGNORE_DUPLICATES)
     }
 
     fn is_after(&self, version: [u32; 4]) -> bool {

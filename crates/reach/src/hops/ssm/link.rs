@@ -3,6 +3,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use super::channel::{self, Session};
 use super::lease::Lease;
 use super::smux;
 use super::socket::Sockets;
+use super::streams::NO_CONNECTION_HINT;
 use crate::lock;
 use crate::route::backlog::{self, Backlog, Feed};
 use crate::route::{Link, Spread};
@@ -43,6 +45,7 @@ impl SsmLink {
         let link = Self { session: Arc::new(Session::new(target.clone())), frames };
         tasks.spawn(channel::run(link.session.clone(), sockets, socket, to_send));
         tokio::select! {
+            biased;
             failure = link.ended() => return Err(failure),
             () = link.session.established.cancelled() => {}
             () = sleep(HANDSHAKE_TIMEOUT) => {
@@ -66,10 +69,11 @@ impl Link for SsmLink {
     async fn open(&self, _: &Target) -> Result<Stream, Failure> {
         let (feed, backlog) = backlog::channel(&self.session.pressure);
         let (feed, half_closed) = (Arc::new(feed), CancellationToken::new());
-        let (id, removed) = lock(&self.session.streams).add(feed.clone());
+        let uploaded = Arc::<AtomicUsize>::default();
+        let (id, removed) = lock(&self.session.streams).add(feed.clone(), uploaded.clone());
         let (session, frames) = (self.session.clone(), self.frames.clone());
         tokio::spawn(Closer { session, id, feed, half_closed: half_closed.clone(), frames }.run(removed));
-        let stream = SmuxStream { id, backlog, frames: PollSender::new(self.frames.clone()), half_closed };
+        let stream = SmuxStream { id, backlog, frames: PollSender::new(self.frames.clone()), half_closed, uploaded };
         match self.frames.send(smux::open(id)).await {
             Ok(()) if !self.session.ended.is_cancelled() => Ok(Box::new(stream)),
             _ => Err(self.ended().await),
@@ -77,11 +81,20 @@ impl Link for SsmLink {
     }
 
     fn accepts(&self, target: &Target) -> bool {
+        if self.session.target != *target || self.session.is_clogged() || self.session.pressure.is_congested() {
+            return false;
+        }
         let streams = lock(&self.session.streams);
-        self.session.target == *target
-            && streams.len() < STREAMS_PER_SESSION
-            && !streams.is_stale()
-            && !self.session.pressure.is_congested()
+        streams.len() < STREAMS_PER_SESSION && !streams.is_stale()
+    }
+
+    fn is_backed_up(&self) -> bool {
+        self.session.pressure.is_spilling()
+    }
+
+    fn silent_target_hint(&self) -> Option<&'static str> {
+        let has_ignored = lock(&self.session.streams).has_ignored();
+        (has_ignored && !self.session.is_clogged()).then_some(NO_CONNECTION_HINT)
     }
 
     /// A session carries under 1 MB/s, and a small request queues behind a download on the same one.
@@ -120,7 +133,8 @@ impl Closer {
             loop {
                 let since = Instant::now();
                 sleep(HALF_CLOSE_LINGER).await;
-                if lock(&session.streams).last_data(id).is_none_or(|last| last < since) {
+                let is_silent = lock(&session.streams).last_data(id).is_none_or(|last| last < since);
+                if is_silent && !session.is_catching_up() {
                     return;
                 }
             }
@@ -144,6 +158,7 @@ struct SmuxStream {
     backlog: Backlog,
     frames: PollSender<Bytes>,
     half_closed: CancellationToken,
+    uploaded: Arc<AtomicUsize>,
 }
 
 impl AsyncRead for SmuxStream {
@@ -162,6 +177,7 @@ impl AsyncWrite for SmuxStream {
         ready!(self.frames.poll_reserve(cx)).map_err(|_| io::ErrorKind::BrokenPipe)?;
         let (id, length) = (self.id, buf.len().min(smux::MOST_DATA));
         self.frames.send_item(smux::data(id, &buf[..length])).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        self.uploaded.fetch_add(length, Ordering::Relaxed);
         Poll::Ready(Ok(length))
     }
 

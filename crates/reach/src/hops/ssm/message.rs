@@ -23,6 +23,8 @@ pub(super) const FLAG_CONNECT_ERROR: [u8; 4] = 3u32.to_be_bytes();
 pub(super) struct Sequenced {
     pub sequence: i64,
     pub id: Uuid,
+    /// By the agent's clock. A message that is sent again keeps it.
+    pub created_millis: i64,
     pub kind: u32,
     pub payload: Bytes,
 }
@@ -102,7 +104,8 @@ pub(super) fn decode(message: &Bytes) -> Option<Incoming> {
                 payload().filter(|payload| message.get(80..112) == Some(digest(&SHA256, payload).as_ref()))?;
             let id = Uuid::from_u128(u128::from_be_bytes(field(message, 64)?).rotate_left(64));
             let (sequence, kind) = (i64::from_be_bytes(field(message, 48)?), u32::from_be_bytes(field(message, 112)?));
-            Some(Incoming::Sequenced(Sequenced { sequence, id, kind, payload }))
+            let created_millis = i64::from_be_bytes(field(message, 40)?);
+            Some(Incoming::Sequenced(Sequenced { sequence, id, created_millis, kind, payload }))
         }
         "acknowledge" => json()?["AcknowledgedMessageSequenceNumber"].as_i64().map(Incoming::Acknowledged),
         "channel_closed" => {
@@ -154,7 +157,7 @@ mod tests {
         assert_eq!(hex::encode(smux::close(3)), "0101000003000000");
 
         let id = stamp(0, 0x9bebac77a10912bd4c9d9e514e5f4004).id;
-        let request = Sequenced { sequence: 0, id, kind: HANDSHAKE_REQUEST, payload: Bytes::new() };
+        let request = Sequenced { sequence: 0, id, created_millis: 1, kind: HANDSHAKE_REQUEST, payload: Bytes::new() };
         let ack = acknowledgement(&request, stamp(0x01a2aba74215, 0x877c9e8d90c4394d8e026759a9b24209));
         assert_eq!(
             hex::encode(&ack[..120]),
@@ -187,7 +190,7 @@ mod tests {
             let payload: Bytes = (0..random.usize(..80)).map(|_| random.u8(..)).collect();
             let (sequence, kind, stamp) = (random.i64(..), random.u32(..), stamp(1, random.u128(..)));
             let message = encode("output_stream_data", sequence, 0, kind, &payload, stamp);
-            let sent = Sequenced { sequence, id: stamp.id, kind, payload: payload.clone() };
+            let sent = Sequenced { sequence, id: stamp.id, created_millis: 1, kind, payload: payload.clone() };
             assert_eq!(decode(&message), Some(Incoming::Sequenced(sent)));
 
             let mut damaged = message.to_vec();

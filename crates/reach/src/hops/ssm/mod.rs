@@ -8,6 +8,7 @@ mod channel;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
 mod handshake;
+mod lag;
 mod lease;
 mod link;
 mod message;

@@ -15,6 +15,12 @@ const BURST: u32 = 40;
 const MOST_UNACKNOWLEDGED: usize = 512;
 const SHORTEST_RESEND: Duration = Duration::from_millis(200);
 const LONGEST_RESEND: Duration = Duration::from_secs(2);
+/// An agent that has acknowledged nothing for this long is sent only the oldest message again.
+const SILENCE: Duration = Duration::from_secs(3);
+/// An agent that ignores duplicates has a message once it has acknowledged newer ones after this many resends of it.
+const PASSED_OVER: u32 = 3;
+/// How often such an agent is sent a newer message to acknowledge, even when the window is full.
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// The agent repairs ten messages a second while it goes on sending a thousand, so a gap can hold up a great many.
 const MOST_HELD_BYTES: usize = 24 << 20;
 
@@ -23,6 +29,9 @@ struct Unacknowledged {
     first_sent: Instant,
     resend_at: Instant,
     resends: u32,
+    /// The number of the first new message since this one was resent, until that or a later one is acknowledged.
+    followed_by: Option<i64>,
+    passed_over: u32,
 }
 
 pub(super) struct Outbox {
@@ -31,11 +40,22 @@ pub(super) struct Outbox {
     round_trip: Duration,
     /// When the messages sent so far would have gone, at the steady rate.
     paced_until: Instant,
+    last_new: Instant,
+    last_acknowledged: Instant,
+    pub agent_ignores_duplicates: bool,
 }
 
 impl Outbox {
     pub(super) fn new(now: Instant) -> Self {
-        Self { next: 0, unacknowledged: BTreeMap::new(), round_trip: Duration::ZERO, paced_until: now }
+        Self {
+            next: 0,
+            unacknowledged: BTreeMap::new(),
+            round_trip: Duration::ZERO,
+            paced_until: now,
+            last_new: now,
+            last_acknowledged: now,
+            agent_ignores_duplicates: false,
+        }
     }
 
     /// No message, new or resent, may go before this.
@@ -47,25 +67,53 @@ impl Outbox {
         self.unacknowledged.len() < MOST_UNACKNOWLEDGED
     }
 
+    /// When to send a new message, room or not, to learn whether the agent is ignoring those that were resent.
+    pub(super) fn probe_at(&self) -> Option<Instant> {
+        let in_doubt =
+            self.agent_ignores_duplicates && self.unacknowledged.values().any(|sent| sent.followed_by.is_some());
+        in_doubt.then(|| self.last_new + PROBE_INTERVAL)
+    }
+
+    pub(super) fn unacknowledged_bytes(&self) -> usize {
+        self.unacknowledged.values().map(|sent| sent.message.len()).sum()
+    }
+
     pub(super) fn send(&mut self, kind: u32, payload: &[u8], now: Instant) -> Bytes {
         let message = message::input(self.next, kind, payload, Stamp::now());
         let resend_at = self.pace(0, now);
-        self.unacknowledged
-            .insert(self.next, Unacknowledged { message: message.clone(), first_sent: now, resend_at, resends: 0 });
+        self.unacknowledged.insert(
+            self.next,
+            Unacknowledged {
+                message: message.clone(),
+                first_sent: now,
+                resend_at,
+                resends: 0,
+                followed_by: None,
+                passed_over: 0,
+            },
+        );
+        self.last_new = now;
         self.next += 1;
         message
     }
 
-    pub(super) fn resend_at(&self) -> Option<Instant> {
-        self.unacknowledged.values().map(|sent| sent.resend_at).min()
+    pub(super) fn resend_at(&self, now: Instant) -> Option<Instant> {
+        self.to_resend(now).map(|(_, sent)| sent.resend_at).min()
+    }
+
+    /// An agent whose target has stopped reading reads nothing either, and whatever is resent piles up before it.
+    fn to_resend(&self, now: Instant) -> impl Iterator<Item = (&i64, &Unacknowledged)> {
+        let is_silent = self.waiting_since().is_some_and(|since| now - since.max(self.last_acknowledged) > SILENCE);
+        self.unacknowledged.iter().take(if is_silent { 1 } else { usize::MAX })
     }
 
     /// The oldest message that is overdue. Even a perfect link needs this: a starting agent drops what it gets.
     pub(super) fn resend(&mut self, now: Instant) -> Option<Bytes> {
-        let (&sequence, sent) = self.unacknowledged.iter().find(|(_, sent)| sent.resend_at <= now)?;
+        let (&sequence, sent) = self.to_resend(now).find(|(_, sent)| sent.resend_at <= now)?;
         let resend_at = self.pace(sent.resends + 1, now);
         let sent = self.unacknowledged.get_mut(&sequence)?;
         (sent.resends, sent.resend_at) = (sent.resends + 1, resend_at);
+        sent.followed_by.get_or_insert(self.next);
         Some(sent.message.clone())
     }
 
@@ -79,11 +127,21 @@ impl Outbox {
         if let Some(sent) = self.unacknowledged.remove(&sequence).filter(|sent| sent.resends == 0) {
             self.round_trip = (self.round_trip * 7 + (now - sent.first_sent)) / 8;
         }
+        self.last_acknowledged = now;
+        if self.agent_ignores_duplicates {
+            self.unacknowledged.retain(|_, sent| {
+                sent.passed_over += u32::from(sent.followed_by.take_if(|newer| *newer <= sequence).is_some());
+                sent.passed_over < PASSED_OVER
+            });
+        }
     }
 
     /// Whatever was on the old socket is lost.
     pub(super) fn resumed(&mut self, now: Instant) {
-        self.unacknowledged.values_mut().for_each(|sent| sent.resend_at = now);
+        for sent in self.unacknowledged.values_mut() {
+            sent.resend_at = now;
+            sent.followed_by = None;
+        }
     }
 
     pub(super) fn waiting_since(&self) -> Option<Instant> {
@@ -105,12 +163,22 @@ impl Inbox {
         if message.sequence < self.next || self.held.contains_key(&message.sequence) {
             return true;
         }
-        let fits = message.sequence == self.next || self.held_bytes < MOST_HELD_BYTES;
+        let fits = self.is_next(message) || self.held_bytes < MOST_HELD_BYTES;
         if fits {
             self.held_bytes += cost(message);
             self.held.insert(message.sequence, message.clone());
         }
         fits
+    }
+
+    pub(super) fn is_next(&self, message: &Sequenced) -> bool {
+        message.sequence == self.next
+    }
+
+    /// How many messages the agent must send again before the newest can be delivered.
+    pub(super) fn missing(&self) -> u64 {
+        let span = self.held.last_key_value().map_or(0, |(newest, _)| newest.abs_diff(self.next).saturating_add(1));
+        span.saturating_sub(self.held.len() as u64)
     }
 
     pub(super) fn pop(&mut self) -> Option<Sequenced> {
@@ -146,7 +214,13 @@ mod tests {
             if flying.len() > 5 || (!flying.is_empty() && random.bool()) {
                 let message = flying.swap_remove(random.usize(..flying.len()));
                 let sequence = i64::from_be_bytes(message[48..56].try_into().unwrap());
-                let received = Sequenced { sequence, id: Default::default(), kind: 1, payload: message.slice(120..) };
+                let received = Sequenced {
+                    sequence,
+                    id: Default::default(),
+                    created_millis: 1,
+                    kind: 1,
+                    payload: message.slice(120..),
+                };
                 if inbox.accept(&received) && random.u8(..10) > 0 {
                     outbox.acknowledged(sequence, now);
                 }

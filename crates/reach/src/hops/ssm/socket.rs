@@ -23,6 +23,7 @@ pub(super) struct Sockets {
     last_opened: Instant,
 }
 
+const THROTTLED_ATTEMPTS: u32 = 8;
 const FIRST_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
 
 impl Sockets {
@@ -80,7 +81,18 @@ async fn upgrade(aws: &Aws, url: &str) -> Result<WebSocket, Failure> {
         aws.sign("ssmmessages", &mut request).await?;
     }
     let (head, _) = request.into_parts();
-    websocket::connect(aws.http().connector(), &head.uri, head.headers).await.map_err(|error| match error {
+    let connect = || websocket::connect(aws.http().connector(), &head.uri, head.headers.clone());
+    let mut backoff = FIRST_BACKOFF;
+    let mut connected = connect().await;
+    for _ in 1..THROTTLED_ATTEMPTS {
+        if !matches!(&connected, Err(UpgradeError::Refused(reply)) if reply.status() == http::StatusCode::TOO_MANY_REQUESTS)
+        {
+            break;
+        }
+        backoff.wait().await;
+        connected = connect().await;
+    }
+    connected.map_err(|error| match error {
         UpgradeError::Failed(failure) => failure,
         UpgradeError::Refused(reply) if reply.status() == http::StatusCode::FORBIDDEN => {
             Failure::denied("the SSM gateway refused the data channel (403)")

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use kreach_net::{Failure, Target};
@@ -14,11 +15,14 @@ use crate::route::backlog::Feed;
 /// with a new stream unanswered, the addresses may have changed, and only a new session will find out.
 const STALE_AFTER_FAILURES: u32 = 2;
 const STALE_AFTER_SILENCE: Duration = Duration::from_secs(5);
+pub(super) const NO_CONNECTION_HINT: &str =
+    "check that the target's security group admits the bastion, and that the bastion's lets it out";
 
 struct Entry {
     feed: Arc<Feed>,
     opened: Instant,
     last_data: Option<Instant>,
+    uploaded: Arc<AtomicUsize>,
     _removed: DropGuard,
 }
 
@@ -33,19 +37,24 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    /// The new stream's id, and a token that is cancelled when it is removed.
-    pub(super) fn add(&mut self, feed: Arc<Feed>) -> (u32, CancellationToken) {
+    /// The new stream's id, and a token that is cancelled when it is removed. Its writer counts bytes in `uploaded`.
+    pub(super) fn add(&mut self, feed: Arc<Feed>, uploaded: Arc<AtomicUsize>) -> (u32, CancellationToken) {
         self.opened += 1;
         let (id, removed) = (1 + 2 * self.opened, CancellationToken::new());
         self.open.insert(
             id,
-            Entry { feed, opened: Instant::now(), last_data: None, _removed: removed.clone().drop_guard() },
+            Entry { feed, opened: Instant::now(), last_data: None, uploaded, _removed: removed.clone().drop_guard() },
         );
         (id, removed)
     }
 
     pub(super) fn len(&self) -> usize {
         self.open.len()
+    }
+
+    /// The bytes that the open streams have sent in all.
+    pub(super) fn uploaded(&self) -> usize {
+        self.open.values().map(|entry| entry.uploaded.load(Ordering::Relaxed)).sum()
     }
 
     /// Notes that data came for a stream, and returns where it goes.
@@ -70,10 +79,8 @@ impl Streams {
         let entry = self.open.remove(&id);
         let failed = self.failures_to_place > 0 && entry.as_ref().is_none_or(|entry| entry.last_data.is_none());
         self.failures_to_place -= u32::from(failed);
-        let failure = || {
-            Failure::unreachable(format!("the bastion cannot connect to {target}"))
-                .with_hint("check that it resolves the name, and that the target's security group admits it")
-        };
+        let failure =
+            || Failure::rejected(format!("the bastion cannot connect to {target}")).with_hint(NO_CONNECTION_HINT);
         if let Some(entry) = entry {
             entry.feed.finish(if failed { Err(failure()) } else { Ok(()) });
         }
@@ -90,7 +97,12 @@ impl Streams {
     }
 
     pub(super) fn is_stale(&self) -> bool {
-        self.failures_in_a_row >= STALE_AFTER_FAILURES || self.open.values().any(|entry| self.is_ignored(entry))
+        self.failures_in_a_row >= STALE_AFTER_FAILURES || self.has_ignored()
+    }
+
+    /// The agent dials with no timeout, so this is all that shows of a target that drops packets.
+    pub(super) fn has_ignored(&self) -> bool {
+        self.open.values().any(|entry| self.is_ignored(entry))
     }
 
     fn is_ignored(&self, entry: &Entry) -> bool {
