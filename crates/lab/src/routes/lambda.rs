@@ -53,7 +53,7 @@ impl Route for LambdaRoute {
     }
 
     fn take_down(&self) -> Result<()> {
-        self.function.configure(|settings| settings.outage = Some((429, "TooManyRequestsException")));
+        self.function.configure(|settings| settings.outage = Some((502, "EC2UnexpectedException")));
         self.function.kill_running();
         Ok(())
     }

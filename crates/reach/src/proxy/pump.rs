@@ -116,6 +116,11 @@ impl Pump<'_> {
                 Err(Ok(forewarning)) => forewarning,
                 Err(Err(error)) => return Err(End::Broken(self.explain(&error))),
             };
+            if forewarning.is_question {
+                // Terraform must be stopped before its providers time out, so it never waits past the route timeout.
+                forewarning.answer(!self.client.terraform);
+                continue;
+            }
             let failure = self.cluster.blame(forewarning.failure.clone());
             let kind =
                 if failure.kind == FailureKind::Rejected { TroubleKind::Refused } else { TroubleKind::RouteLost };

@@ -10,13 +10,27 @@ use tokio::sync::oneshot;
 pub(crate) struct Forewarning {
     #[source]
     pub failure: Failure,
-    _hold: oneshot::Sender<()>,
+    /// The hop only asks whether this client can wait past the route timeout, and tells it of nothing yet.
+    pub is_question: bool,
+    hold: oneshot::Sender<()>,
 }
 
 impl Forewarning {
     /// The future ends when the forewarning is dropped.
     pub(crate) fn new(failure: Failure) -> (Self, impl Future<Output = ()>) {
         let (hold, released) = oneshot::channel();
-        (Self { failure, _hold: hold }, async { drop(released.await) })
+        (Self { failure, is_question: false, hold }, async { drop(released.await) })
+    }
+
+    /// For a failure that is likely to pass. The future gives whether the client can wait for that.
+    pub(crate) fn question(failure: Failure) -> (Self, impl Future<Output = bool>) {
+        let (hold, answered) = oneshot::channel();
+        (Self { failure, is_question: true, hold }, async { answered.await.is_ok() })
+    }
+
+    pub(crate) fn answer(self, can_wait: bool) {
+        if can_wait {
+            let _ = self.hold.send(());
+        }
     }
 }

@@ -6,6 +6,7 @@ mod package;
 mod refusals;
 mod requests;
 mod terraform;
+mod throttling;
 mod vendor;
 mod watches;
 
@@ -36,6 +37,7 @@ pub(crate) fn tests() -> Vec<Test> {
         refusals::tests(),
         requests::tests(),
         terraform::tests(),
+        throttling::tests(),
         vendor::tests(),
         watches::tests(),
     ]

@@ -200,7 +200,9 @@ fn an_idle_watch_without_bookmarks_keeps_its_position_fresh(lab: &Lab) -> Result
     watch.wait_until("a slice from a newer position", moved_on)?;
     ensure!(watch.outcome()?.stdout.is_empty());
     // No slice may be asked to outlast the minute within which an abandoned watch must stop costing.
-    ensure!(setting.function.count("timeoutSeconds=45") >= 3 && setting.function.count(r#""millis":50000"#) >= 3);
+    let slices = setting.function.count("watch=true");
+    let lasting = |seconds| setting.function.count(&format!("timeoutSeconds={seconds}&"));
+    ensure!(slices >= 3 && (1..=45).map(lasting).sum::<usize>() >= slices);
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Gets one request through the relay: waits for a turn, tries again where that is harmless, and gives up when the
-//! route has been down for the cluster's route timeout.
+//! route has been down for the cluster's route timeout. Throttling is waited out for longer, if the client can wait.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use kreach_net::{Backoff, Failure, FailureKind};
@@ -10,6 +10,8 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::Facade;
+use super::crowding::{Crowding, THROTTLED_PATIENCE};
+use super::herald::Herald;
 use super::relay::{Relay, is_read};
 use super::reply::Reply;
 use super::setback::{Progress, Setback};
@@ -23,6 +25,8 @@ const TIME_TO_NOTICE: Duration = Duration::from_secs(18);
 pub(super) struct Carrier {
     pub facade: Arc<Facade>,
     pub ui: Arc<dyn Ui>,
+    pub crowding: Crowding,
+    explained_wait: Once,
     relay: Relay,
     turns: Arc<Semaphore>,
     /// When the API server last answered anything.
@@ -34,49 +38,71 @@ pub(super) struct Carrier {
 impl Carrier {
     pub(super) fn new(relay: Relay, facade: Arc<Facade>, ui: Arc<dyn Ui>, concurrency: usize) -> Self {
         let (turns, last_heard) = (Arc::new(Semaphore::new(concurrency)), Mutex::new(Instant::now()));
-        Self { facade, ui, relay, turns, last_heard, checking: Default::default() }
+        Self {
+            facade,
+            ui,
+            crowding: Crowding::default(),
+            explained_wait: Once::new(),
+            relay,
+            turns,
+            last_heard,
+            checking: Default::default(),
+        }
     }
 
     pub(super) fn streams(&self) -> bool {
         self.relay.streams()
     }
 
-    pub(super) async fn send(&self, request: &Request) -> Result<Reply, Setback> {
-        // A slice is meant to wait, and takes no turn, so that watches cannot starve other requests.
+    pub(super) async fn send(&self, request: &Request, herald: &Herald) -> Result<Reply, Setback> {
         if request.slice.is_some() {
-            return self.persist(request).await;
+            self.crowding.give_way().await;
+            return self.persist(request, herald).await;
         }
-        let in_turn = async {
-            let turn = self.turns.clone().acquire_owned().await.ok();
-            self.persist(request).await.map(|reply| reply.holding(turn))
-        };
         tokio::select! {
             biased;
-            outcome = in_turn => outcome,
-            failure = self.route_lost() => Err(self.overdue(Setback::unknown(failure))),
+            outcome = self.persist(request, herald) => outcome,
+            failure = self.route_lost() => Err(overdue(Setback::unknown(failure), self.facade.route_timeout)),
         }
     }
 
-    async fn persist(&self, request: &Request) -> Result<Reply, Setback> {
+    async fn persist(&self, request: &Request, herald: &Herald) -> Result<Reply, Setback> {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
-        let (started, mut deadline) = (Instant::now(), None);
+        let mut allowed = self.facade.route_timeout;
+        let mut down_since = None;
+        let mut _waiting = None;
         loop {
+            // A slice is meant to wait, and takes no turn, so that watches cannot starve other requests. No turn is
+            // kept between attempts, so that a request which may wait for long holds up none that may not.
+            let turn = match request.slice {
+                Some(_) => None,
+                None => self.turns.clone().acquire_owned().await.ok(),
+            };
+            let started = Instant::now();
             let setback = match self.relay.attempt(request).await {
                 Ok(reply) => {
                     *lock(&self.last_heard) = Instant::now();
-                    return Ok(reply);
+                    return Ok(reply.holding(turn));
                 }
                 Err(setback) => setback,
             };
+            drop(turn);
             tracing::debug!(progress = ?setback.progress, "{}", setback.failure);
             if !setback.is_harmless(is_read(request)) || !self.is_worth_repeating(&setback).await {
                 return Err(setback);
             }
-            let down_since = started + started.elapsed().saturating_sub(TIME_TO_NOTICE);
-            let deadline = *deadline.get_or_insert(down_since + self.facade.route_timeout);
-            if timeout_at(deadline, backoff.wait()).await.is_err() {
-                return Err(self.overdue(setback));
+            let is_throttled = setback.progress == Progress::Throttled;
+            _waiting = is_throttled.then(|| self.crowding.throttled());
+            let down_since = *down_since.get_or_insert(started + started.elapsed().saturating_sub(TIME_TO_NOTICE));
+            if timeout_at(down_since + allowed, backoff.wait()).await.is_ok() {
+                continue;
             }
+            let may_wait = is_throttled && allowed < THROTTLED_PATIENCE && !names_terraform(request);
+            if !may_wait || !herald.client_can_wait(&setback).await {
+                return Err(overdue(setback, allowed));
+            }
+            self.explained_wait.call_once(|| self.ui.note(&format!("still waiting: {}", setback.failure.one_line())));
+            allowed = THROTTLED_PATIENCE.min(allowed + self.facade.route_timeout.max(CHECK_AFTER));
         }
     }
 
@@ -119,10 +145,17 @@ impl Carrier {
         }
         failure
     }
+}
 
-    fn overdue(&self, mut setback: Setback) -> Setback {
-        setback.failure.kind = FailureKind::Unreachable;
-        setback.failure.message += &format!(" (waited {:?})", self.facade.route_timeout);
-        setback
-    }
+/// A provider that was given kubectl's kubeconfig looks like any other client to the proxy.
+fn names_terraform(request: &Request) -> bool {
+    let headers = request.headers.to_map().unwrap_or_default();
+    let agent = headers.get(http::header::USER_AGENT).and_then(|agent| agent.to_str().ok());
+    agent.is_some_and(|agent| agent.to_lowercase().contains("terraform"))
+}
+
+fn overdue(mut setback: Setback, waited: Duration) -> Setback {
+    setback.failure.kind = FailureKind::Unreachable;
+    setback.failure.message += &format!(" (waited {waited:?})");
+    setback
 }

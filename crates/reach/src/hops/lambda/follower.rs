@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use kreach_net::{Backoff, Failure};
 use kreach_relay::wire::{Request, Slice};
 use secrecy::ExposeSecret;
+use tokio::time::Instant;
 
 use super::carrier::Carrier;
 use super::herald::Herald;
@@ -17,8 +18,6 @@ use super::reply::Reply;
 use super::setback::Setback;
 use super::status::Status;
 
-/// An abandoned watch or log goes on costing for at most this long, and a few seconds.
-pub(super) const SLICE: Duration = Duration::from_secs(45);
 const MAX_REFUSAL_BYTES: usize = 1 << 20;
 const MAX_PAGE_BYTES: usize = 32 << 20;
 /// With the pauses between them, about half a minute.
@@ -67,6 +66,7 @@ pub(super) struct Follower {
     pub carrier: Arc<Carrier>,
     pub headers: HeaderMap,
     herald: Herald,
+    began: Instant,
     /// Whether the client's token came from this kreach, which may therefore put a newer one in its place.
     renewable: bool,
     accepted: bool,
@@ -80,11 +80,24 @@ impl Follower {
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let token = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
         let renewable = token.is_some_and(|token| carrier.facade.issued(token));
-        Self { carrier, headers, herald, renewable, accepted: false, stumbles: 0, pauses: PAUSES }
+        Self {
+            carrier,
+            headers,
+            herald,
+            began: Instant::now(),
+            renewable,
+            accepted: false,
+            stumbles: 0,
+            pauses: PAUSES,
+        }
     }
 
     pub(super) fn accept(&self) -> &str {
         self.headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or("*/*")
+    }
+
+    pub(super) fn slice_length(&self) -> Duration {
+        self.carrier.crowding.slice_length(self.began.elapsed())
     }
 
     /// Starts the next slice, which the relay cuts after `length`, or `linger` after its first data.
@@ -135,7 +148,8 @@ impl Follower {
                 headers.insert(ACCEPT, accept);
             }
             let (method, path, headers) = ("GET".to_owned(), query.to_string(), (&headers).into());
-            let reply = self.carrier.send(&Request { method, path, headers, slice, ..Request::default() }).await?;
+            let request = Request { method, path, headers, slice, ..Request::default() };
+            let reply = self.carrier.send(&request, &self.herald).await?;
             let status = reply.status;
             if status == StatusCode::OK {
                 self.accepted = true;

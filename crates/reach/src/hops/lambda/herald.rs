@@ -24,6 +24,13 @@ impl Herald {
         drop(self.0.send(forewarning).await);
         released.await;
     }
+
+    /// Whether the client comes to no harm by waiting past the route timeout.
+    pub(super) async fn client_can_wait(&self, setback: &Setback) -> bool {
+        let (question, answer) = Forewarning::question(setback.failure.clone());
+        drop(self.0.send(question).await);
+        answer.await
+    }
 }
 
 /// A stream whose other end is `serve`, which runs for as long as the stream exists.

@@ -5,6 +5,7 @@
 //! many short invocations. The [`Facade`] shows clients the local server in place of the real one.
 
 mod carrier;
+mod crowding;
 mod facade;
 mod follower;
 #[cfg(feature = "fuzz")]

@@ -12,6 +12,7 @@ use kreach_relay::wire::Request;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Facade;
+use super::crowding::THROTTLED_PATIENCE;
 use super::reply::{Frames, Reply, silence};
 use super::setback::{Progress, Setback};
 use crate::{Ui, lock};
@@ -48,12 +49,18 @@ impl Relay {
         let mut relay = Self { pool: Mutex::new(aws.http().clone()), aws, function, facade, delivery };
         let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(3));
         let (started, mut failures, mut waking) = (Instant::now(), 0, None);
+        let mut throttled = None;
         loop {
             let Err(setback) = relay.settle_delivery().await else { return Ok(relay) };
             if setback.progress == Progress::Waking && started.elapsed() < LONGEST_WAKING {
                 waking.get_or_insert_with(|| {
                     ui.note(&format!("waiting for the function {} to wake; that can take minutes", relay.function));
                     ui.progress(&format!("waking {}", relay.function))
+                });
+            } else if setback.progress == Progress::Throttled && started.elapsed() < THROTTLED_PATIENCE {
+                throttled.get_or_insert_with(|| {
+                    ui.note(&format!("waiting for Lambda to have room for the function {}", relay.function));
+                    ui.progress(&format!("waiting for {}", relay.function))
                 });
             } else {
                 failures += 1;
@@ -82,6 +89,9 @@ impl Relay {
         self.delivery = Delivery::Streamed;
         plain?;
         if let Err(setback) = self.probe().await {
+            if setback.progress == Progress::Throttled {
+                return Err(setback);
+            }
             tracing::debug!("using plain Invoke, since streaming failed: {}", setback.failure);
             self.delivery = Delivery::Whole;
         }

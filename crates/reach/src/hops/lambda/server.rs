@@ -90,7 +90,7 @@ impl Server {
 
     async fn pass_through(&self, request: Request, herald: Herald) -> Result<Response<Body>, Failure> {
         let is_read = is_read(&request);
-        match self.carrier.send(&request).await {
+        match self.carrier.send(&request, &herald).await {
             Ok(reply) => match reply.into_complete() {
                 Ok(response) => Ok(outlet::whole(response)),
                 Err(reply) => outlet::respond(|outlet| pass_on(*reply, outlet, herald)).await,

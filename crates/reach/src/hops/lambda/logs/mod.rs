@@ -12,7 +12,7 @@ use kreach_relay::wire::Ending;
 use seam::Seam;
 use tokio::time::Instant;
 
-use super::follower::{Follower, SLICE, Stop};
+use super::follower::{Follower, Stop};
 use super::outlet::Outlet;
 use super::query::Query;
 use super::reply::{Piece, Reply};
@@ -67,9 +67,9 @@ impl Log {
         if self.query.get("tailLines") == Some("0") {
             self.start_at_the_end().await?;
         }
-        let length = if self.follower.carrier.streams() { SLICE } else { UNSTREAMED_SLICE };
         let started = Instant::now();
         loop {
+            let length = if self.follower.carrier.streams() { self.follower.slice_length() } else { UNSTREAMED_SLICE };
             let query = self.next_query(started.elapsed());
             let reply = self.follower.slice(&query, length, None).await?;
             self.outlet.open(reply.respond_with(()));

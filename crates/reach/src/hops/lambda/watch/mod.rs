@@ -21,7 +21,7 @@ pub(super) use plan::Plan;
 use plan::Start;
 use tokio::time::Instant;
 
-use super::follower::{Follower, SLICE, Stop};
+use super::follower::{Follower, Stop};
 use super::outlet::Outlet;
 use super::reply::{Piece, Reply};
 use super::setback::{Progress, Setback};
@@ -32,6 +32,7 @@ const GRACE: Duration = Duration::from_secs(5);
 const LINGER: Duration = Duration::from_millis(100);
 /// A slice that was silent for this long has surely caught up with where the cluster was when it began.
 const CAUGHT_UP_AFTER: Duration = Duration::from_secs(10);
+const RENEW_AFTER: Duration = Duration::from_secs(60);
 /// A slice that shows nothing and ends sooner than this is not repeated at once.
 const TOO_BRIEF: Duration = Duration::from_millis(500);
 const PAGE_ITEMS: usize = 500;
@@ -83,8 +84,13 @@ impl Watch {
         };
         // Where the cluster was before the current slice, if the one before that was silent.
         let mut landmark = None;
+        let mut renewed = Instant::now();
         loop {
-            let left = deadline.map_or(SLICE, |deadline| deadline.saturating_duration_since(Instant::now()).min(SLICE));
+            // An idle position must be renewed before it expires, and only a slice that is long enough does that.
+            let needed = if renewed.elapsed() > RENEW_AFTER { CAUGHT_UP_AFTER + GRACE } else { Duration::ZERO };
+            let length = self.follower.slice_length().max(needed);
+            let left =
+                deadline.map_or(length, |deadline| deadline.saturating_duration_since(Instant::now()).min(length));
             if left.is_zero() && self.outlet.is_open() {
                 return Ok(());
             }
@@ -96,7 +102,10 @@ impl Watch {
             let earlier = landmark.take();
             match end {
                 SliceEnd::Final => return Ok(()),
-                _ if moved => self.follower.progressed(),
+                _ if moved => {
+                    self.follower.progressed();
+                    renewed = Instant::now();
+                }
                 SliceEnd::Broken(setback) => self.follower.stumbled(setback.into()).await?,
                 SliceEnd::Resume | SliceEnd::Cut if lasted < TOO_BRIEF => {
                     self.follower.stumbled(Stop::unreadable("a watch that keeps ending at once")).await?;
@@ -106,6 +115,7 @@ impl Watch {
                     self.follower.progressed();
                     // Some resources, Events for one, send no bookmarks, and an idle position expires in minutes.
                     if lasted >= CAUGHT_UP_AFTER {
+                        renewed = if earlier.is_some() { Instant::now() } else { renewed };
                         self.position = earlier.unwrap_or(before);
                         landmark = self.page(1, "").await.ok().map(|page| page.version);
                     }
@@ -129,6 +139,8 @@ impl Watch {
     /// Sends the whole events of a slice. Part of one at the end is dropped, and comes again in the next.
     async fn pass_on(&mut self, mut reply: Reply) -> Result<SliceEnd, Stop> {
         let mut buffer = BytesMut::new();
+        // Only a slice's first event has a table's column names, and the client needs them with its own first.
+        let mut lost_columns = false;
         loop {
             match reply.next().await {
                 Ok(Piece::Data(data)) if buffer.len() < MAX_EVENT_BYTES => buffer.extend_from_slice(&data),
@@ -149,13 +161,15 @@ impl Watch {
                 if event.version.is_empty() {
                     return Err(Stop::unreadable("a watch whose events have no resourceVersion"));
                 }
+                if lost_columns && event.kind == Kind::Change {
+                    return Ok(SliceEnd::Resume);
+                }
                 self.position = event.version;
                 if event.kind == Kind::Change || self.plan.bookmarks {
                     self.delivered = true;
                     self.outlet.send(bytes).await;
-                } else if !self.delivered {
-                    // Only a slice's first event has a table's column names, and the client still needs them.
-                    return Ok(SliceEnd::Resume);
+                } else {
+                    lost_columns = !self.delivered;
                 }
             }
         }
