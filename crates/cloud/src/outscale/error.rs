@@ -7,7 +7,10 @@ use kreach_net::http::HttpError;
 use kreach_net::{Failure, FailureKind};
 use serde::Deserialize;
 
-const LOGIN_CODES: [u32; 7] = [1, 5, 7, 14, 20, 4000, 4120];
+const LOGIN_CODES: [u32; 6] = [1, 7, 14, 20, 4000, 4120];
+/// ErrorUnauthorizedOperation and ErrorNotAuthorized, which come with HTTP 401 as a refused login does
+/// (docs.outscale.com/api-errors.html).
+const PERMISSION_CODES: [u32; 2] = [4, 5];
 /// From the table of errors in Outscale's Python SDK. A reply seldom says more than the number.
 const BUSY: u32 = 9002;
 const TOO_MANY_RULES: u32 = 10_017;
@@ -52,7 +55,13 @@ impl OutscaleError {
     /// The keys were refused, as opposed to one action that they may not call.
     pub(super) fn is_refused_login(&self) -> bool {
         let (status, code) = self.numbers();
-        status == StatusCode::UNAUTHORIZED || (status != StatusCode::FORBIDDEN && LOGIN_CODES.contains(&code))
+        !self.lacks_permission() && (status == StatusCode::UNAUTHORIZED || LOGIN_CODES.contains(&code))
+    }
+
+    /// The keys are good, but may not call this action.
+    fn lacks_permission(&self) -> bool {
+        let (status, code) = self.numbers();
+        status == StatusCode::FORBIDDEN || (status == StatusCode::UNAUTHORIZED && PERMISSION_CODES.contains(&code))
     }
 
     /// The call did not run, because the API or the resource is busy.
@@ -69,7 +78,7 @@ impl OutscaleError {
 
     /// Outscale answered no, so the call will not take effect later.
     pub fn is_final_refusal(&self) -> bool {
-        matches!(self.numbers().0, 400 | 403 | 409)
+        matches!(self.numbers().0, 400 | 401 | 403 | 409)
     }
 
     /// What a rule that exists already gives, among other things.
@@ -90,7 +99,7 @@ impl From<OutscaleError> for Failure {
             _ if error.is_throttling() || error.is_transient() => {
                 failure(FailureKind::Unreachable).with_hint("try again shortly")
             }
-            OutscaleError::Refused { status: 403, action, .. } => {
+            OutscaleError::Refused { action, .. } if error.lacks_permission() => {
                 failure(FailureKind::Denied).with_hint(format!("allow api:{action} in the caller's EIM policy"))
             }
             OutscaleError::Refused { code: 5000..6000, .. } => failure(FailureKind::Missing),

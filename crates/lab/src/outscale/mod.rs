@@ -102,7 +102,8 @@ impl Shared {
         let action = request.uri().path().strip_prefix("/api/v1/").filter(|_| request.method() == "POST");
         let action = action.ok_or((404, 12_000, "InvalidAction"))?;
         match self.account.judge(action) {
-            Verdict::Denied => return Err((403, 4, "AccessDenied")),
+            // Outscale's table of errors has two codes for a missing permission, and gives both the status 401.
+            Verdict::Denied => return Err((401, if action.starts_with("Read") { 4 } else { 5 }, "AccessDenied")),
             Verdict::Throttled => return Err((503, 6, "RequestLimitExceeded")),
             Verdict::Allowed if self.tripwire.has_tripped() => return Err(INJECTED),
             Verdict::Allowed => {}

@@ -25,6 +25,7 @@ fn outscales_python_sdk_works_against_the_stand_in(lab: &Lab) -> Result<()> {
         site.outscale.resources().put_nat(id, "vpc-1", "available", &["52.0.0.20"]);
     }
     site.outscale.resources().put_load_balancer("api", "internal", "vpc-1", &["sg-1"]);
+    site.outscale.account().deny("ReadVms");
     site.program("python")?.args(["-c", include_str!("outscale_sdk.py")]).ok()?;
     same(site.admitted(), &["9.9.9.9/32"])
 }

@@ -35,4 +35,5 @@ assert group["InboundRules"][0]["IpRanges"] == ["9.9.9.9/32"]
 api.DeleteTags(**tagging)
 assert api.ReadSecurityGroups(Filters={"Tags": ["Name=api"]})["SecurityGroups"] == []
 
-assert refusal(Gateway(secret_key="wrong").ReadNets)[0] == 401
+assert refusal(Gateway(secret_key="wrong").ReadNets) == (401, "1")
+assert refusal(api.ReadVms) == (401, "4")
