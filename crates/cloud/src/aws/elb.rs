@@ -24,6 +24,8 @@ pub struct LoadBalancer {
     pub security_groups: Vec<String>,
     /// Only in the second API.
     load_balancer_arn: Option<String>,
+    /// `ipv4`, or a kind of `dualstack`. Only in the second API.
+    ip_address_type: Option<String>,
     /// `on` or `off`, for a network balancer.
     enforce_security_group_inbound_rules_on_private_link_traffic: Option<String>,
     /// Only in the classic API.
@@ -32,6 +34,11 @@ pub struct LoadBalancer {
 }
 
 impl LoadBalancer {
+    /// Whether it is known to have no IPv6 address.
+    pub fn is_ipv4_only(&self) -> bool {
+        self.ip_address_type.as_deref() == Some("ipv4")
+    }
+
     /// Whether traffic from PrivateLink endpoints gets past its groups.
     pub fn exempts_private_link(&self) -> bool {
         self.enforce_security_group_inbound_rules_on_private_link_traffic.as_deref() == Some("off")

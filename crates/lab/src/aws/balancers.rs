@@ -16,6 +16,8 @@ pub struct Balancer {
     /// Each with its protocol.
     pub listeners: Vec<(&'static str, u16)>,
     pub exempts_private_link: bool,
+    /// Otherwise one of the second API is dual-stack.
+    pub ipv4_only: bool,
 }
 
 impl Balancer {
@@ -33,6 +35,7 @@ impl Balancer {
             let enforced = if self.exempts_private_link { "off" } else { "on" };
             element("VpcId", "vpc-1")
                 + &element("LoadBalancerArn", self.arn())
+                + &element("IpAddressType", if self.ipv4_only { "ipv4" } else { "dualstack" })
                 + &element("EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic", enforced)
         };
         own + &element("LoadBalancerName", self.name)

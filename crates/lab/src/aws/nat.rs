@@ -17,20 +17,27 @@ pub struct NatGateway {
     pub addresses: Vec<(&'static str, &'static str)>,
     /// The value of its `Name` tag.
     pub name: &'static str,
+    /// A regional gateway that adds addresses by itself.
+    pub auto_scaling: bool,
 }
 
 impl NatGateway {
     pub fn available(vpc: &str, address: &'static str) -> Self {
-        Self { vpc: vpc.to_owned(), state: "available", addresses: vec![(address, "succeeded")], name: "" }
+        let addresses = vec![(address, "succeeded")];
+        Self { vpc: vpc.to_owned(), state: "available", addresses, name: "", auto_scaling: false }
     }
 
     fn xml(&self, id: &str) -> String {
         let Self { vpc, state, addresses, .. } = self;
         let kind = if addresses.is_empty() && *state != "pending" { "private" } else { "public" };
+        let mode = match self.auto_scaling {
+            true => "<availabilityMode>regional</availabilityMode><autoScalingIps>enabled</autoScalingIps>",
+            false => "<availabilityMode>zonal</availabilityMode>",
+        };
         let item =
             |(ip, status): &(&str, &str)| format!("<item><publicIp>{ip}</publicIp><status>{status}</status></item>");
         format!(
-            "<item><natGatewayId>{id}</natGatewayId><vpcId>{vpc}</vpcId><state>{state}</state>\
+            "<item><natGatewayId>{id}</natGatewayId><vpcId>{vpc}</vpcId><state>{state}</state>{mode}\
              <connectivityType>{kind}</connectivityType><natGatewayAddressSet>{}</natGatewayAddressSet></item>",
             addresses.iter().map(item).collect::<String>()
         )

@@ -7,7 +7,9 @@ mod security_groups;
 use std::collections::BTreeMap;
 
 pub use instances::{Instance, InstanceState, describe_instances};
-pub use networks::{NatAddress, NatGateway, Vpc, describe_nat_gateways, describe_vpcs};
+pub use networks::{
+    NatAddress, NatGateway, NatGatewayScaling, Vpc, describe_nat_gateway_scaling, describe_nat_gateways, describe_vpcs,
+};
 pub use security_groups::{
     NewRule, Rule, SecurityGroup, authorize_ingress, create_tag, delete_tag, describe_rules, describe_security_groups,
     revoke_ingress,

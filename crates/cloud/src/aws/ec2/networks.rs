@@ -61,6 +61,41 @@ pub struct NatGateway {
     pub addresses: Vec<NatAddress>,
 }
 
+/// A gateway, with whether AWS gives it more addresses unasked, as it can a regional one.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(from = "GatewayReply")]
+#[non_exhaustive]
+pub struct NatGatewayScaling {
+    pub gateway: NatGateway,
+    pub adds_addresses: bool,
+}
+
+/// The XML reader cannot flatten one struct into another.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct GatewayReply {
+    nat_gateway_id: String,
+    state: String,
+    connectivity_type: Option<String>,
+    #[serde(default, deserialize_with = "items")]
+    nat_gateway_address_set: Vec<NatAddress>,
+    auto_scaling_ips: Option<String>,
+    auto_provision_zones: Option<String>,
+}
+
+impl From<GatewayReply> for NatGatewayScaling {
+    fn from(reply: GatewayReply) -> Self {
+        let gateway = NatGateway {
+            nat_gateway_id: reply.nat_gateway_id,
+            state: reply.state,
+            connectivity_type: reply.connectivity_type,
+            addresses: reply.nat_gateway_address_set,
+        };
+        let settings = [reply.auto_scaling_ips, reply.auto_provision_zones];
+        Self { gateway, adds_addresses: settings.iter().flatten().any(|setting| setting == "enabled") }
+    }
+}
+
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NatAddress {
@@ -73,5 +108,9 @@ pub async fn describe_vpcs(aws: &Aws, filters: &[Filter]) -> Result<Vec<Vpc>, Aw
 }
 
 pub async fn describe_nat_gateways(aws: &Aws, filters: &[Filter]) -> Result<Vec<NatGateway>, AwsError> {
+    describe(aws, "DescribeNatGateways", filters).await
+}
+
+pub async fn describe_nat_gateway_scaling(aws: &Aws, filters: &[Filter]) -> Result<Vec<NatGatewayScaling>, AwsError> {
     describe(aws, "DescribeNatGateways", filters).await
 }

@@ -35,10 +35,17 @@ pub struct Cluster {
     pub resources_vpc_config: VpcConfig,
     pub access_config: Option<AccessConfig>,
     kubernetes_network_config: Option<NetworkConfig>,
+    remote_network_config: Option<RemoteNetworkConfig>,
     pub tags: BTreeMap<String, String>,
 }
 
 impl Cluster {
+    /// Whether nodes outside AWS may join it. They use the public endpoint whenever that is on.
+    pub fn has_hybrid_nodes(&self) -> bool {
+        let networks = self.remote_network_config.as_ref().and_then(|config| config.remote_node_networks.as_ref());
+        networks.is_some_and(|networks| !networks.is_empty())
+    }
+
     /// An IPv6 cluster from before October 2024 has a public endpoint for IPv4 only.
     pub fn has_ipv6_endpoint(&self) -> bool {
         const OCTOBER_2024: f64 = 1_727_740_800.0;
@@ -51,6 +58,12 @@ impl Cluster {
 #[serde(rename_all = "camelCase")]
 struct NetworkConfig {
     ip_family: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RemoteNetworkConfig {
+    remote_node_networks: Option<Vec<serde::de::IgnoredAny>>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
