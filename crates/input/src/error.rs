@@ -11,12 +11,14 @@ use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode, SourceSpan};
 pub struct InputError {
     message: String,
     hint: Option<String>,
+    /// The line at fault, and where in the message the words after the file and line start.
+    line: Option<(u64, usize)>,
     place: Option<(Arc<NamedSource<String>>, SourceSpan)>,
 }
 
 impl InputError {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, place: None }
+        Self { message: message.into(), hint: None, line: None, place: None }
     }
 
     #[must_use]
@@ -27,6 +29,20 @@ impl InputError {
 
     pub fn hint(&self) -> Option<&str> {
         self.hint.as_deref()
+    }
+
+    pub(crate) fn on_line(file: &str, line: u64, reason: &str) -> Self {
+        let place = format!("{file}:{line}: ");
+        Self { line: Some((line, place.len())), ..Self::new(place + reason) }
+    }
+
+    pub fn line(&self) -> Option<u64> {
+        self.line.map(|(line, _)| line)
+    }
+
+    /// The message, without the file and line that it starts with if it has a [line](Self::line).
+    pub fn reason(&self) -> &str {
+        &self.message[self.line.map_or(0, |(_, start)| start)..]
     }
 
     pub(crate) fn shown_in(mut self, source: NamedSource<String>, span: SourceSpan) -> Self {

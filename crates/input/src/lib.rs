@@ -2,8 +2,12 @@
 //! place. What a file means is left to the crate that owns its format.
 
 mod error;
+mod outline;
+mod recovery;
 mod text;
 mod yaml;
 
 pub use error::{InputError, nearest};
+pub use outline::Outline;
+pub use recovery::MAX_FAULTS;
 pub use text::{MAX_FILE_BYTES, Text};

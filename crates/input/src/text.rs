@@ -54,7 +54,7 @@ impl Text {
                 .with_hint("check that this is the right file"));
         }
         let decoded = decode(bytes).map_err(|line| {
-            InputError::new(format!("{name}:{line}: not UTF-8 or UTF-16 text")).with_hint("save the file as UTF-8")
+            InputError::on_line(name, line as u64, "not UTF-8 or UTF-16 text").with_hint("save the file as UTF-8")
         })?;
         let content = decoded.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         // Files that were joined with `cat` each keep their mark.
@@ -77,6 +77,10 @@ impl Text {
         &self.content
     }
 
+    pub(crate) fn with_content(&self, content: String) -> Self {
+        Self { name: self.name.clone(), content, secret: self.secret }
+    }
+
     pub(crate) fn is_secret(&self) -> bool {
         self.secret
     }
@@ -86,7 +90,7 @@ impl Text {
         if line == 0 {
             return InputError::new(format!("{}: {message}", self.name));
         }
-        let error = InputError::new(format!("{}:{line}: {message}", self.name));
+        let error = InputError::on_line(&self.name, line, message);
         let line_start: usize = self.content.split_inclusive('\n').take(line as usize - 1).map(str::len).sum();
         let text = self.content[line_start..].lines().next().unwrap_or_default();
         // One enormous line would flood the terminal.

@@ -1,6 +1,6 @@
 //! Parses YAML within fixed limits, and words the parser's errors for the person who wrote the file.
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, DeserializeSeed};
 use serde_saphyr::{Error, Location, MessageFormatter, Options, UserMessageFormatter};
 
 use crate::{InputError, Text, nearest};
@@ -26,6 +26,12 @@ impl Text {
             return Err(fault);
         }
         serde_saphyr::from_multiple_with_options(self.as_str(), options()).map_err(|error| self.explain(&error))
+    }
+
+    /// Parses a file that holds one document, with a reader that has state.
+    pub fn yaml_with<'a, S: DeserializeSeed<'a>>(&'a self, seed: S) -> Result<S::Value, InputError> {
+        serde_saphyr::with_deserializer_from_str_with_options(self.as_str(), options(), |from| seed.deserialize(from))
+            .map_err(|error| self.explain(&error))
     }
 
     /// An error that points at a value parsed as [`serde_saphyr::Spanned`].
