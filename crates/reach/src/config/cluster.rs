@@ -85,11 +85,16 @@ impl ClusterSpec {
         self.route_timeout.map_or(DEFAULT_ROUTE_TIMEOUT, |timeout| timeout.0)
     }
 
-    pub(super) fn check(&self) -> Result<(), Problem> {
+    fn check(&self) -> Result<(), Problem> {
+        self.problems().into_iter().next().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn problems(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
         if self.sources().count() > 1 {
-            return Err(Problem::new("it has more than one source", "keep one of `eks`, `aks` and `kubeconfig`"));
+            problems.push(Problem::new("it has more than one source", "keep one of `eks`, `aks` and `kubeconfig`"));
         }
-        self.source().check()?;
+        problems.extend(self.source().check().err());
         for (index, hop) in self.via.iter().enumerate() {
             let neighbour = |index: Option<usize>| Some(self.via.get(index?)?.value.hop());
             let place = Place {
@@ -98,20 +103,20 @@ impl ClusterSpec {
                 to_aks: self.aks.is_some(),
                 has_destinations: !self.destinations.is_empty(),
             };
-            hop.value.hop().check(&place).map_err(|problem| {
+            problems.extend(hop.value.hop().check(&place).err().map(|problem| {
                 Problem { message: format!("hop {}: {}", index + 1, problem.message), ..problem }.at(hop.referenced)
-            })?;
+            }));
+        }
+        if let Some(destination) = self.destinations.first().filter(|_| self.ends_tls()) {
+            let hint = "remove `destinations`, or use an `ssm` hop";
+            problems.push(Problem::new("a `lambda` hop leads only to the API server", hint).at(destination.referenced));
         }
         for destination in &self.destinations {
-            if self.ends_tls() {
-                let hint = "remove `destinations`, or use an `ssm` hop";
-                return Err(
-                    Problem::new("a `lambda` hop leads only to the API server", hint).at(destination.referenced)
-                );
-            }
-            destination.value.check(Destination::from_str).map_err(|problem| problem.at(destination.referenced))?;
+            let problem = destination.value.check(Destination::from_str).err();
+            problems.extend(problem.map(|problem| problem.at(destination.referenced)));
         }
-        self.env.keys().try_for_each(|name| check_variable(name))
+        problems.extend(self.env.keys().filter_map(|name| check_variable(name).err()));
+        problems
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod destination;
+mod faults;
 mod locate;
 mod schema;
 
@@ -16,7 +17,8 @@ pub use locate::{FILE_NAME, locate};
 pub use schema::json_schema;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_saphyr::Spanned;
+use serde::de::IgnoredAny;
+use serde_saphyr::{Location, Spanned};
 
 use crate::reference::Value;
 use crate::spec::{Problem, nullable};
@@ -24,9 +26,9 @@ use crate::spec::{Problem, nullable};
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(title = "kreach.yaml")]
-struct File {
+#[serde(deny_unknown_fields, bound(deserialize = "Cluster: Deserialize<'de>"))]
+#[schemars(title = "kreach.yaml", bound = "")]
+struct File<Cluster = ClusterSpec> {
     /// The version of this format, which is 1. A file of a later version is refused.
     #[serde(default, rename = "version")]
     #[schemars(with = "Option<u32>", range(min = 1, max = FORMAT_VERSION))]
@@ -34,7 +36,7 @@ struct File {
     /// The clusters, by name.
     #[serde(default, deserialize_with = "nullable")]
     #[schemars(with = "BTreeMap<String, Option<ClusterSpec>>")]
-    clusters: BTreeMap<String, Spanned<ClusterSpec>>,
+    clusters: BTreeMap<String, Spanned<Cluster>>,
 }
 
 /// One cluster's entry, with what is needed to understand it away from its file.
@@ -67,13 +69,31 @@ impl Config {
         }
         let mut entries = Vec::new();
         for (name, spec) in clusters {
-            if let Err(Problem { message, hint, place }) = check_name(&name).and_then(|()| spec.value.check()) {
-                let place = place.unwrap_or(spec.referenced);
-                return Err(text.error_in(place, &format!("cluster `{name}`: {message}")).with_hint(hint));
+            if let Some(fault) = entry_faults(text, &name, &spec.value, spec.referenced).into_iter().next() {
+                return Err(fault);
             }
             entries.push(Entry { name, root: root.to_owned(), spec: spec.value });
         }
         Ok(Self { name: text.name().to_owned(), entries })
+    }
+
+    /// Every fault that can be found, where [`Config::parse`] stops at the first. It reads no other file.
+    pub fn faults(text: &Text) -> Vec<InputError> {
+        let Err(first) = Self::parse(text, Path::new("")) else { return Vec::new() };
+        if check_version(text).is_err() {
+            return vec![first];
+        }
+        let (mut faults, entries) = faults::read_entries(text);
+        for (name, spec) in entries {
+            faults.extend(entry_faults(text, &name.value, &spec, name.referenced));
+        }
+        for fault in [Some(first), text.yaml::<File<IgnoredAny>>().err()].into_iter().flatten() {
+            if faults.iter().all(|known| known.reason() != fault.reason()) {
+                faults.push(fault);
+            }
+        }
+        faults.sort_by_key(InputError::line);
+        faults
     }
 
     /// The named cluster, or with no name the only one.
@@ -89,6 +109,14 @@ impl Config {
             }),
         }
     }
+}
+
+/// What an entry's shape alone does not show.
+fn entry_faults(text: &Text, name: &str, spec: &ClusterSpec, entry: Location) -> Vec<InputError> {
+    let fault = |Problem { message, hint, place }| {
+        text.error_in(place.unwrap_or(entry), &format!("cluster `{name}`: {message}")).with_hint(hint)
+    };
+    check_name(name).err().into_iter().chain(spec.problems()).map(fault).collect()
 }
 
 /// Read first, so that a newer file is reported as newer and not as misspelt.
