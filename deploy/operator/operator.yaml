@@ -265,6 +265,12 @@ spec:
       openAPIV3Schema:
         description: The source ranges that may connect to a Kubernetes API endpoint.
         properties:
+          metadata:
+            properties:
+              name:
+                maxLength: 63
+                type: string
+            type: object
           spec:
             description: Who may connect to a Kubernetes API endpoint.
             properties:
@@ -278,8 +284,19 @@ spec:
                   properties:
                     cidr:
                       description: A range, or one address.
+                      maxLength: 64
                       nullable: true
                       type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be an address or a CIDR, such as 198.51.100.7, 198.51.100.0/24 or
+                          2001:db8::/48
+                        rule: >-
+                          self.trim().matches('^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])([.](25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])){3}(/(3[0-2]|[0-2]?[0-9]))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*(/(12[0-8]|1[01][0-9]|0?[0-9]?[0-9]))?)$')
+                      - message: >-
+                          the prefix is far shorter than the address; write /32 for one address, or the
+                          network's own
+                        rule: "!self.trim().matches('^[0-9]+[.][0-9]+[.][0-9.]*[1-9][0-9.]*/(1[0-5]|[0-9])$|:[0:]*[1-9a-fA-F][0-9a-fA-F:]*/(1[0-6]|[0-9])$') || self.trim().matches('^(10[.].*/([89]|1[0-5])|172[.].*/1[2-5])$')"
                     description:
                       nullable: true
                       type: string
@@ -298,6 +315,7 @@ spec:
                               type: object
                             gateways:
                               items:
+                                minLength: 1
                                 type: string
                               nullable: true
                               type: array
@@ -311,6 +329,7 @@ spec:
                               nullable: true
                               type: string
                             vpc:
+                              minLength: 1
                               nullable: true
                               type: string
                             vpcTags:
@@ -319,6 +338,12 @@ spec:
                               nullable: true
                               type: object
                           type: object
+                          x-kubernetes-validations:
+                          - message: give vpc, vpcTags, gateways or gatewayTags
+                            rule: >-
+                              has(self.vpc) && size(self.vpc) > 0 || has(self.vpcTags) && size(self.vpcTags)
+                              > 0 || has(self.gateways) && size(self.gateways) > 0 || has(self.gatewayTags) &&
+                              size(self.gatewayTags) > 0
                         outscale:
                           description: NAT services that match everything given.
                           nullable: true
@@ -330,10 +355,12 @@ spec:
                               type: object
                             gateways:
                               items:
+                                minLength: 1
                                 type: string
                               nullable: true
                               type: array
                             net:
+                              minLength: 1
                               nullable: true
                               type: string
                             netTags:
@@ -348,7 +375,16 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                          x-kubernetes-validations:
+                          - message: give net, netTags, gateways or gatewayTags
+                            rule: >-
+                              has(self.net) && size(self.net) > 0 || has(self.netTags) && size(self.netTags)
+                              > 0 || has(self.gateways) && size(self.gateways) > 0 || has(self.gatewayTags) &&
+                              size(self.gatewayTags) > 0
                       type: object
+                      x-kubernetes-validations:
+                      - message: nat takes exactly one of aws and outscale
+                        rule: "[has(self.aws), has(self.outscale)].exists_one(given, given)"
                     nodes:
                       default: false
                       description: "The cluster's nodes come from here: for networks whose way out is not a NAT gateway of their own."
@@ -358,12 +394,19 @@ spec:
                       nullable: true
                       type: object
                   type: object
+                  x-kubernetes-validations:
+                  - message: "give exactly one of cidr, `ownNAT: {}` and nat"
+                    rule: "[has(self.cidr), has(self.ownNAT), has(self.nat)].exists_one(given, given)"
+                maxItems: 1000
+                minItems: 1
                 type: array
               port:
-                description: By default the load balancer's only listener, or else 6443. EKS always uses 443.
+                description: |-
+                  By default the load balancer's only listener, or else 6443 unless the group's rules suggest another. EKS
+                  always uses 443.
                 format: uint16
                 maximum: 65535.0
-                minimum: 0.0
+                minimum: 1.0
                 nullable: true
                 type: integer
               target:
@@ -374,6 +417,7 @@ spec:
                     nullable: true
                     properties:
                       loadBalancer:
+                        minLength: 1
                         nullable: true
                         type: string
                       maxRules:
@@ -396,6 +440,7 @@ spec:
                         nullable: true
                         type: string
                       securityGroup:
+                        minLength: 1
                         nullable: true
                         type: string
                       securityGroupTags:
@@ -404,6 +449,12 @@ spec:
                         nullable: true
                         type: object
                     type: object
+                    x-kubernetes-validations:
+                    - message: give securityGroup, securityGroupTags or loadBalancer
+                      rule: >-
+                        has(self.securityGroup) && size(self.securityGroup) > 0 ||
+                        has(self.securityGroupTags) && size(self.securityGroupTags) > 0 || has(self.loadBalancer) &&
+                        size(self.loadBalancer) > 0
                   clusterAPI:
                     description: >-
                       A Cluster API infrastructure object, which gives the network, the load balancer
@@ -412,6 +463,9 @@ spec:
                     properties:
                       kind:
                         description: OscCluster or AWSCluster.
+                        enum:
+                        - OscCluster
+                        - AWSCluster
                         type: string
                       maxRules:
                         description: The group's quota of inbound rules.
@@ -421,8 +475,10 @@ spec:
                         nullable: true
                         type: integer
                       name:
+                        minLength: 1
                         type: string
                       namespace:
+                        minLength: 1
                         type: string
                     required:
                     - kind
@@ -434,6 +490,7 @@ spec:
                     nullable: true
                     properties:
                       name:
+                        minLength: 1
                         type: string
                       profile:
                         nullable: true
@@ -452,6 +509,7 @@ spec:
                     nullable: true
                     properties:
                       loadBalancer:
+                        minLength: 1
                         nullable: true
                         type: string
                       maxRules:
@@ -474,6 +532,7 @@ spec:
                         nullable: true
                         type: string
                       securityGroup:
+                        minLength: 1
                         nullable: true
                         type: string
                       securityGroupTags:
@@ -482,7 +541,18 @@ spec:
                         nullable: true
                         type: object
                     type: object
+                    x-kubernetes-validations:
+                    - message: give securityGroup, securityGroupTags or loadBalancer
+                      rule: >-
+                        has(self.securityGroup) && size(self.securityGroup) > 0 ||
+                        has(self.securityGroupTags) && size(self.securityGroupTags) > 0 || has(self.loadBalancer) &&
+                        size(self.loadBalancer) > 0
                 type: object
+                x-kubernetes-validations:
+                - message: give exactly one of aws, outscale, eks and clusterAPI
+                  rule: "[has(self.aws), has(self.outscale), has(self.eks), has(self.clusterAPI)].exists_one(given, given)"
+                - message: Outscale has no roleARN; use profile
+                  rule: "!has(self.outscale) || !has(self.outscale.roleARN)"
             required:
             - from
             - target

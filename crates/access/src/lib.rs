@@ -5,7 +5,10 @@ pub mod allowlist;
 mod api_failure;
 mod client;
 pub mod identity;
+mod manifest_files;
 pub mod operator;
+pub mod validation;
 
 pub use api_failure::api_failure;
 pub use client::default_client;
+pub use manifest_files::manifest_files;

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::observed::{Peer, SideDoor, Standing};
 use super::plan::{Action, Kind, Plan};
-use super::ranges::Coverage;
+use super::ranges::{self, Coverage};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,7 +26,8 @@ pub struct Explained {
 }
 
 impl Audit {
-    pub(super) fn of(plan: Plan) -> Self {
+    /// `gaps` says why some sources of the allowlist `list` could not be read.
+    pub(super) fn of(plan: Plan, list: &str, gaps: &[String]) -> Self {
         let present = plan.lines.iter().filter(|line| line.handle.is_some());
         let entries: Vec<_> = present
             .map(|line| Explained { source: line.source.clone(), kind: line.kind, why: line.why.clone() })
@@ -37,7 +38,13 @@ impl Audit {
         if admits_everyone {
             let widest = plan.admitted_now().filter(|range| range.prefix_len() <= 8).map(|range| range.to_string());
             findings.push(format!("the port admits everyone, through {}", widest.collect::<Vec<_>>().join(" and ")));
+        } else {
+            let vast = plan.admitted_now().filter(ranges::is_vast);
+            findings.extend(vast.map(|range| format!("{range} admits {}", ranges::size(&range))));
         }
+        findings.extend(plan.observed.unclear_port.iter().map(|doubt| doubt.one_line()));
+        findings.extend(gaps.iter().map(|why| format!("cannot tell which addresses a source stands for: {why}")));
+        findings.extend(plan.observed.stranded(list));
         let wanted: Coverage = plan.ranges(|line| matches!(line.kind, Kind::Declared | Kind::Nat)).collect();
         // A group's members are inside the account; ranges within the allowlist let nobody else in.
         let is_stranger =

@@ -1,4 +1,7 @@
-//! Finds the allowlist in a file of Kubernetes manifests.
+//! Finds the allowlist in a file or a folder of Kubernetes manifests.
+
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use kreach_input::{InputError, Text};
 use kube::Resource;
@@ -7,6 +10,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::spec::{Allowlist, Spec};
+use crate::manifest_files;
 
 /// Unlike [`Allowlist`], refuses a key that belongs under `spec` but lost its indentation.
 #[derive(Deserialize)]
@@ -23,14 +27,36 @@ struct Manifest {
 
 /// The allowlist called `name`, or the only one. Objects of other kinds are passed over.
 pub fn read(text: &Text, name: Option<&str>) -> Result<Allowlist, InputError> {
-    let file = text.name();
-    let mut lists = manifests(text)?;
+    chosen(manifests(text)?, text.name(), name)
+}
+
+/// The same from a file, from a folder at any depth, or from standard input for `-`.
+pub fn read_from(path: &Path, name: Option<&str>) -> Result<Allowlist, InputError> {
+    if !path.is_dir() {
+        return read(&Text::read_or_stdin(path)?, name);
+    }
+    let mut lists = Vec::new();
+    let mut seen = BTreeSet::new();
+    for file in manifest_files(path)? {
+        // A link can lead to a file a second time.
+        if seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())) {
+            lists.extend(manifests(&Text::read(&file)?)?);
+        }
+    }
+    chosen(lists, &path.display().to_string(), name)
+}
+
+fn chosen(mut lists: Vec<Manifest>, file: &str, name: Option<&str>) -> Result<Allowlist, InputError> {
     let names: Vec<_> = lists.iter().filter_map(|list| list.metadata.name.clone()).collect();
     lists.retain(|list| name.is_none() || list.metadata.name.as_deref() == name);
     let choose = |message| InputError::new(message).with_hint(format!("choose with --name: {}", names.join(", ")));
     let Manifest { api_version, metadata, spec, .. } = match (lists.pop(), name) {
         (Some(list), _) if lists.is_empty() => list,
-        (Some(_), _) => return Err(choose(format!("{file} holds several APIAllowlist objects"))),
+        (Some(_), Some(name)) => {
+            let message = format!("{file} holds several APIAllowlist objects called `{name}`");
+            return Err(InputError::new(message).with_hint("give each its own name, or name one file"));
+        }
+        (Some(_), None) => return Err(choose(format!("{file} holds several APIAllowlist objects"))),
         (None, Some(name)) => return Err(choose(format!("{file} holds no APIAllowlist called `{name}`"))),
         (None, None) => return Err(InputError::new(format!("{file} holds no object with `kind: APIAllowlist`"))),
     };

@@ -1,5 +1,6 @@
 //! What stands in front of the port now, in the same terms for every target.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use ipnet::IpNet;
@@ -93,6 +94,26 @@ pub(super) enum NodePath {
     Elsewhere,
 }
 
+/// What is known of the load balancers that the entries filter. All of it is false or empty where there is none.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Balancers {
+    /// Their listeners.
+    pub ports: Vec<u16>,
+    pub are_public: bool,
+    pub are_ipv4_only: bool,
+    /// Those that listen on the port and share the group, when there is more than the one that the target names.
+    pub sharing: Vec<String>,
+    /// The target names one load balancer, so nobody meant to close those in `sharing`.
+    pub is_one_meant: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct PortClaim {
+    pub port: u16,
+    pub range: IpNet,
+    pub claim: Claim,
+}
+
 #[derive(Debug, Clone, Default)]
 pub(super) struct Observed {
     /// The target, for people.
@@ -101,15 +122,24 @@ pub(super) struct Observed {
     pub entries: Vec<Entry>,
     /// Claims whose entry is not there, as an interrupted run leaves them.
     pub leftovers: Vec<(IpNet, Claim)>,
+    /// Claims on the group's rules for other ports, as a change of `port` leaves them.
+    pub on_other_ports: Vec<PortClaim>,
     pub side_doors: Vec<SideDoor>,
     /// Entries that are listed, but that a provider has yet to put in force.
     pub not_in_force: Vec<IpNet>,
     pub quota: Option<Quota>,
     pub node_path: NodePath,
+    /// Some nodes are outside the cloud, and come from addresses that it does not know.
+    pub has_hybrid_nodes: bool,
+    pub balancers: Balancers,
+    /// Why the port, which the allowlist does not give, is too doubtful to act on.
+    pub unclear_port: Option<Failure>,
     pub takes_ipv6: bool,
     pub refuses_private_ranges: bool,
     /// An empty list admits everyone.
     pub empty_is_open: bool,
+    /// The list is empty, and its entries stand for that default.
+    pub is_defaulted: bool,
     /// The whole list is replaced in one step, so additions need not come first.
     pub atomic: bool,
     /// Listing a range that the provider supplies would make a duplicate rule.
@@ -128,6 +158,23 @@ impl Observed {
                 None => self.leftovers.push((range, claim)),
             }
         }
+    }
+
+    /// The claims on every entry, on this port and on others.
+    pub(super) fn claims(&self) -> impl Iterator<Item = PortClaim> {
+        let here = self.entries.iter().flat_map(|entry| {
+            let claims = entry.claims.iter().cloned();
+            claims.filter_map(|claim| Some(PortClaim { port: self.port, range: entry.peer.range()?, claim }))
+        });
+        here.chain(self.on_other_ports.iter().cloned())
+    }
+
+    /// Tells of the entries that the allowlist `list` left on other ports.
+    pub(super) fn stranded(&self, list: &str) -> Vec<String> {
+        let ours = self.on_other_ports.iter().filter(|made| made.claim.list_name() == Some(list));
+        let ports: BTreeSet<_> = ours.map(|made| made.port).collect();
+        let tell = |port| format!("this allowlist left entries on port {port}; `remove --port {port}` removes them");
+        ports.into_iter().map(tell).collect()
     }
 
     pub(super) fn doors(&self, standings: &[Standing]) -> impl Iterator<Item = IpNet> {

@@ -7,7 +7,7 @@ use super::plan::Line;
 
 pub struct Options<'a> {
     pub caller: Caller,
-    /// Skip the lock-out guards.
+    /// Let what the first plan removes past the lock-out guards.
     pub force: bool,
     /// How long to wait for any one thing: a gateway, an update, a provider.
     pub patience: Duration,

@@ -1,6 +1,6 @@
 //! Decides, for each range, what must happen and why. Nothing here reads or writes a cloud.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -29,8 +29,24 @@ impl Goal {
         Self { claim, wanted, exclusive: false, companions: Vec::new() }
     }
 
+    /// A goal that touches only leases that have run out.
+    pub(super) fn sweep() -> Self {
+        Self::modest(Claim::Lease { id: String::new(), by: None, until: Timestamp::MIN }, BTreeMap::new())
+    }
+
     fn evicts(&self, claim: &Claim) -> bool {
-        matches!(claim, Claim::List(name) if !self.companions.contains(name))
+        matches!(claim, Claim::List { name, .. } if !self.companions.contains(name))
+    }
+
+    fn owns(&self, claim: &Claim) -> bool {
+        *claim == self.claim || claim.list_name().is_some_and(|name| self.claim.list_name() == Some(name))
+    }
+
+    fn claim_for(&self, want: &Want) -> Claim {
+        match &self.claim {
+            Claim::List { name, .. } => Claim::List { name: name.clone(), nodes: want.nodes.clone() },
+            lease => lease.clone(),
+        }
     }
 }
 
@@ -38,6 +54,14 @@ impl Goal {
 pub(super) struct Want {
     pub kind: Kind,
     pub reasons: Vec<String>,
+    /// The ID of a source that gives the range and is marked `nodes: true`.
+    pub nodes: Option<String>,
+}
+
+impl Want {
+    pub(super) fn new(kind: Kind, reason: &str) -> Self {
+        Self { kind, reasons: vec![reason.to_owned()], nodes: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -101,9 +125,20 @@ pub struct Line {
     /// A lease that has run out and that nothing wanted overlaps: it goes first, and no guard holds it.
     #[serde(skip)]
     pub(super) sweep: bool,
+    #[serde(skip)]
+    has_side_door: bool,
 }
 
 impl Line {
+    pub(super) fn new(action: Action, source: Peer, kind: Kind, why: String, claims: Vec<Claim>) -> Self {
+        Self { action, source, kind, why, claims, handle: None, sweep: false, has_side_door: false }
+    }
+
+    /// Whether a side door admits the whole source, so that removing the entry shuts nobody out.
+    pub fn has_side_door(&self) -> bool {
+        self.has_side_door
+    }
+
     pub(super) fn is_listed_after(&self) -> bool {
         self.action == Action::Add || (self.handle.is_some() && self.action != Action::Remove)
     }
@@ -112,9 +147,7 @@ impl Line {
     pub(super) fn withdraws(&self) -> bool {
         match self.action {
             Action::Remove => !self.sweep,
-            Action::Unmark => {
-                self.kind == Kind::Lease && self.claims.iter().any(|claim| matches!(claim, Claim::List(_)))
-            }
+            Action::Unmark => self.kind == Kind::Lease && self.claims.iter().any(|claim| claim.list_name().is_some()),
             _ => false,
         }
     }
@@ -124,15 +157,12 @@ impl Ledger {
     pub(super) fn record(&mut self, line: &Line) {
         let Some(range) = line.source.range() else { return };
         for claim in &line.claims {
-            let Claim::List(name) = claim else { continue };
-            let ranges = self.0.entry(name.clone()).or_default();
             match line.action {
-                Action::Add | Action::Mark => drop(ranges.insert(range)),
-                Action::Remove | Action::Unmark => drop(ranges.remove(&range)),
+                Action::Add | Action::Mark => self.put(range, claim),
+                Action::Remove | Action::Unmark => self.take(range, claim),
                 Action::Keep => {}
             }
         }
-        self.0.retain(|_, ranges| !ranges.is_empty());
     }
 }
 
@@ -143,6 +173,19 @@ pub struct Refusal {
     pub hint: String,
     /// A lock-out guard, which `--force` overrides. The others are things that the target cannot do.
     pub forcible: bool,
+    /// The only removals that it objects to; empty for all of them.
+    #[serde(skip)]
+    pub(super) only: Vec<Peer>,
+}
+
+impl Refusal {
+    pub(super) fn impossible(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { message: message.into(), hint: hint.into(), forcible: false, only: Vec::new() }
+    }
+
+    pub(super) fn guard(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { forcible: true, ..Self::impossible(message, hint) }
+    }
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -154,6 +197,9 @@ pub struct Plan {
     pub side_doors: Vec<SideDoor>,
     pub warnings: Vec<String>,
     pub refusals: Vec<Refusal>,
+    /// Names the removals that a guard refused. Confirming it lets those through, and no others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
     /// Whether the port admits everyone once the plan is applied.
     pub admits_everyone: bool,
     #[serde(skip)]
@@ -171,9 +217,14 @@ impl Plan {
             side_doors: doors.cloned().collect(),
             warnings: observed.warnings.clone(),
             refusals: Vec::new(),
+            digest: None,
             admits_everyone: false,
             observed,
         };
+        let doors: Coverage = plan.observed.doors(&[Standing::Lasting, Standing::Supplied]).collect();
+        for line in &mut plan.lines {
+            line.has_side_door = line.source.range().is_some_and(|range| doors.covers(&range));
+        }
         // A write makes the provider look again; without one, nothing says when it will.
         let lingering: &[_] =
             if plan.has_changes() { &[Standing::Uncertain] } else { &[Standing::Uncertain, Standing::Passing] };
@@ -190,12 +241,38 @@ impl Plan {
         self.changes().next().is_some()
     }
 
+    /// The hints of its refusals, each once.
+    pub fn ways_through(&self) -> String {
+        let mut seen = BTreeSet::new();
+        let hints = self.refusals.iter().map(|refusal| refusal.hint.as_str()).filter(|hint| seen.insert(*hint));
+        hints.collect::<Vec<_>>().join("; and ")
+    }
+
+    /// Whether a refusal stands against this line.
+    pub(super) fn holds(&self, line: &Line) -> bool {
+        let objects = |refusal: &Refusal| refusal.only.is_empty() || refusal.only.contains(&line.source);
+        line.withdraws() && self.refusals.iter().any(objects)
+    }
+
+    /// The ranges that the plan takes away, whether or not something else still admits them.
+    pub(super) fn withdrawn(&self) -> BTreeSet<IpNet> {
+        let passing = self.observed.doors(&[Standing::Passing]).filter(|_| self.has_changes());
+        self.ranges(Line::withdraws).chain(passing).collect()
+    }
+
+    /// Names the load balancers that a change reaches by way of their shared group.
+    pub(super) fn shared_group_warning(&self) -> Option<String> {
+        let sharing = &self.observed.balancers.sharing;
+        (self.has_changes() && !sharing.is_empty())
+            .then(|| format!("the group is shared, so this also changes who reaches {}", sharing.join(" and ")))
+    }
+
     /// Everything that admits the port before the plan is applied.
     pub(super) fn admitted_now(&self) -> impl Iterator<Item = IpNet> {
         self.ranges(|line| line.handle.is_some()).chain(self.side_doors.iter().filter_map(|door| door.source.range()))
     }
 
-    pub(super) fn admits_everyone_now(&self) -> bool {
+    pub fn admits_everyone_now(&self) -> bool {
         self.admitted_now().collect::<Coverage>().admits_everyone()
     }
 
@@ -216,7 +293,7 @@ fn lines(observed: &Observed, goal: &Goal, now: Timestamp) -> Vec<Line> {
     let mut lines: Vec<_> = observed.entries.iter().map(|entry| judge(entry, &goal, &wanted, now)).collect();
     let absent = |range: &IpNet| !observed.entries.iter().any(|entry| entry.peer.range() == Some(*range));
     for (range, want) in goal.wanted.iter().filter(|(range, _)| absent(range)) {
-        lines.push(unlisted(Action::Add, *range, want.kind, want.reasons.join("; "), vec![goal.claim.clone()]));
+        lines.push(unlisted(Action::Add, *range, want.kind, want.reasons.join("; "), vec![goal.claim_for(want)]));
     }
     for (range, want) in supplied.into_iter().filter(|(range, _)| absent(range)) {
         let why = format!("{}; the provider admits it by itself", want.reasons.join("; "));
@@ -236,20 +313,19 @@ fn without_supplied(observed: &Observed, goal: &Goal) -> (Goal, BTreeMap<IpNet, 
     let ranges = observed.doors(&[Standing::Supplied]).filter(|_| observed.refuses_supplied_ranges);
     let supplied: BTreeMap<_, _> = ranges.filter_map(|range| goal.wanted.remove_entry(&range)).collect();
     if goal.wanted.is_empty() && !supplied.is_empty() {
-        let reasons = vec!["admits nobody; an empty list would admit everyone".to_owned()];
-        goal.wanted.insert(NOBODY, Want { kind: Kind::Declared, reasons });
+        goal.wanted.insert(NOBODY, Want::new(Kind::Declared, "admits nobody; an empty list would admit everyone"));
     }
     (goal, supplied)
 }
 
 fn unlisted(action: Action, range: IpNet, kind: Kind, why: String, claims: Vec<Claim>) -> Line {
-    Line { action, source: Peer::Range(range), kind, why, claims, handle: None, sweep: false }
+    Line::new(action, Peer::Range(range), kind, why, claims)
 }
 
 /// Whether a claim no longer holds its entry.
 fn is_spent(claim: &Claim, range: Option<&IpNet>, goal: &Goal, now: Timestamp) -> bool {
     let wanted = range.is_some_and(|range| goal.wanted.contains_key(range));
-    if *claim == goal.claim { !wanted } else { claim.has_expired(now) }
+    if goal.owns(claim) { !wanted } else { claim.has_expired(now) }
 }
 
 fn judge(entry: &Entry, goal: &Goal, wanted: &Coverage, now: Timestamp) -> Line {
@@ -257,18 +333,20 @@ fn judge(entry: &Entry, goal: &Goal, wanted: &Coverage, now: Timestamp) -> Line 
     let (spent, live): (Vec<_>, Vec<_>) =
         entry.claims.iter().cloned().partition(|claim| is_spent(claim, range.as_ref(), goal, now));
     let tidy = if spent.is_empty() { Action::Keep } else { Action::Unmark };
-    let line = |action, kind, why, claims| {
-        let handle = Some(entry.handle.clone());
-        Line { action, source: entry.peer.clone(), kind, why, claims, handle, sweep: false }
+    let line = |action, kind, why, claims| Line {
+        handle: Some(entry.handle.clone()),
+        ..Line::new(action, entry.peer.clone(), kind, why, claims)
     };
     if let Some(want) = range.and_then(|range| goal.wanted.get(&range)) {
         let why = want.reasons.join("; ");
-        return if entry.claims.is_empty() {
+        // An exclusive allowlist would remove that entry one day, so it must remember that the nodes need it.
+        let adopts = goal.exclusive && want.nodes.is_some();
+        return if entry.claims.is_empty() && !adopts {
             line(Action::Keep, want.kind, format!("{why}; someone else made the entry"), Vec::new())
-        } else if live.contains(&goal.claim) {
+        } else if live.contains(&goal.claim_for(want)) {
             line(tidy, want.kind, why, spent)
         } else {
-            line(Action::Mark, want.kind, why, vec![goal.claim.clone()])
+            line(Action::Mark, want.kind, why, vec![goal.claim_for(want)])
         };
     }
     if live.is_empty() && !spent.is_empty() {
@@ -291,10 +369,13 @@ fn explain(entry: &Entry, claims: &[Claim], goal: &Goal, now: Timestamp) -> Stri
         None => text.to_owned(),
     };
     let one = |claim: &Claim| match claim {
-        Claim::Lease { until, .. } if claim.has_expired(now) => format!("a lease that ended at {until}"),
-        Claim::Lease { until, .. } => format!("leased until {until}"),
-        Claim::List(_) if *claim == goal.claim => described("no longer wanted"),
-        Claim::List(name) => format!("made by the allowlist `{name}`"),
+        Claim::Lease { until, by, .. } => {
+            let state = if claim.has_expired(now) { "a lease that ended at" } else { "leased until" };
+            let taker = by.as_ref().map(|taker| format!(" ({taker})")).unwrap_or_default();
+            format!("{state} {until}{taker}")
+        }
+        Claim::List { .. } if goal.owns(claim) => described("no longer wanted"),
+        Claim::List { name, .. } => format!("made by the allowlist `{name}`"),
         Claim::Unreadable => "marked in a way that this kreach cannot read".to_owned(),
     };
     match (claims, &entry.peer) {
@@ -314,8 +395,8 @@ mod tests {
     }
 
     fn changes(observed: Observed, wanted: &str) -> Vec<String> {
-        let want = Want { kind: Kind::Nat, reasons: Vec::new() };
-        let goal = Goal { exclusive: true, ..Goal::modest(Claim::List("edge".into()), [(range(wanted), want)].into()) };
+        let want = Want::new(Kind::Nat, "");
+        let goal = Goal { exclusive: true, ..Goal::modest(Claim::list("edge"), [(range(wanted), want)].into()) };
         let plan = Plan::new(observed, &goal, Timestamp::UNIX_EPOCH);
         plan.changes().map(|line| format!("{} {}", line.action.name(), line.source)).collect()
     }

@@ -62,6 +62,28 @@ pub(super) fn is_private(range: &IpNet) -> bool {
     known(PRIVATE).any(|private| private.contains(range))
 }
 
+/// Whether a range holds more of the internet than any one organisation has.
+pub(super) fn is_vast(range: &IpNet) -> bool {
+    let is_unique_local = matches!(range, IpNet::V6(range) if range.network().is_unique_local());
+    range.prefix_len() < if range.addr().is_ipv4() { 8 } else { 16 } && !is_unique_local
+}
+
+/// A wide range's size, in words.
+pub(super) fn size(range: &IpNet) -> String {
+    match range.prefix_len() {
+        0 => "the whole internet".to_owned(),
+        length if range.addr().is_ipv6() => format!("2^{} addresses", 128 - length),
+        length @ ..8 => format!("1/{} of the internet", 1_u32 << length),
+        length => format!("{} addresses", 1_u32 << (32 - length)),
+    }
+}
+
+/// Whether a range as written is one address or a small network whose prefix lost a digit, as /3 for /32 has.
+pub(super) fn lacks_a_digit(written: &IpNet) -> bool {
+    let is_wide = written.prefix_len() < if written.addr().is_ipv4() { 16 } else { 32 };
+    is_wide && *written != written.trunc() && !is_private(&written.trunc())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

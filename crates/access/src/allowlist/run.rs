@@ -1,25 +1,25 @@
 //! One run against one target: observe, plan, and write until the plan is empty.
 
 use std::net::IpAddr;
-use std::time::Duration;
+use std::rc::Rc;
 
 use jiff::Timestamp;
-use kreach_net::{Backoff, Failure, FailureKind};
+use kreach_net::{Failure, FailureKind};
 use tokio::sync::OnceCell;
-use tokio::time::Instant;
 
 use super::audit::Audit;
-use super::check::{Checked, check};
+use super::check::{Checked, check, check_all_but_sources};
 use super::claim::Claim;
 use super::clouds::{Clouds, Selector};
-use super::guards::{self, Loss, Nodes};
-use super::observed::NodePath;
+use super::guards::{self, Loss, Nodes, Waiver};
+use super::observed::{NodePath, Observed};
 use super::options::{Options, Progress};
-use super::plan::{Action, Goal, Line, Plan};
-use super::sources::{self, Found, Unknown};
+use super::plan::{Action, Goal, Kind, Line, Plan, Want};
+use super::sources::{self, Found};
 use super::spec::Allowlist;
 use super::step::{self, Step, Written};
 use super::targets::{self, Outcome, Target};
+use super::waiting::{Unknown, Waiting, once_known};
 
 /// How far [`Run::apply`] may go when the plan changes under it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,25 +32,64 @@ pub enum Consent {
 }
 
 pub struct Run<'a> {
-    list: Checked,
+    pub(super) list: Checked,
     pub(super) target: Box<dyn Target>,
-    clouds: &'a Clouds,
+    pub(super) clouds: &'a Clouds,
     pub(super) options: Options<'a>,
-    caller: OnceCell<Result<IpAddr, Failure>>,
-    sweeps_while_waiting: bool,
+    pub(super) waiver: Waiver,
+    caller: Rc<OnceCell<Result<IpAddr, Failure>>>,
+    /// Nobody sees the plan before it is applied, so more removals are held.
+    pub(super) is_unattended: bool,
+    /// For a run that may write unasked: leases then end on time even while a plan waits for a gateway.
+    pub(super) sweeps_while_waiting: bool,
 }
 
 impl<'a> Run<'a> {
     /// Checks the allowlist and finds its target.
     pub async fn open(list: &Allowlist, clouds: &'a Clouds, options: Options<'a>) -> Result<Self, Failure> {
-        let list = check(list)?;
-        let target = targets::open(&list, clouds).await?;
-        Ok(Self { list, target, clouds, options, caller: OnceCell::new(), sweeps_while_waiting: false })
+        Self::open_checked(check(list)?, clouds, options).await
     }
 
-    /// For a run that may write unasked: leases then end on time even while a plan waits for a gateway.
-    pub(super) fn sweeping(self) -> Self {
-        Self { sweeps_while_waiting: true, ..self }
+    /// Like [`Run::open`], but a mistake in the sources fails only [`Run::plan`]. It must not hide an open port, or keep
+    /// a lease from ending.
+    pub async fn open_target(list: &Allowlist, clouds: &'a Clouds, options: Options<'a>) -> Result<Self, Failure> {
+        let list = check_all_but_sources(list)?;
+        let source_fault = list.source_fault.clone();
+        Self::open_checked(list, clouds, options).await.map_err(|failure| source_fault.unwrap_or(failure))
+    }
+
+    async fn open_checked(list: Checked, clouds: &'a Clouds, options: Options<'a>) -> Result<Self, Failure> {
+        let target = once_known(&options, async || targets::open(&list, clouds).await).await?;
+        Ok(Self {
+            list,
+            target,
+            clouds,
+            waiver: Waiver::new(options.force),
+            options,
+            caller: Rc::default(),
+            is_unattended: false,
+            sweeps_while_waiting: false,
+        })
+    }
+
+    /// Lets the changes that have these [digests](Plan::digest) past the guards.
+    #[must_use]
+    pub fn confirming(mut self, digests: Vec<String>) -> Self {
+        self.waiver.confirmed = digests;
+        self
+    }
+
+    /// The same run on another port of its group.
+    pub(super) fn on_port(&self, port: u16) -> Option<Self> {
+        let Options { caller, companions, .. } = &self.options;
+        Some(Self {
+            list: self.list.clone(),
+            target: self.target.on_port(port)?,
+            options: Options { caller: caller.clone(), companions: companions.clone(), ..self.options },
+            waiver: self.waiver.clone(),
+            caller: self.caller.clone(),
+            ..*self
+        })
     }
 
     /// Asked for at most once, and only by what needs it.
@@ -59,32 +98,69 @@ impl<'a> Run<'a> {
     }
 
     pub async fn plan(&self) -> Result<Plan, Failure> {
-        let (mut plan, found) = self.unguarded_plan().await?;
-        plan.refusals = guards::limits(&plan);
-        if let Some(loss) = Loss::of(&plan).filter(|_| !self.options.force && plan.refusals.is_empty()) {
-            if plan.observed.node_path != NodePath::Elsewhere {
-                let nodes = self.once_known(async || self.nodes(&found).await).await?;
-                plan.refusals.extend(loss.nodes(&nodes));
-                plan.warnings.push(loss.assumption(&nodes));
-            }
-            plan.refusals.extend(loss.caller(self.caller().await.map_err(|failure| failure.to_string())));
+        if let Some(fault) = &self.list.source_fault {
+            return Err(fault.clone());
         }
-        Ok(plan)
+        let found = self.once_known(async || self.discover().await).await?;
+        let observed = self.target.observe().await?;
+        if let Some(doubt) = observed.unclear_port {
+            return Err(doubt);
+        }
+        let mut plan = self.unguarded_plan(observed, &found);
+        plan.warnings.extend(plan.observed.stranded(&self.list.name));
+        self.guarded(plan, &found, &self.list.name).await
     }
 
+    /// Explains what admits the port. A source that cannot be read is a finding, and hides no entry.
     pub async fn audit(&self) -> Result<Audit, Failure> {
-        Ok(Audit::of(self.unguarded_plan().await?.0))
+        let (plan, gaps) = match self.once_known(async || self.discover().await).await {
+            Ok(found) => (self.unguarded_plan(self.target.observe().await?, &found), Vec::new()),
+            Err(_) => {
+                let (found, gaps) = sources::discover_some(&self.list.sources, &*self.target, self.clouds).await;
+                (self.survey_with(found).await?, gaps)
+            }
+        };
+        Ok(Audit::of(plan, &self.list.name, &gaps))
+    }
+
+    /// Whether the port admits everyone now. It needs no discovery, so it can follow a plan that failed.
+    pub async fn admits_everyone(&self) -> Result<bool, Failure> {
+        Ok(self.survey().await?.admits_everyone_now())
+    }
+
+    /// What is there, as a plan that is not for applying.
+    pub(super) async fn survey(&self) -> Result<Plan, Failure> {
+        self.survey_with(Found::default()).await
+    }
+
+    /// With only some sources `found`, nobody can say that an entry of this allowlist is stale.
+    async fn survey_with(&self, mut found: Found) -> Result<Plan, Failure> {
+        let observed = self.target.observe().await?;
+        let here = observed.claims().filter(|made| made.port == observed.port && !observed.is_defaulted);
+        for made in here.filter(|made| made.claim.list_name() == Some(&self.list.name)) {
+            found.wanted.entry(made.range).or_insert_with(|| Want::new(Kind::Declared, "made by this allowlist"));
+        }
+        Ok(self.unguarded_plan(observed, &found))
     }
 
     /// Carries out `plan`, and returns the plan that is left: one with no changes, unless removals were held.
     pub async fn apply(&self, plan: Plan, consent: Consent) -> Result<Plan, Failure> {
+        self.carry_out(plan, consent, async || self.plan().await).await
+    }
+
+    pub(super) async fn carry_out(
+        &self,
+        plan: Plan,
+        consent: Consent,
+        fresh_plan: impl AsyncFn() -> Result<Plan, Failure>,
+    ) -> Result<Plan, Failure> {
         if consent != Consent::AsShown {
-            return self.converge(plan, consent, async || self.plan().await).await;
+            return self.converge(plan, consent, fresh_plan).await;
         }
         let alters_access = |line: &&Line| matches!(line.action, Action::Add | Action::Remove) && !line.sweep;
         let shown = |line: &Line| plan.changes().any(|old| (old.action, &old.source) == (line.action, &line.source));
         let replan = async || {
-            let fresh = self.plan().await?;
+            let fresh = fresh_plan().await?;
             if let Some(line) = fresh.changes().filter(alters_access).find(|line| !shown(line)) {
                 return Err(Failure::rejected(format!("the plan for {} changed after it was shown", line.source))
                     .with_hint("run this again to see the new plan"));
@@ -101,13 +177,14 @@ impl<'a> Run<'a> {
         consent: Consent,
         replan: impl AsyncFn() -> Result<Plan, Failure>,
     ) -> Result<Plan, Failure> {
-        let (mut written, mut waiting) = (Written::default(), Waiting::new(&self.options));
+        let mut written = Written::default();
+        let mut waiting = Waiting::new(&self.options);
         loop {
             let can_hold = consent == Consent::Unattended && plan.refusals.iter().all(|refusal| refusal.forcible);
             if let Some(refusal) = plan.refusals.first().filter(|_| !can_hold) {
                 return Err(Failure::rejected(&refusal.message).with_hint(&refusal.hint));
             }
-            match step::next(&plan, &written, !plan.refusals.is_empty()) {
+            match step::next(&plan, &written) {
                 Step::Done => return Ok(plan),
                 Step::Wait(what) => waiting.pause(&what).await?,
                 Step::Write(lines) => match self.target.write(&lines, &self.options).await.map_err(not_usage)? {
@@ -125,41 +202,74 @@ impl<'a> Run<'a> {
         }
     }
 
-    async fn unguarded_plan(&self) -> Result<(Plan, Found), Failure> {
-        let discover = async || sources::discover(&self.list.sources, self.target.network(), self.clouds).await;
-        let found = self.once_known(discover).await?;
-        let claim = Claim::List(self.list.name.clone());
-        let (exclusive, companions) = (self.list.exclusive, self.options.companions.clone());
-        let goal = Goal { claim, wanted: found.wanted.clone(), exclusive, companions };
-        let mut plan = Plan::new(self.target.observe().await?, &goal, Timestamp::now());
-        plan.warnings.extend_from_slice(&self.list.warnings);
-        Ok((plan, found))
+    async fn discover(&self) -> Result<Found, Unknown> {
+        sources::discover(&self.list.sources, &*self.target, self.clouds).await
     }
 
-    async fn nodes(&self, found: &Found) -> Result<Nodes, Unknown> {
-        let mut nodes = Nodes { declared: found.nodes.clone(), ..Nodes::default() };
-        if let Some(network) = self.target.network() {
-            nodes.gateways = sources::nat_addresses(&*network.cloud, Some(&network.id), &Selector::default()).await?;
-            let own = network.cloud.networks(&Selector::ids([&network.id])).await?;
-            nodes.inside = own.into_iter().flat_map(|(_, ranges)| ranges).collect();
+    fn unguarded_plan(&self, observed: Observed, found: &Found) -> Plan {
+        let goal = Goal {
+            claim: Claim::list(&self.list.name),
+            wanted: found.wanted.clone(),
+            exclusive: self.list.exclusive,
+            companions: self.options.companions.clone(),
+        };
+        let mut plan = Plan::new(observed, &goal, Timestamp::now());
+        plan.warnings.extend(self.list.warnings.iter().chain(&found.warnings).cloned());
+        plan
+    }
+
+    /// Holds the result of a plan for the allowlist `list` against every guard.
+    pub(super) async fn guarded(&self, mut plan: Plan, found: &Found, list: &str) -> Result<Plan, Failure> {
+        let withdrawn = self.waiver.unwaived(&plan);
+        plan.refusals = guards::limits(&plan);
+        if !plan.refusals.is_empty() {
+            return Ok(plan);
         }
+        let mut nodes = Nodes { declared: found.nodes.clone(), sources: found.sources.clone(), ..Nodes::default() };
+        nodes.add_marked_by_others(&plan, list);
+        let has_nodes = Nodes::come_to(&plan.observed);
+        let mut refusals = if has_nodes { nodes.marked(&plan, &withdrawn) } else { Vec::new() };
+        let mut warnings = Vec::from_iter(plan.shared_group_warning());
+        if let Some(loss) = Loss::of(&plan, &withdrawn) {
+            if has_nodes {
+                let nodes = self.once_known(async || self.with_network(nodes.clone(), &plan.observed).await).await?;
+                refusals.extend(loss.nodes(&nodes));
+                warnings.push(loss.assumption(&nodes));
+            }
+            refusals.extend(loss.caller(self.caller().await.map_err(|failure| failure.to_string())));
+            refusals.extend(loss.other_balancers());
+        }
+        if self.is_unattended {
+            refusals.extend(guards::unattended(&plan, &withdrawn, list));
+        }
+        plan.digest = (!refusals.is_empty()).then(|| self.waiver.digest(&plan));
+        plan.refusals = refusals;
+        plan.warnings.extend(warnings);
+        Ok(plan)
+    }
+
+    /// Adds what the cloud knows of where the nodes are.
+    pub(super) async fn with_network(&self, mut nodes: Nodes, observed: &Observed) -> Result<Nodes, Unknown> {
+        let Some(network) = self.target.network().filter(|_| observed.node_path != NodePath::Elsewhere) else {
+            return Ok(nodes);
+        };
+        for gateway in sources::settled_gateways(&*network.cloud, Some(&network.id), &Selector::default()).await? {
+            nodes.gateways.extend(gateway.addresses.iter().map(|address| ((*address).into(), gateway.id.clone())));
+        }
+        let own = network.cloud.networks(&Selector::ids([&network.id])).await?;
+        nodes.inside = own.into_iter().flat_map(|(_, ranges)| ranges).collect();
         Ok(nodes)
     }
 
     async fn once_known<T>(&self, look: impl AsyncFn() -> Result<T, Unknown>) -> Result<T, Failure> {
-        let mut waiting = Waiting::new(&self.options);
-        loop {
-            match look().await {
-                Ok(known) => return Ok(known),
-                Err(Unknown::Failed(failure)) => return Err(failure),
-                Err(Unknown::NotYet(what)) => {
-                    if self.sweeps_while_waiting {
-                        self.sweep().await;
-                    }
-                    waiting.pause(&what).await?;
-                }
+        let look_and_sweep = async || {
+            let answer = look().await;
+            if self.sweeps_while_waiting && matches!(answer, Err(Unknown::NotYet(_))) {
+                self.sweep().await;
             }
-        }
+            answer
+        };
+        once_known(&self.options, look_and_sweep).await
     }
 }
 
@@ -167,31 +277,4 @@ impl<'a> Run<'a> {
 fn not_usage(failure: Failure) -> Failure {
     let kind = if failure.kind == FailureKind::Invalid { FailureKind::Rejected } else { failure.kind };
     Failure { kind, ..failure }
-}
-
-struct Waiting<'a> {
-    options: &'a Options<'a>,
-    since: Instant,
-    backoff: Backoff,
-    announced: String,
-}
-
-impl<'a> Waiting<'a> {
-    fn new(options: &'a Options<'a>) -> Self {
-        let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
-        Self { options, since: Instant::now(), backoff, announced: String::new() }
-    }
-
-    async fn pause(&mut self, what: &str) -> Result<(), Failure> {
-        let Some(left) = self.options.patience.checked_sub(self.since.elapsed()) else {
-            return Err(Failure::unreachable(format!("gave up waiting for {what}"))
-                .with_hint("run this again to carry on from here, with a longer --wait if need be"));
-        };
-        if self.announced != what {
-            what.clone_into(&mut self.announced);
-            (self.options.progress)(Progress::Waiting(what));
-        }
-        tokio::time::sleep(self.backoff.next_delay().min(left)).await;
-        Ok(())
-    }
 }

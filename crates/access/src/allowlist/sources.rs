@@ -6,97 +6,141 @@ use ipnet::IpNet;
 use kreach_net::Failure;
 
 use super::check::{CheckedSource, Origin};
-use super::clouds::{Cloud, Clouds, Network, Selector, exactly_one};
+use super::clouds::{Cloud, Clouds, Gateway, Selector, exactly_one};
 use super::plan::{Kind, Want};
-
-/// Why there is no answer.
-pub(super) enum Unknown {
-    /// Completes "waiting for …".
-    NotYet(String),
-    Failed(Failure),
-}
-
-impl From<Failure> for Unknown {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
-}
+use super::targets::Target;
+use super::waiting::Unknown;
 
 #[derive(Default)]
 pub(super) struct Found {
     pub wanted: BTreeMap<IpNet, Want>,
     /// The ranges of the sources marked `nodes: true`.
     pub nodes: Vec<IpNet>,
+    /// The IDs of the sources that were read.
+    pub sources: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 pub(super) async fn discover(
     sources: &[CheckedSource],
-    own: Option<&Network>,
+    target: &dyn Target,
     clouds: &Clouds,
 ) -> Result<Found, Unknown> {
     let mut found = Found::default();
     for source in sources {
-        let kind = if matches!(source.origin, Origin::Range(_)) { Kind::Declared } else { Kind::Nat };
-        for (range, detail) in ranges_of(&source.origin, own, clouds).await? {
-            let reason = match &source.description {
-                Some(description) if kind == Kind::Declared => description.clone(),
-                Some(description) => format!("{description}: {detail}"),
-                None => detail,
-            };
-            let want = found.wanted.entry(range).or_insert(Want { kind, reasons: Vec::new() });
-            if !want.reasons.contains(&reason) {
-                want.reasons.push(reason);
-            }
-            found.nodes.extend(source.nodes.then_some(range));
-        }
+        found.add(source, target, clouds).await?;
     }
     Ok(found)
 }
 
-async fn ranges_of(origin: &Origin, own: Option<&Network>, clouds: &Clouds) -> Result<Vec<(IpNet, String)>, Unknown> {
-    let any = Selector::default();
-    let (cloud, network, gateways, whose) = match origin {
-        Origin::Range(range) => return Ok(vec![(*range, "declared".to_owned())]),
-        Origin::OwnNat => {
-            let own = own.ok_or_else(|| Failure::missing("the target is in no network, so `ownNAT` finds nothing"))?;
-            (own.cloud.clone(), Some(own.id.clone()), &any, "own NAT gateway")
+/// What can be found now, and why the rest cannot.
+pub(super) async fn discover_some<'a>(
+    sources: impl IntoIterator<Item = &'a CheckedSource>,
+    target: &dyn Target,
+    clouds: &Clouds,
+) -> (Found, Vec<String>) {
+    let mut found = Found::default();
+    let mut gaps = Vec::new();
+    for source in sources {
+        match found.add(source, target, clouds).await {
+            Ok(()) => {}
+            Err(Unknown::NotYet(what)) => gaps.push(format!("waiting for {what}")),
+            Err(Unknown::Failed(failure)) => gaps.push(failure.one_line()),
         }
-        Origin::Nat { login, network, gateways } => {
-            let cloud = clouds.open(login).await?;
-            let id = if network.is_empty() {
-                None
-            } else {
-                let ids = cloud.networks(network).await?.into_iter().map(|(id, _)| id).collect();
-                Some(exactly_one(ids, String::clone, &format!("network {network} in {}", cloud.title()))?)
-            };
-            (cloud, id, gateways, "NAT gateway")
-        }
-    };
-    let place = network.as_ref().map_or_else(|| cloud.title(), |id| format!("{id} ({})", cloud.title()));
-    let addresses = nat_addresses(&*cloud, network.as_deref(), gateways).await?;
-    let lacking = gateways.ids.iter().find(|id| !addresses.iter().any(|(_, gateway)| gateway == *id));
-    if addresses.is_empty() || lacking.is_some() {
-        let which = lacking.map(|id| format!(" {id}")).unwrap_or_default();
-        return Err(Failure::missing(format!("found no NAT gateway{which} with a public address in {place}"))
-            .with_hint("check the account and region, or list the network's way out as a `cidr`")
-            .into());
     }
-    Ok(addresses.into_iter().map(|(range, gateway)| (range, format!("{whose} {gateway} of {place}"))).collect())
+    (found, gaps)
 }
 
-/// Every public address of every gateway, each with its gateway's id.
-pub(super) async fn nat_addresses(
+impl Found {
+    async fn add(&mut self, source: &CheckedSource, target: &dyn Target, clouds: &Clouds) -> Result<(), Unknown> {
+        let any = Selector::default();
+        let (gateways, place, whose) = match &source.origin {
+            Origin::Range(range) => {
+                self.want(*range, Kind::Declared, source.description.as_deref().unwrap_or("declared"), source);
+                self.sources.push(source.origin.id());
+                return Ok(());
+            }
+            Origin::OwnNat => {
+                let nowhere = || Failure::missing("the target is in no network, so `ownNAT` finds nothing");
+                let own = target.network().ok_or_else(nowhere)?;
+                let place = format!("{} ({})", own.id, own.cloud.title());
+                let gateways = settled_gateways(&*own.cloud, Some(&own.id), &any).await?;
+                if gateways.is_empty()
+                    && let Some(what) = target.unfinished().await
+                {
+                    return Err(Unknown::NotYet(what));
+                }
+                (all_present(gateways, &any, &place)?, place, "own NAT gateway")
+            }
+            Origin::Nat { login, network, gateways: selector } => {
+                let cloud = clouds.open(login).await?;
+                let id = network_id(&*cloud, network).await?;
+                let place = id.as_ref().map_or_else(|| cloud.title(), |id| format!("{id} ({})", cloud.title()));
+                let gateways = settled_gateways(&*cloud, id.as_deref(), selector).await?;
+                (all_present(gateways, selector, &place)?, place, "NAT gateway")
+            }
+        };
+        let label = source.description.as_ref().map(|description| format!("{description}: ")).unwrap_or_default();
+        for Gateway { id, addresses, adds_addresses, .. } in gateways {
+            for address in addresses {
+                self.want(address.into(), Kind::Nat, &format!("{label}{whose} {id} of {place}"), source);
+            }
+            if adds_addresses {
+                self.warnings.push(format!(
+                    "the NAT gateway {id} adds addresses by itself, so one apply will not last; \
+                     keep this allowlist under the operator, or give the gateway fixed addresses"
+                ));
+            }
+        }
+        self.sources.push(source.origin.id());
+        Ok(())
+    }
+
+    fn want(&mut self, range: IpNet, kind: Kind, reason: &str, source: &CheckedSource) {
+        let want = self.wanted.entry(range).or_insert_with(|| Want::new(kind, reason));
+        if want.reasons.iter().all(|given| given != reason) {
+            want.reasons.push(reason.to_owned());
+        }
+        if source.nodes {
+            self.nodes.push(range);
+        }
+        // The guards find the network's own gateways with no mark to remind them.
+        if source.nodes && !matches!(source.origin, Origin::OwnNat) {
+            want.nodes.get_or_insert_with(|| source.origin.id());
+        }
+    }
+}
+
+async fn network_id(cloud: &dyn Cloud, network: &Selector) -> Result<Option<String>, Failure> {
+    if network.is_empty() {
+        return Ok(None);
+    }
+    let ids = cloud.networks(network).await?.into_iter().map(|(id, _)| id).collect();
+    exactly_one(ids, String::clone, &format!("network {network} in {}", cloud.title())).map(Some)
+}
+
+/// Requires at least one gateway, and each that the selector names.
+fn all_present(gateways: Vec<Gateway>, selector: &Selector, place: &str) -> Result<Vec<Gateway>, Failure> {
+    let lacking = selector.ids.iter().find(|id| gateways.iter().all(|gateway| gateway.id != **id));
+    if gateways.is_empty() || lacking.is_some() {
+        let which = lacking.map(|id| format!(" {id}")).unwrap_or_default();
+        return Err(Failure::missing(format!("found no NAT gateway{which} with a public address in {place}"))
+            .with_hint("check the account and region, or list the network's way out as a `cidr`"));
+    }
+    Ok(gateways)
+}
+
+/// The gateways that have a public address, once none is still waiting for one.
+pub(super) async fn settled_gateways(
     cloud: &dyn Cloud,
     network: Option<&str>,
     selector: &Selector,
-) -> Result<Vec<(IpNet, String)>, Unknown> {
-    let mut addresses = Vec::new();
-    for gateway in cloud.gateways(network, selector).await? {
-        if gateway.pending {
-            return Err(Unknown::NotYet(format!("the NAT gateway {}, which is still being created", gateway.id)));
-        }
-        addresses.extend(gateway.addresses.iter().map(|address| (IpNet::from(*address), gateway.id.clone())));
+) -> Result<Vec<Gateway>, Unknown> {
+    let mut gateways = cloud.gateways(network, selector).await?;
+    if let Some(Gateway { id, .. }) = gateways.iter().find(|gateway| gateway.pending) {
+        return Err(Unknown::NotYet(format!("the NAT gateway {id}, which is still being created")));
     }
-    addresses.sort();
-    Ok(addresses)
+    gateways.retain(|gateway| !gateway.addresses.is_empty());
+    gateways.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(gateways)
 }

@@ -1,7 +1,7 @@
 //! The APIAllowlist object, as a file and the API server both hold it. Its doc comments are the CRD's descriptions.
 //!
-//! Choices are optional fields rather than enums, so that every object that passes the schema can be read, and one bad
-//! object cannot stop a watch. `check` says what is wrong with it.
+//! Choices are optional fields rather than enums, so that an object that was stored under a looser schema can be read,
+//! and one bad object cannot stop a watch. `check` says what is wrong with it.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::schema;
 
 pub(super) type Tags = BTreeMap<String, String>;
 
@@ -32,8 +34,11 @@ strict! {
     #[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[0].reason"}"#)]
     pub struct Spec {
         pub target: TargetSpec,
-        /// By default the load balancer's only listener, or else 6443. EKS always uses 443.
+        /// By default the load balancer's only listener, or else 6443 unless the group's rules suggest another. EKS
+        /// always uses 443.
+        #[schemars(range(min = 1))]
         pub port: Option<u16>,
+        #[schemars(length(min = 1, max = schema::MAX_SOURCES))]
         pub from: Vec<Source>,
         /// Also remove the ranges on this port that others made.
         #[serde(default)]
@@ -41,6 +46,7 @@ strict! {
     }
 
     /// What stands in front of the endpoint. Give exactly one.
+    #[schemars(transform = schema::target)]
     pub struct TargetSpec {
         pub aws: Option<GroupTarget>,
         pub outscale: Option<GroupTarget>,
@@ -50,14 +56,17 @@ strict! {
     }
 
     /// A security group: by id, by tags or by its load balancer.
+    #[schemars(transform = schema::group)]
     pub struct GroupTarget {
         pub region: Option<String>,
         pub profile: Option<String>,
         /// AWS only.
         #[serde(rename = "roleARN")]
         pub role_arn: Option<String>,
+        #[schemars(length(min = 1))]
         pub security_group: Option<String>,
         pub security_group_tags: Option<Tags>,
+        #[schemars(length(min = 1))]
         pub load_balancer: Option<String>,
         /// The group's quota of inbound rules. By default 60 on AWS, and what Outscale reports.
         pub max_rules: Option<u16>,
@@ -69,22 +78,28 @@ strict! {
         pub profile: Option<String>,
         #[serde(rename = "roleARN")]
         pub role_arn: Option<String>,
+        #[schemars(length(min = 1))]
         pub name: String,
     }
 
     /// A Cluster API infrastructure object, which gives the network, the load balancer and the credentials.
     pub struct ClusterApiTarget {
         /// OscCluster or AWSCluster.
+        #[schemars(extend("enum" = schema::CLUSTER_API_KINDS))]
         pub kind: String,
+        #[schemars(length(min = 1))]
         pub namespace: String,
+        #[schemars(length(min = 1))]
         pub name: String,
         /// The group's quota of inbound rules.
         pub max_rules: Option<u16>,
     }
 
     /// Give exactly one of cidr, ownNAT and nat.
+    #[schemars(transform = schema::source)]
     pub struct Source {
         /// A range, or one address.
+        #[schemars(transform = schema::cidr)]
         pub cidr: Option<String>,
         #[serde(rename = "ownNAT")]
         pub own_nat: Option<OwnNat>,
@@ -99,29 +114,36 @@ strict! {
     pub struct OwnNat {}
 
     /// The NAT gateways of another network. Give exactly one cloud.
+    #[schemars(transform = schema::nat)]
     pub struct Nat {
         pub aws: Option<AwsNat>,
         pub outscale: Option<OutscaleNat>,
     }
 
     /// Gateways that match everything given.
+    #[schemars(transform = schema::aws_nat)]
     pub struct AwsNat {
         pub region: Option<String>,
         pub profile: Option<String>,
         #[serde(rename = "roleARN")]
         pub role_arn: Option<String>,
+        #[schemars(length(min = 1))]
         pub vpc: Option<String>,
         pub vpc_tags: Option<Tags>,
+        #[schemars(inner(length(min = 1)))]
         pub gateways: Option<Vec<String>>,
         pub gateway_tags: Option<Tags>,
     }
 
     /// NAT services that match everything given.
+    #[schemars(transform = schema::outscale_nat)]
     pub struct OutscaleNat {
         pub region: Option<String>,
         pub profile: Option<String>,
+        #[schemars(length(min = 1))]
         pub net: Option<String>,
         pub net_tags: Option<Tags>,
+        #[schemars(inner(length(min = 1)))]
         pub gateways: Option<Vec<String>>,
         pub gateway_tags: Option<Tags>,
     }

@@ -45,10 +45,9 @@ fn stage(line: &Line, plan: &Plan) -> Stage {
     }
 }
 
-/// With `hold_removals`, does only what takes nobody's access away, leases that have run out apart.
-pub(super) fn next<'a>(plan: &'a Plan, written: &Written, hold_removals: bool) -> Step<'a> {
-    let held = |line: &&Line| hold_removals && line.withdraws();
-    let changes = || plan.changes().filter(|line| !held(line));
+/// Leaves out the removals that the plan's refusals stand against.
+pub(super) fn next<'a>(plan: &'a Plan, written: &Written) -> Step<'a> {
+    let changes = || plan.changes().filter(|line| !plan.holds(line));
     let first = changes().map(|line| stage(line, plan)).min();
     if first.is_none_or(|first| first > Stage::Open) {
         let mut wanted = plan.ranges(|line| line.action != Action::Remove);
@@ -89,8 +88,8 @@ mod tests {
 
     /// Ours, another list's, a lease that has ended, and one that has not.
     fn claims() -> Vec<Claim> {
-        let lease = |id: &str, until| Claim::Lease { id: id.to_owned(), until };
-        vec![Claim::List("ours".into()), Claim::List("other".into()), lease("a", NOW), lease("b", Timestamp::MAX)]
+        let lease = |id: &str, until| Claim::Lease { id: id.to_owned(), by: None, until };
+        vec![Claim::list("ours"), Claim::list("other"), lease("a", NOW), lease("b", Timestamp::MAX)]
     }
 
     fn entries() -> impl Strategy<Value = Vec<Entry>> {
@@ -132,12 +131,12 @@ mod tests {
             pick: prop::sample::Index,
         ) {
             let wanted: Vec<IpNet> = wanted.iter().map(|text| text.parse().unwrap()).collect();
-            let wants = wanted.iter().map(|range| (*range, Want { kind: Kind::Declared, reasons: Vec::new() }));
+            let wants = wanted.iter().map(|range| (*range, Want::new(Kind::Declared, "")));
             let goal = Goal { exclusive, ..Goal::modest(claims()[0].clone(), wants.collect()) };
             let mut entries = before.clone();
             for round in 0.. {
                 let plan = Plan::new(Observed { entries: entries.clone(), ..Observed::default() }, &goal, NOW);
-                let Step::Write(lines) = next(&plan, &Written::default(), false) else { break };
+                let Step::Write(lines) = next(&plan, &Written::default()) else { break };
                 prop_assert!(round < 3 * RANGES.len());
                 let had = coverage(&entries);
                 write(&mut entries, lines[pick.index(lines.len())]);

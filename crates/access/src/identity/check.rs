@@ -31,7 +31,7 @@ pub fn check_mappings(paths: &[PathBuf]) -> Result<CheckedMappings, InputError> 
     Ok(CheckedMappings { count: mappings.len(), findings: findings(&mappings) })
 }
 
-fn findings(mappings: &[Mapping]) -> Vec<MappingFinding> {
+pub(crate) fn findings(mappings: &[Mapping]) -> Vec<MappingFinding> {
     let mut findings = Vec::new();
     let mut first_to_name = BTreeMap::new();
     for mapping in mappings {

@@ -2,8 +2,7 @@
 //! and is not is an error.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use kreach_input::{InputError, Text, nearest};
 use kube::Resource;
@@ -13,13 +12,11 @@ use serde_saphyr::Spanned;
 
 use super::Mapping;
 use super::mapping::{FORCE_ANNOTATION, IAMIdentityMapping, MappingSpec, TAKE_OVER_ANNOTATION};
+use crate::manifest_files;
 
-const MAX_DEPTH: usize = 16;
 const SPEC_FIELDS: [&str; 6] = ["arn", "rolearn", "userarn", "username", "groups", "accessPolicies"];
 const POLICY_FIELDS: [&str; 2] = ["policy", "namespaces"];
 const ARN_FIELDS: [&str; 3] = ["arn", "rolearn", "userarn"];
-/// They list other files, and need no `kind`.
-const KUSTOMIZATIONS: [&str; 2] = ["kustomization.yaml", "kustomization.yml"];
 const TO_MEAN_NONE: &str = "to mean no mappings, which removes their entries, write `{kind: List, items: []}`";
 
 #[derive(Deserialize)]
@@ -41,9 +38,8 @@ struct Document {
 pub fn load_mappings(paths: &[PathBuf]) -> Result<Vec<Mapping>, InputError> {
     let (mut mappings, mut seen) = (Vec::new(), BTreeSet::new());
     for path in paths {
-        let (mut files, mut says_something) = (Vec::new(), false);
-        find_files(path, 0, &mut files).map_err(|error| InputError::new(error.to_string()))?;
-        for file in files {
+        let mut says_something = false;
+        for file in manifest_files(path)? {
             let found = read_mappings(&Text::read_or_stdin(&file)?)?;
             says_something |= found.is_some();
             // One file can be reached twice, by a link or by two arguments.
@@ -63,29 +59,8 @@ fn holds_nothing(name: &str) -> InputError {
     InputError::new(format!("{name} holds no IAMIdentityMapping")).with_hint(TO_MEAN_NONE)
 }
 
-fn find_files(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result<()> {
-    let is_manifest = || {
-        path.extension()
-            .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)))
-    };
-    if !path.is_dir() {
-        files.extend((depth == 0 || is_manifest()).then(|| path.to_owned()));
-        return Ok(());
-    } else if depth > MAX_DEPTH {
-        return Err(io::Error::other(format!(
-            "{} is more than {MAX_DEPTH} folders deep; is a link a loop?",
-            path.display()
-        )));
-    }
-    let mut entries = fs_err::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
-    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    entries.retain(|entry| KUSTOMIZATIONS.iter().all(|name| entry.file_name() != *name));
-    entries.sort_by_key(fs_err::DirEntry::file_name);
-    entries.iter().try_for_each(|entry| find_files(&entry.path(), depth + 1, files))
-}
-
 /// The mappings in a file, passing over objects of other kinds. `None` if those are all that it has.
-fn read_mappings(text: &Text) -> Result<Option<Vec<Mapping>>, InputError> {
+pub(crate) fn read_mappings(text: &Text) -> Result<Option<Vec<Mapping>>, InputError> {
     let (mut mappings, mut has_empty_list) = (Vec::new(), false);
     let mut unread = VecDeque::from(text.yaml_documents::<Document>()?);
     if unread.is_empty() {

@@ -86,7 +86,7 @@ pub(super) struct MappingStatus {
 #[derive(Debug, Clone, Default)]
 pub struct Mapping {
     /// What messages call it.
-    pub(super) name: String,
+    pub(crate) name: String,
     pub(super) spec: MappingSpec,
     pub(super) force: bool,
     /// Forced by a file. Nothing records that a file's annotation was used, so it ends once the entry is the owner's.

@@ -18,6 +18,7 @@ mod shell;
 mod status;
 mod stop;
 mod token;
+mod validate;
 
 use crate::child::guard;
 use crate::error::Result;
@@ -55,7 +56,12 @@ pub(crate) enum Public {
     Identity(identity::Command),
     /// Check and change who may connect: the address ranges that an API endpoint admits
     #[command(subcommand)]
-    Allowlist(allowlist::Command),
+    Allowlist(Box<allowlist::Command>),
+    /// Check kreach.yaml, mappings and allowlists, with no network and no credentials
+    ///
+    /// Reports every fault that it finds, and runs no program. Exits 3 if there is an error, and 0 if there are only
+    /// warnings.
+    Validate(validate::Args),
     /// Keep applying a cluster's IAMIdentityMapping and APIAllowlist objects
     ///
     /// This is what the operator's pods run; `kreach operator manifests` prints what installs them. Outside a pod it
@@ -106,6 +112,7 @@ impl Public {
             Self::Token(args) => args.run().await,
             Self::Identity(command) => command.run().await,
             Self::Allowlist(command) => command.run().await,
+            Self::Validate(args) => args.run(),
             Self::Operator(args) => args.run().await,
             Self::Relay(command) => command.run(),
             Self::Provider(command) => command.run().await,

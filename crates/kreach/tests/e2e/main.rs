@@ -23,6 +23,7 @@ mod ssh_load;
 mod ssm;
 mod stand_ins;
 mod terraform;
+mod validate;
 mod verdicts;
 
 use std::path::Path;
@@ -53,6 +54,7 @@ fn main() -> anyhow::Result<ExitCode> {
         ssm::tests(),
         stand_ins::tests(),
         terraform::tests(),
+        validate::tests(),
         verdicts::tests(),
     ];
     kreach_lab::harness::run(Path::new(env!("CARGO_BIN_EXE_kreach")), suites.into_iter().flatten().collect())

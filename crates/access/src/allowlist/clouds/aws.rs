@@ -2,13 +2,13 @@
 
 use async_trait::async_trait;
 use ipnet::IpNet;
-use kreach_cloud::aws::ec2::{self, Filter, NatGateway, NewRule};
-use kreach_cloud::aws::{Aws, AwsError, elb};
+use kreach_cloud::aws::ec2::{self, Filter, NatGatewayScaling, NewRule};
+use kreach_cloud::aws::{Aws, AwsError, elb, sts};
 use kreach_net::Failure;
 
 use super::{Balancer, Cloud, Gateway, Group, Rule, Selector, Span, Which, is_capa_owned};
 use crate::allowlist::claim::Claim;
-use crate::allowlist::observed::{Entry, Peer, Quota};
+use crate::allowlist::observed::{Entry, Peer, PortClaim, Quota};
 use crate::allowlist::plan::{Action, Line};
 
 const USUAL_QUOTA: usize = 60;
@@ -34,7 +34,7 @@ impl Cloud for Aws {
     async fn gateways(&self, network: Option<&str>, selector: &Selector) -> Result<Vec<Gateway>, Failure> {
         let mut filters = filters("nat-gateway-id", selector);
         filters.extend(network.map(|vpc| Filter::new("vpc-id", [vpc])));
-        Ok(ec2::describe_nat_gateways(self, &filters).await?.into_iter().filter_map(gateway).collect())
+        Ok(ec2::describe_nat_gateway_scaling(self, &filters).await?.into_iter().filter_map(gateway).collect())
     }
 
     async fn balancers(&self, which: Which<'_>) -> Result<Vec<Balancer>, Failure> {
@@ -45,6 +45,7 @@ impl Cloud for Aws {
                 found.push(Balancer {
                     ports: elb::listener_ports(self, &balancer).await?,
                     exempts_private_link: balancer.exempts_private_link(),
+                    is_ipv4_only: balancer.is_ipv4_only(),
                     name: balancer.load_balancer_name,
                     network: balancer.vpc_id,
                     internal: balancer.scheme.as_deref() == Some("internal"),
@@ -69,9 +70,15 @@ impl Cloud for Aws {
         Ok(Some(Quota { limit: group.max_rules.unwrap_or(USUAL_QUOTA), used: [0, 0], per_family: true, hint }))
     }
 
-    async fn rules(&self, group: &str, _: u16) -> Result<(Vec<Rule>, Vec<(IpNet, Claim)>), Failure> {
+    async fn rules(&self, group: &str) -> Result<(Vec<Rule>, Vec<PortClaim>), Failure> {
         let inbound = ec2::describe_rules(self, group).await?.into_iter().filter(|rule| !rule.is_egress);
         Ok((inbound.filter_map(rule).collect(), Vec::new()))
+    }
+
+    /// The last part of the ARN, such as `assumed-role/ops/ana`.
+    async fn principal(&self) -> Option<String> {
+        let arn = sts::caller_identity(self).await.ok()?.arn;
+        Some(arn.splitn(6, ':').last()?.to_owned())
     }
 
     async fn write(&self, group: &str, port: u16, line: &Line) -> Result<(), Failure> {
@@ -106,7 +113,7 @@ fn filters(id_filter: &str, selector: &Selector) -> Vec<Filter> {
     filters
 }
 
-fn gateway(found: NatGateway) -> Option<Gateway> {
+fn gateway(NatGatewayScaling { gateway: found, adds_addresses, .. }: NatGatewayScaling) -> Option<Gateway> {
     if !matches!(&*found.state, "pending" | "available") || found.connectivity_type.as_deref() == Some("private") {
         return None;
     }
@@ -118,6 +125,7 @@ fn gateway(found: NatGateway) -> Option<Gateway> {
         pending: found.state == "pending" || awaited,
         addresses: addresses().filter_map(|address| address.public_ip).collect(),
         id: found.nat_gateway_id,
+        adds_addresses,
     })
 }
 

@@ -14,8 +14,7 @@ use kreach_net::Failure;
 pub use logins::Clouds;
 pub(super) use logins::Login;
 
-use super::claim::Claim;
-use super::observed::{Entry, Quota};
+use super::observed::{Entry, PortClaim, Quota};
 use super::plan::Line;
 use super::spec::Tags;
 
@@ -40,8 +39,13 @@ pub(super) trait Cloud {
     /// A quota of inbound rules with nothing used yet, if there is one.
     async fn rule_quota(&self, group: &Group) -> Result<Option<Quota>, Failure>;
 
-    /// The group's inbound rules, and the claims for `port` that are stored apart from their rules.
-    async fn rules(&self, group: &str, port: u16) -> Result<(Vec<Rule>, Vec<(IpNet, Claim)>), Failure>;
+    /// The group's inbound rules, and the claims that are stored apart from their rules.
+    async fn rules(&self, group: &str) -> Result<(Vec<Rule>, Vec<PortClaim>), Failure>;
+
+    /// Whose credentials these are, if the cloud will say.
+    async fn principal(&self) -> Option<String> {
+        None
+    }
 
     /// Makes one change. It is no failure if someone else has just made the same one.
     async fn write(&self, group: &str, port: u16, line: &Line) -> Result<(), Failure>;
@@ -85,6 +89,8 @@ pub(super) struct Gateway {
     /// Its addresses are not all known yet.
     pub pending: bool,
     pub addresses: Vec<IpAddr>,
+    /// The cloud gives it more addresses unasked.
+    pub adds_addresses: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -107,6 +113,7 @@ pub(super) struct Balancer {
     pub name: String,
     pub network: Option<String>,
     pub internal: bool,
+    pub is_ipv4_only: bool,
     pub groups: Vec<String>,
     pub ports: Vec<u16>,
     /// Traffic from PrivateLink endpoints gets past its groups.
@@ -148,8 +155,16 @@ impl Span {
         }
     }
 
+    /// The port, if the rule is for just one.
+    pub(super) fn only_port(self) -> Option<u16> {
+        match self {
+            Self::Tcp(from, to) if from == to => from.try_into().ok(),
+            _ => None,
+        }
+    }
+
     pub(super) fn is_only(self, port: u16) -> bool {
-        self == Self::Tcp(port.into(), port.into())
+        self.only_port() == Some(port)
     }
 
     /// The rule in words, if it admits `port`.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Balancer, Cloud, Gateway, Group, Rule, Selector, Span, Which, exactly_one};
 use crate::allowlist::claim::Claim;
-use crate::allowlist::observed::{Entry, Peer, Quota};
+use crate::allowlist::observed::{Entry, Peer, PortClaim, Quota};
 use crate::allowlist::plan::{Action, Line};
 
 #[async_trait(?Send)]
@@ -38,6 +38,7 @@ impl Cloud for Outscale {
             pending: nat.is_pending(),
             addresses: nat.addresses(),
             id: nat.nat_service_id,
+            adds_addresses: false,
         };
         Ok(services.into_iter().map(gateway).collect())
     }
@@ -50,6 +51,7 @@ impl Cloud for Outscale {
             name: found.load_balancer_name,
             network: found.net_id,
             internal: found.load_balancer_type == "internal",
+            is_ipv4_only: true,
             groups: found.security_groups,
             exempts_private_link: false,
         };
@@ -72,11 +74,11 @@ impl Cloud for Outscale {
         Ok(self.quota(name, &group.id).await?.map(|limit| Quota { limit, used: [0, 0], per_family: false, hint }))
     }
 
-    async fn rules(&self, group: &str, port: u16) -> Result<(Vec<Rule>, Vec<(IpNet, Claim)>), Failure> {
+    async fn rules(&self, group: &str) -> Result<(Vec<Rule>, Vec<PortClaim>), Failure> {
         let found = self.security_groups(json!({ "SecurityGroupIds": [group] })).await?;
         let what = format!("security group {group} in {}", self.title());
         let found = exactly_one(found, |group| group.security_group_id.clone(), &what)?;
-        let claims = found.tags.iter().filter_map(|tag| claim_in(tag, port)).collect();
+        let claims = found.tags.iter().filter_map(claim_in).collect();
         Ok((found.inbound_rules.iter().flat_map(sources_of).collect(), claims))
     }
 
@@ -121,7 +123,7 @@ async fn take_back(cloud: &Outscale, group: &str, port: u16, range: IpNet, claim
 
 /// Outscale documents no code for a duplicate or an absent rule, so a failed write is judged by what is there.
 async fn has_rule(cloud: &Outscale, group: &str, port: u16, range: IpNet) -> Result<bool, Failure> {
-    let (rules, _) = cloud.rules(group, port).await?;
+    let (rules, _) = cloud.rules(group).await?;
     Ok(rules.iter().any(|rule| rule.span.is_only(port) && rule.entry.peer.range() == Some(range)))
 }
 
@@ -130,9 +132,10 @@ fn scope(port: u16, range: IpNet) -> String {
 }
 
 /// Reads a key such as `kreach.dev/v1/6443/198.51.100.0/24/list/edge`.
-fn claim_in(tag: &Tag, port: u16) -> Option<(IpNet, Claim)> {
+fn claim_in(tag: &Tag) -> Option<PortClaim> {
+    let port = tag.key.split('/').nth(2)?.parse().ok()?;
     let range = tag.key.split('/').skip(3).take(2).collect::<Vec<_>>().join("/").parse().ok()?;
-    Some((range, Claim::from_tag(&scope(port, range), &tag.key, &tag.value)?))
+    Some(PortClaim { port, range, claim: Claim::from_tag(&scope(port, range), &tag.key, &tag.value)? })
 }
 
 fn sources_of(rule: &outscale::Rule) -> Vec<Rule> {

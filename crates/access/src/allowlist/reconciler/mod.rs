@@ -3,29 +3,31 @@
 //! There is no finalizer. Deleting an object only ends its loop: taking its rules away would cut off the nodes, and
 //! where an empty list admits everyone it would open the endpoint.
 
+mod overrides;
 mod pass;
 mod report;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{Stream, StreamExt, stream};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, CustomResourceExt, ResourceExt};
+use overrides::FORCE;
 use report::Gauges;
 
 use super::targets::CLUSTER_API_GROUP;
-use super::{Allowlist, Caller, Clouds};
-use crate::operator::{Context, Needs, Reconciler, Rule};
+use super::{Allowlist, Caller, Clouds, schema};
+use crate::operator::{Context, Needs, Reconciler, Rule, confirmation, is_paused};
 
 const PART: &str = "allowlist";
-/// Its value is the generation that may skip the lock-out guards, so it cannot outlive the edit that it was meant for.
-const FORCE: &str = "kreach.dev/force-generation";
+const RELIST_DELAY: Duration = Duration::from_secs(1);
 
 pub struct AllowlistReconciler {
     pub caller: Caller,
@@ -40,11 +42,11 @@ struct Shared<'a> {
     caller: &'a Caller,
     loops: RefCell<BTreeMap<String, Loop>>,
     gauges: RefCell<Gauges>,
+    has_seen_definition: Cell<bool>,
 }
 
 struct Loop {
-    /// What the loop was started for: the object's UID, generation and force annotation.
-    version: (Option<String>, Option<i64>, bool),
+    version: Version,
     handle: AbortHandle,
 }
 
@@ -54,8 +56,26 @@ impl Drop for Loop {
     }
 }
 
-fn is_forced(list: &Allowlist) -> bool {
-    list.annotations().get(FORCE).is_some_and(|value| value.parse().ok() == list.metadata.generation)
+/// What a loop was started for. It starts again when any of this changes.
+#[derive(PartialEq)]
+struct Version {
+    uid: Option<String>,
+    generation: Option<i64>,
+    force: Option<String>,
+    confirmation: Option<String>,
+    is_paused: bool,
+}
+
+impl Version {
+    fn of(list: &Allowlist) -> Self {
+        Self {
+            uid: list.uid(),
+            generation: list.metadata.generation,
+            force: list.annotations().get(FORCE).cloned(),
+            confirmation: confirmation(&list.metadata).map(str::to_owned),
+            is_paused: is_paused(&list.metadata),
+        }
+    }
 }
 
 #[async_trait(?Send)]
@@ -74,15 +94,21 @@ impl Reconciler for AllowlistReconciler {
                 Rule::new("", &["namespaces", "secrets"], &["get"]),
             ]);
         }
-        Needs { definitions: vec![Allowlist::crd()], cluster_rules, ..Needs::default() }
+        Needs { definitions: vec![schema::limit_name(Allowlist::crd())], cluster_rules, ..Needs::default() }
     }
 
     async fn run(&self, context: &Context) {
-        let clouds = Clouds::new(Some(context.client()));
-        let shared =
-            Shared { context, clouds, caller: &self.caller, loops: RefCell::default(), gauges: RefCell::default() };
-        let mut events = pin!(watcher(Api::<Allowlist>::all(context.client()), Default::default()).default_backoff());
-        let (mut running, mut listed) = (FuturesUnordered::new(), Vec::new());
+        let shared = Shared {
+            context,
+            clouds: Clouds::new(Some(context.client())),
+            caller: &self.caller,
+            loops: RefCell::default(),
+            gauges: RefCell::default(),
+            has_seen_definition: Cell::new(false),
+        };
+        let mut events = pin!(watch(Api::all(context.client())));
+        let mut running = FuturesUnordered::new();
+        let mut listed = Vec::new();
         loop {
             let event = tokio::select! {
                 Some(event) = events.next() => event,
@@ -96,17 +122,30 @@ impl Reconciler for AllowlistReconciler {
                 }
             };
             for list in changed {
-                let version = (list.uid(), list.metadata.generation, is_forced(&list));
-                let mut loops = shared.loops.borrow_mut();
-                if loops.get(&list.name_any()).is_none_or(|old| old.version != version) {
-                    let name = list.name_any();
+                let name = list.name_any();
+                let version = Version::of(&list);
+                if list.metadata.deletion_timestamp.is_some() {
+                    // Someone else's finalizer keeps it in view.
+                    shared.keep_only(|other| other != name);
+                } else if shared.loops.borrow().get(&name).is_none_or(|old| old.version != version) {
                     let (work, handle) = abortable(pass::repeat(&shared, list));
-                    loops.insert(name, Loop { version, handle });
+                    shared.loops.borrow_mut().insert(name, Loop { version, handle });
                     running.push(work);
                 }
             }
         }
     }
+}
+
+/// kube's watcher resumes a failed watch for ever without listing again, and only a list shows that the CRD or the
+/// operator's rights have gone.
+fn watch(lists: Api<Allowlist>) -> impl Stream<Item = watcher::Result<Event<Allowlist>>> {
+    stream::repeat(lists).flat_map(|lists| {
+        let until_it_breaks = watcher(lists, Default::default())
+            .default_backoff()
+            .take_while(|event| std::future::ready(matches!(event, Ok(_) | Err(watcher::Error::InitialListFailed(_)))));
+        until_it_breaks.chain(stream::once(tokio::time::sleep(RELIST_DELAY)).filter_map(async |()| None))
+    })
 }
 
 impl Shared<'_> {
@@ -117,6 +156,7 @@ impl Shared<'_> {
             Event::Init => listed.clear(),
             Event::InitApply(list) => listed.push(list),
             Event::InitDone => {
+                self.has_seen_definition.set(true);
                 self.context.ready(PART);
                 let names: BTreeSet<_> = listed.iter().map(ResourceExt::name_any).collect();
                 self.keep_only(|name| names.contains(name));
@@ -137,17 +177,19 @@ impl Shared<'_> {
     }
 
     fn watch_failed(&self, error: &watcher::Error) {
-        match error {
-            // An installation for identity alone need not have the CRD.
-            watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => {
-                self.keep_only(|_| false)
-            }
-            watcher::Error::InitialListFailed(cause) => {
-                let why = crate::api_failure("list APIAllowlist objects", cause).one_line();
-                tracing::warn!("{why}");
-                self.context.not_ready(PART, why);
-            }
-            _ => tracing::debug!("the watch of APIAllowlist objects starts again: {error}"),
+        let watcher::Error::InitialListFailed(cause) = error else { return };
+        let code = if let kube::Error::Api(status) = cause { status.code } else { 0 };
+        // The operator is being uninstalled, or can no longer see a pause. While the API server is merely out of reach
+        // the loops go on, as a new NAT address may be the very cause.
+        if matches!(code, 401 | 403 | 404) {
+            self.keep_only(|_| false);
         }
+        // An installation for identity alone need not have the CRD.
+        if code == 404 && !self.has_seen_definition.get() {
+            return self.context.ready(PART);
+        }
+        let why = crate::api_failure("list APIAllowlist objects", cause).one_line();
+        tracing::warn!("{why}");
+        self.context.not_ready(PART, why);
     }
 }

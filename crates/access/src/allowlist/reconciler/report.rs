@@ -2,23 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kreach_net::{Failure, FailureKind};
 use kube::api::{Patch, PatchParams};
 use kube::runtime::events::EventType;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-use super::{FORCE, Shared, is_forced};
+use super::Shared;
+use super::overrides::{ADMITS_EVERYONE, APPLIED, Grant, Overrides};
 use crate::allowlist::spec::{Admitted, Status};
 use crate::allowlist::{Action, Allowlist, Line, Plan, Progress};
 use crate::api_failure;
-use crate::operator::{Metric, Metrics, ready_condition};
+use crate::operator::{DRY_RUN, Metric, Metrics, PAUSED, PAUSED_ANNOTATION, ready_condition};
 
-const APPLIED: &str = "Applied";
-const ADMITS_EVERYONE: &str = "AdmitsEveryone";
-/// The condition that keeps a restarted operator from using the force annotation a second time.
-const FORCE_SPENT: &str = "ForceSpent";
+const WAITING: &str = "Waiting";
+/// A condition's message is no place for a thousand ranges.
+const MAX_CHANGES_NAMED: usize = 20;
 
 const CHANGES: Metric = Metric::counter("kreach_allowlist_changes_total", "Entries added and removed.");
 const FAILURES: Metric = Metric::counter("kreach_allowlist_failures_total", "Passes that ended in a failure.");
@@ -33,6 +32,15 @@ pub(super) struct Gauges(BTreeMap<(String, Metric), f64>);
 impl Gauges {
     pub(super) fn keep_only(&mut self, stays: impl Fn(&str) -> bool, metrics: &Metrics) {
         self.0.retain(|(name, _), _| stays(name));
+        self.export(metrics);
+    }
+
+    fn forget_if_zero(&mut self, name: String, metric: Metric, metrics: &Metrics) {
+        self.0.retain(|(other, kind), value| *other != name || *kind != metric || *value != 0.0);
+        self.export(metrics);
+    }
+
+    fn export(&self, metrics: &Metrics) {
         [READY, OPEN, ENTRIES].iter().for_each(|metric| metrics.clear(metric));
         self.0.iter().for_each(|((name, metric), value)| metrics.set(metric, &[("name", name)], *value));
     }
@@ -41,6 +49,17 @@ impl Gauges {
 pub(super) enum Note {
     Waiting(String),
     Wrote(Line),
+    /// What the port admits in the middle of a wait, if it could be read.
+    Seen(Option<Box<Plan>>),
+}
+
+/// How a pass ended. An optional plan only says what the port admits, if it could be read.
+pub(super) enum Outcome {
+    /// All was done but this plan's changes, which are refused.
+    Left(Plan),
+    WouldChange(Plan),
+    Paused(Option<Plan>),
+    Failed(Failure, Option<Plan>),
 }
 
 impl From<Progress<'_>> for Note {
@@ -57,93 +76,145 @@ pub(super) struct Report<'a> {
     list: &'a Allowlist,
     /// As the API server has it.
     status: Status,
-    force_spent: bool,
+    /// What is to be published beside the conditions.
+    seen: Status,
+    is_open: bool,
+    /// What the pass is waiting for.
+    awaited: String,
+    overrides: Overrides<'a>,
 }
 
 impl<'a> Report<'a> {
     pub(super) fn new(shared: &'a Shared<'a>, list: &'a Allowlist) -> Self {
         let status = list.status.clone().unwrap_or_default();
-        let mut current = status.conditions.iter().filter(|said| said.observed_generation == list.metadata.generation);
-        // An annotation that finds nothing to override must not lie in wait for the next objection.
-        let force_spent =
-            is_forced(list) && current.any(|said| [APPLIED, ADMITS_EVERYONE, FORCE_SPENT].contains(&&*said.reason));
-        Self { shared, list, status, force_spent }
+        let overrides = Overrides::new(list);
+        Self { shared, list, seen: status.clone(), status, is_open: false, awaited: String::new(), overrides }
     }
 
-    /// Whether the object is annotated to skip the guards, and no pass has run to its end since.
-    pub(super) fn may_force(&self) -> bool {
-        is_forced(self.list) && !self.force_spent
+    /// What the next pass may let through. The force annotation is spent before it is used, so that no kill can leave
+    /// it in force.
+    pub(super) async fn grant(&mut self, will_write: bool) -> Grant {
+        let grant = self.overrides.grant();
+        if will_write && self.overrides.spend_force() && !self.publish(WAITING, "making the forced change").await {
+            return self.overrides.grant();
+        }
+        grant
     }
 
     pub(super) async fn note(&mut self, note: Note) {
-        let (reason, Line { source, why, .. }) = match note {
-            Note::Waiting(what) => {
-                return self.publish(self.status.clone(), "Waiting", &format!("waiting for {what}")).await;
-            }
-            Note::Wrote(line) if line.action == Action::Add => ("Added", line),
-            Note::Wrote(line) if line.action == Action::Remove => ("Removed", line),
-            Note::Wrote(_) => return,
+        match note {
+            Note::Wrote(line) => return self.wrote(&line).await,
+            Note::Waiting(what) => self.awaited = what,
+            Note::Seen(plan) => self.see(plan.as_deref()),
+        }
+        self.publish(WAITING, &format!("waiting for {}", self.awaited)).await;
+    }
+
+    async fn wrote(&self, line: &Line) {
+        let reason = match line.action {
+            Action::Add => "Added",
+            Action::Remove => "Removed",
+            _ => return,
         };
         let labels = [("name", &*self.list.name_any()), ("change", &reason.to_lowercase())];
         self.shared.context.metrics().add(&CHANGES, &labels, 1.0);
-        self.event(EventType::Normal, reason, &format!("{source}: {why}")).await;
+        let but =
+            if line.action == Action::Remove && line.has_side_door() { "; a side door still admits it" } else { "" };
+        self.event(EventType::Normal, reason, &format!("{}: {}{but}", line.source, line.why)).await;
     }
 
-    pub(super) async fn outcome(&mut self, outcome: &Result<Plan, Failure>) {
-        let plan = match outcome {
-            Ok(plan) => plan,
-            Err(failure) => {
+    pub(super) async fn outcome(&mut self, outcome: Outcome) {
+        let (reason, message) = match outcome {
+            Outcome::Left(plan) => {
+                self.see(Some(&plan));
+                if plan.refusals.is_empty() {
+                    self.overrides.spend_confirmation();
+                }
+                match self.objection(&plan) {
+                    Some(objection) if plan.digest.is_some() => ("RemovalsHeld", objection),
+                    Some(objection) => ("Refused", objection),
+                    None if self.is_open => (ADMITS_EVERYONE, "the port still admits everyone".to_owned()),
+                    None => (APPLIED, "the target is as the allowlist says".to_owned()),
+                }
+            }
+            Outcome::WouldChange(plan) => {
+                self.see(Some(&plan));
+                let but = self.objection(&plan).map(|objection| format!("; but {objection}")).unwrap_or_default();
+                (DRY_RUN, format!("would {}{but}", changes(&plan)))
+            }
+            Outcome::Paused(seen) => {
+                self.see(seen.as_ref());
+                (PAUSED, format!("nothing is changed until the annotation {PAUSED_ANNOTATION} is removed"))
+            }
+            Outcome::Failed(failure, seen) => {
+                self.see(seen.as_ref());
                 self.shared.context.metrics().add(&FAILURES, &[("name", &self.list.name_any())], 1.0);
-                let reason = if failure.kind == FailureKind::Invalid { "Invalid" } else { "Failed" };
-                return self.publish(self.status.clone(), reason, &failure.one_line()).await;
+                (if failure.kind == FailureKind::Invalid { "Invalid" } else { "Failed" }, failure.one_line())
             }
         };
-        self.force_spent = is_forced(self.list);
+        self.publish(reason, &message).await;
+    }
+
+    /// Every refusal, since confirming the change overrides them all.
+    fn objection(&self, plan: &Plan) -> Option<String> {
+        let hint = plan.refusals.first().map(|_| plan.ways_through())?;
+        let messages: Vec<_> = plan.refusals.iter().take(MAX_CHANGES_NAMED).map(|refusal| &*refusal.message).collect();
+        let or_confirm = plan.digest.as_ref().map(|digest| format!(", or {}", self.overrides.advice(digest)));
+        Some(format!("{}; {hint}{}", messages.join(", and "), or_confirm.unwrap_or_default()))
+    }
+
+    /// Takes in what the port admits. One that cannot be read is not reported as closed, and stays open if it was.
+    fn see(&mut self, plan: Option<&Plan>) {
+        let Some(plan) = plan.filter(|plan| plan.observed.unclear_port.is_none()) else {
+            let metrics = self.shared.context.metrics();
+            return self.shared.gauges.borrow_mut().forget_if_zero(self.list.name_any(), OPEN, metrics);
+        };
         let listed = plan.lines.iter().filter(|line| line.handle.is_some()).map(|line| (&line.source, &line.why));
         let admitted = listed.chain(plan.side_doors.iter().map(|door| (&door.source, &door.why)));
-        let status = Status {
+        self.seen = Status {
             conditions: Vec::new(),
             target: format!("{}, port {}", plan.target, plan.port),
             admitted: admitted.map(|(source, why)| Admitted { source: source.to_string(), why: why.clone() }).collect(),
             warnings: plan.warnings.clone(),
         };
-        let open = plan.admits_everyone_now();
-        self.gauge(OPEN, f64::from(open));
-        self.gauge(ENTRIES, status.admitted.len() as f64);
-        let (reason, message) = match plan.refusals.first() {
-            Some(refusal) if refusal.forcible => {
-                let again = if self.force_spent { "remove the spent annotation and then " } else { "" };
-                let force =
-                    format!("{again}annotate with {FORCE}={}", self.list.metadata.generation.unwrap_or_default());
-                ("RemovalsHeld", format!("{}; {}, or {force}", refusal.message, refusal.hint))
-            }
-            Some(refusal) => ("Refused", format!("{}; {}", refusal.message, refusal.hint)),
-            None if open => (ADMITS_EVERYONE, "the port still admits everyone; see status.admitted".to_owned()),
-            None => (APPLIED, "the target is as the allowlist says".to_owned()),
-        };
-        self.publish(status, reason, &message).await;
+        self.is_open = plan.admits_everyone_now();
+        self.gauge(OPEN, f64::from(self.is_open));
+        self.gauge(ENTRIES, self.seen.admitted.len() as f64);
     }
 
-    async fn publish(&mut self, mut status: Status, reason: &str, message: &str) {
-        let (previous, ready) = (self.status.conditions.first(), reason == APPLIED);
+    /// Says whether the API server has the status now.
+    async fn publish(&mut self, reason: &str, message: &str) -> bool {
+        let message = match reason {
+            ADMITS_EVERYONE => format!("{message}; see status.admitted"),
+            _ if self.is_open => format!("{message}. The port admits everyone; see status.admitted"),
+            _ => message.to_owned(),
+        };
+        let previous = self.status.conditions.first();
+        let ready = reason == APPLIED;
         self.gauge(READY, f64::from(ready));
-        status.conditions = vec![ready_condition(previous, self.list.metadata.generation, ready, reason, message)];
-        if self.force_spent {
-            let (previous, message) = (self.status.conditions.get(1), format!("{FORCE} has been used"));
-            let spent = ready_condition(previous, self.list.metadata.generation, true, FORCE_SPENT, &message);
-            status.conditions.push(Condition { type_: FORCE_SPENT.to_owned(), ..spent });
-        }
+        let mut conditions = vec![ready_condition(previous, self.list.metadata.generation, ready, reason, &message)];
+        conditions.extend(self.overrides.conditions(&self.status.conditions));
+        let status = Status { conditions, ..self.seen.clone() };
         if status == self.status {
-            return;
+            return true;
         }
-        if !ready && reason != "Waiting" && previous.is_none_or(|previous| previous.message != message) {
-            self.event(EventType::Warning, reason, message).await;
+        let is_expected = [APPLIED, WAITING, PAUSED, DRY_RUN].contains(&reason) && !self.is_open;
+        if previous.is_none_or(|previous| previous.message != message) {
+            match reason {
+                _ if !is_expected => self.event(EventType::Warning, reason, &message).await,
+                PAUSED | DRY_RUN => self.event(EventType::Normal, reason, &message).await,
+                _ => {}
+            }
         }
-        let (lists, patch) = (Api::<Allowlist>::all(self.shared.context.client()), json!({ "status": status }));
-        match lists.patch_status(&self.list.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
+        // The UID keeps this status off a new object of the same name.
+        let patch = json!({ "metadata": { "uid": self.list.uid() }, "status": status });
+        let lists = Api::<Allowlist>::all(self.shared.context.client());
+        let written = lists.patch_status(&self.list.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await;
+        match &written {
             Ok(_) => self.status = status,
-            Err(error) => tracing::warn!("{}", api_failure("write an APIAllowlist's status", &error).one_line()),
+            Err(error) => tracing::warn!("{}", api_failure("write an APIAllowlist's status", error).one_line()),
         }
+        written.is_ok()
     }
 
     fn gauge(&self, metric: Metric, value: f64) {
@@ -155,4 +226,11 @@ impl<'a> Report<'a> {
     async fn event(&self, kind: EventType, reason: &str, note: &str) {
         self.shared.context.event(&self.list.object_ref(&()), kind, reason, note).await;
     }
+}
+
+/// Such as `add 198.51.100.0/24, remove 0.0.0.0/0`.
+fn changes(plan: &Plan) -> String {
+    let named = plan.changes().take(MAX_CHANGES_NAMED).map(|line| format!("{} {}", line.action.name(), line.source));
+    let rest = plan.changes().count().saturating_sub(MAX_CHANGES_NAMED);
+    named.chain((rest > 0).then(|| format!("and make {rest} more changes"))).collect::<Vec<_>>().join(", ")
 }

@@ -4,6 +4,7 @@
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use ipnet::IpNet;
 use kreach_cloud::aws::Aws;
 use kreach_cloud::aws::eks::{self, Cluster, ConfigChange, UpdateStart};
 use kreach_net::Failure;
@@ -11,7 +12,7 @@ use kreach_net::Failure;
 use super::{Outcome, Target};
 use crate::allowlist::claim::{Ledger, PREFIX};
 use crate::allowlist::clouds::{Cloud, Network, is_capa_owned};
-use crate::allowlist::observed::{Entry, NodePath, Observed, Quota};
+use crate::allowlist::observed::{Balancers, Entry, NodePath, Observed, Quota};
 use crate::allowlist::options::{Options, Progress};
 use crate::allowlist::plan::{Action, Line};
 use crate::allowlist::spec::Tags;
@@ -19,6 +20,10 @@ use crate::allowlist::spec::Tags;
 const PORT: u16 = 443;
 const MAX_RANGES: usize = 40;
 const MAX_TAG_VALUE: usize = 256;
+/// Tags such as `kreach.dev/v1/list/edge/0`, whose words are ranges.
+const RANGES: &str = "list";
+/// Tags such as `kreach.dev/v1/nodes/edge/0`, whose words are `RANGE=SOURCE`.
+const NODES: &str = "nodes";
 
 pub(super) struct Eks {
     aws: Aws,
@@ -53,7 +58,7 @@ impl Eks {
     /// Sets the new tags in one call before it drops spare ones, so no claim is ever missing.
     async fn store(&self, cluster: &Cluster, ledger: &Ledger) -> Result<(), Failure> {
         let mut tags = tags_of(ledger);
-        let stored = cluster.tags.keys().filter(|key| list_in(key).is_some());
+        let stored = cluster.tags.keys().filter(|key| list_in(key, RANGES).or(list_in(key, NODES)).is_some());
         let spare: Vec<_> = stored.filter(|key| !tags.contains_key(*key)).map(String::as_str).collect();
         tags.retain(|key, value| cluster.tags.get(key) != Some(value));
         if !tags.is_empty() {
@@ -83,6 +88,8 @@ impl Target for Eks {
             quota: Some(Quota { limit: MAX_RANGES, used: [entries.len(), 0], per_family: false, hint }),
             entries,
             node_path: if private { NodePath::Elsewhere } else { NodePath::ThroughNat },
+            has_hybrid_nodes: cluster.has_hybrid_nodes(),
+            balancers: Balancers { are_public: true, ..Balancers::default() },
             takes_ipv6: cluster.has_ipv6_endpoint(),
             refuses_private_ranges: true,
             empty_is_open: true,
@@ -129,34 +136,47 @@ fn entries_of(cluster: &Cluster) -> Vec<Entry> {
     }
 }
 
-/// The allowlist that a key such as `kreach.dev/v1/list/edge/0` is about.
-fn list_in(key: &str) -> Option<&str> {
-    Some(key.strip_prefix(PREFIX)?.strip_prefix("list/")?.split_once('/')?.0)
+/// The allowlist that a key of one section is about.
+fn list_in<'a>(key: &'a str, section: &str) -> Option<&'a str> {
+    Some(key.strip_prefix(PREFIX)?.strip_prefix(section)?.strip_prefix('/')?.split_once('/')?.0)
 }
 
 fn ledger_of(tags: &Tags) -> Ledger {
     let mut ledger = Ledger::default();
-    for (list, value) in tags.iter().filter_map(|(key, value)| Some((list_in(key)?, value))) {
-        let ranges = value.split(' ').filter_map(|text| text.parse::<ipnet::IpNet>().ok());
-        ledger.0.entry(list.to_owned()).or_default().extend(ranges);
+    for (key, value) in tags {
+        if let Some(list) = list_in(key, RANGES) {
+            let ranges = value.split(' ').filter_map(|word| word.parse::<IpNet>().ok());
+            ledger.ranges.entry(list.to_owned()).or_default().extend(ranges);
+        } else if let Some(list) = list_in(key, NODES) {
+            let pairs = value.split(' ').filter_map(|word| word.split_once('='));
+            let marked = pairs.filter_map(|(range, source)| Some((range.parse().ok()?, source.to_owned())));
+            ledger.nodes.entry(list.to_owned()).or_default().extend(marked);
+        }
     }
     ledger
 }
 
-/// A cluster has only 50 tags, so each holds as many ranges as fit.
 fn tags_of(ledger: &Ledger) -> Tags {
     let mut tags = Tags::new();
-    for (list, ranges) in &ledger.0 {
-        let mut values: Vec<String> = Vec::new();
-        for range in ranges.iter().map(ToString::to_string) {
-            match values.last_mut().filter(|value| value.len() + 1 + range.len() <= MAX_TAG_VALUE) {
-                Some(value) => *value += &format!(" {range}"),
-                None => values.push(range),
-            }
-        }
-        tags.extend(values.into_iter().enumerate().map(|(n, value)| (format!("{PREFIX}list/{list}/{n}"), value)));
+    for (list, ranges) in &ledger.ranges {
+        tags.extend(packed(RANGES, list, ranges.iter().map(IpNet::to_string)));
+    }
+    for (list, marked) in &ledger.nodes {
+        tags.extend(packed(NODES, list, marked.iter().map(|(range, source)| format!("{range}={source}"))));
     }
     tags
+}
+
+/// A cluster has only 50 tags, so each holds as many words as fit.
+fn packed(section: &str, list: &str, words: impl Iterator<Item = String>) -> Tags {
+    let mut values: Vec<String> = Vec::new();
+    for word in words {
+        match values.last_mut().filter(|value| value.len() + 1 + word.len() <= MAX_TAG_VALUE) {
+            Some(value) => *value += &format!(" {word}"),
+            None => values.push(word),
+        }
+    }
+    values.into_iter().enumerate().map(|(n, value)| (format!("{PREFIX}{section}/{list}/{n}"), value)).collect()
 }
 
 #[cfg(test)]
@@ -166,9 +186,11 @@ mod tests {
     #[test]
     fn a_full_list_fits_in_a_few_tags() {
         let ranges = (0..MAX_RANGES).map(|n| format!("198.151.100.{}/32", 100 + n).parse().unwrap()).collect();
-        let ledger = Ledger([("edge".to_owned(), ranges)].into());
+        let mut ledger = Ledger { ranges: [("edge".to_owned(), ranges)].into(), ..Ledger::default() };
         let tags = tags_of(&ledger);
         assert!(tags.len() == 4 && tags.values().all(|value| value.len() <= MAX_TAG_VALUE), "{tags:?}");
         assert_eq!(ledger_of(&tags), ledger);
+        ledger.nodes.insert("edge".to_owned(), [("198.151.100.100/32".parse().unwrap(), "c01".to_owned())].into());
+        assert_eq!(ledger_of(&tags_of(&ledger)), ledger);
     }
 }

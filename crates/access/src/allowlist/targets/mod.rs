@@ -13,6 +13,7 @@ use super::clouds::{Clouds, Network};
 use super::observed::{Entry, Observed};
 use super::options::Options;
 use super::plan::{Action, Line};
+use super::waiting::Unknown;
 
 #[async_trait(?Send)]
 pub(super) trait Target {
@@ -21,6 +22,21 @@ pub(super) trait Target {
 
     fn takes_leases(&self) -> bool {
         false
+    }
+
+    /// The same group, for its rules on another port.
+    fn on_port(&self, _: u16) -> Option<Box<dyn Target>> {
+        None
+    }
+
+    /// Whose credentials write to it, if the cloud will say.
+    async fn principal(&self) -> Option<String> {
+        None
+    }
+
+    /// What to wait for, while a provider has yet to finish the cluster's network.
+    async fn unfinished(&self) -> Option<String> {
+        None
     }
 
     async fn observe(&self) -> Result<Observed, Failure>;
@@ -35,7 +51,7 @@ pub(super) enum Outcome {
     Busy,
 }
 
-pub(super) async fn open(list: &Checked, clouds: &Clouds) -> Result<Box<dyn Target>, Failure> {
+pub(super) async fn open(list: &Checked, clouds: &Clouds) -> Result<Box<dyn Target>, Unknown> {
     match &list.place {
         Place::Group(login, choice) => {
             let group = group::SecurityGroup::open(clouds.open(login).await?, choice, list.port, &list.name).await?;

@@ -6,10 +6,12 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use kreach_access::allowlist::{Clouds, Lease};
+use kreach_access::allowlist::{Admission, Clouds, Lease, Run};
+use nix::sys::utsname::uname;
+use nix::unistd::{User, getuid};
 use tokio::process::Command;
 
-use super::{CallerArgs, File, duration};
+use super::{CallerArgs, File, duration, or_tell_if_open, show, warn_of_open_port};
 use crate::child::Child;
 use crate::confirm::Confirm;
 use crate::error::{Error, Result};
@@ -24,14 +26,28 @@ const COMMAND_TERM: Duration = Duration::from_mins(15);
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kreach allowlist lease -f allowlist.yaml --for 2h
-  kreach allowlist lease -f allowlist.yaml --yes -- helm upgrade app ./chart")]
+  kreach allowlist lease -f allowlist.yaml --yes -- helm upgrade app ./chart
+  kreach allowlist lease -f allowlist.yaml --list
+  kreach allowlist lease -f allowlist.yaml --end 198.51.100.7")]
 pub(crate) struct Args {
-    /// The address to admit [default: this machine's public address]
+    /// The address to admit, or whose leases to end [default: this machine's public address]
     address: Option<IpAddr>,
     /// How long the lease lasts, from 1s to 30d; with a command it is renewed until that ends [default: 1h, or 15m with
     /// a command]
     #[arg(long = "for", value_name = "TIME", value_parser = term)]
     term: Option<Duration>,
+    /// List the group's leases, with who took each and when it ends
+    #[arg(long, conflicts_with_all = ["address", "term", "command"])]
+    list: bool,
+    /// Print the list as JSON
+    #[arg(long, requires = "list", conflicts_with_all = ["address", "term", "command", "end"])]
+    json: bool,
+    /// End every lease on the address now, whoever took it
+    #[arg(long, conflicts_with_all = ["list", "term", "command"])]
+    end: bool,
+    /// End the leases even if the cluster's nodes come from that address
+    #[arg(long, requires = "end", conflicts_with_all = ["list", "term", "command"])]
+    force: bool,
     #[command(flatten)]
     file: File,
     #[command(flatten)]
@@ -45,9 +61,55 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) async fn run(self, clouds: &Clouds) -> Result {
-        let own_failure = |error: Error| if self.command.is_empty() { error } else { error.with_status(KREACH_FAILED) };
-        let run = self.file.open(clouds, self.caller.caller(), false).await.map_err(own_failure)?;
+        let run = self.open(clouds).await.map_err(|error| self.own_failure(error))?;
+        if self.list {
+            show::leases(&run.leases().await?, self.json)?;
+            if run.admits_everyone().await? {
+                warn_of_open_port();
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+        let outcome = if self.end { self.end_leases(&run).await } else { self.admit(&run).await };
+        // A signal or a command's own failure is not to be held up by another look.
+        if self.command.is_empty() { or_tell_if_open(run.admits_everyone(), outcome).await } else { outcome }
+    }
+
+    /// A mistake in the sources must not keep anyone from seeing or ending a lease.
+    async fn open<'a>(&self, clouds: &'a Clouds) -> Result<Run<'a>> {
+        let list = self.file.read()?;
+        let options = self.file.options(self.caller.caller(), self.force);
+        if self.list || self.end {
+            return Ok(Run::open_target(&list, clouds, options).await?);
+        }
+        Ok(Run::open(&list, clouds, options).await?)
+    }
+
+    fn own_failure(&self, error: Error) -> Error {
+        if self.command.is_empty() { error } else { error.with_status(KREACH_FAILED) }
+    }
+
+    async fn end_leases(&self, run: &Run<'_>) -> Result {
+        let ending = run.lease_ending(self.address).await?;
+        let address = ending.address;
+        ending.warnings.iter().for_each(output::warning);
+        if ending.leases.is_empty() {
+            output::warning(format_args!("{address} has no lease; --list shows those that there are"));
+        } else {
+            show::leases(&ending.leases, false)?;
+            if let Some(refusal) = ending.refusals.first() {
+                let or_force = if refusal.forcible { ", or pass --force" } else { "" };
+                return Err(Error::failed(&refusal.message).with_hint(format_args!("{}{or_force}", refusal.hint)));
+            }
+            self.confirm.ask(&format!("End every lease on {address}?")).await?;
+        }
+        tell(address, &ending.apply().await?);
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn admit(&self, run: &Run<'_>) -> Result {
+        let own_failure = |error| self.own_failure(error);
         let lease = run.lease(self.address).await.map_err(|failure| own_failure(failure.into()))?;
+        let lease = lease.or_taken_by(&local_user());
         self.confirm.ask(&format!("Admit {}?", lease.address())).await.map_err(own_failure)?;
         let Some((program, arguments)) = self.command.split_first() else {
             return take(&lease, self.term.unwrap_or(TERM)).await.map(|()| ExitCode::SUCCESS);
@@ -72,11 +134,42 @@ impl Args {
 }
 
 async fn take(lease: &Lease<'_>, term: Duration) -> Result<()> {
-    match lease.hold(term).await? {
-        Some(until) => output::note(format_args!("{} is admitted until {until}", lease.address())),
-        None => output::note(format_args!("{} is admitted already, by someone else's rule", lease.address())),
+    let admission = lease.admit(term).await?;
+    if admission.own_end.is_none() {
+        output::note(format_args!("{} is admitted already, by someone else's rule", lease.address()));
     }
+    tell(lease.address(), &admission);
     Ok(())
+}
+
+/// Says how long the address is admitted, counting all that admits it.
+fn tell(address: IpAddr, admission: &Admission) {
+    match (&admission.lasting, &admission.longest) {
+        (Some(entry), _) => {
+            let lease = admission.own_end.map(|until| format!("the lease ends at {until}, but ")).unwrap_or_default();
+            output::note(format_args!("{lease}{address} stays admitted by {entry}"));
+        }
+        (None, Some(longest)) if Some(longest.until) == admission.own_end => {
+            output::note(format_args!("{address} is admitted until {}", longest.until));
+        }
+        (None, Some(longest)) => {
+            let taker = longest.by.as_ref().map(|taker| format!(" that {taker} took")).unwrap_or_default();
+            output::note(format_args!(
+                "{address} is admitted until {}, by another lease{taker}; `lease --end` ends them all",
+                longest.until
+            ));
+        }
+        (None, None) => output::note(format_args!("{address} is not admitted now")),
+    }
+    if admission.admits_everyone {
+        warn_of_open_port();
+    }
+}
+
+/// Such as `ana@laptop`.
+fn local_user() -> String {
+    let user = User::from_uid(getuid()).ok().flatten().map_or_else(|| format!("uid-{}", getuid()), |user| user.name);
+    uname().map_or_else(|_| user.clone(), |system| format!("{user}@{}", system.nodename().display()))
 }
 
 /// Two renewals in a row may fail before the lease runs out.

@@ -1,14 +1,15 @@
 //! `kreach allowlist`: who may connect to an API endpoint.
 
 mod lease;
+mod remove;
 mod show;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kreach_access::allowlist::{self, Action, Caller, Clouds, Consent, Options, Plan, Progress, Run};
-use kreach_input::Text;
+use kreach_access::allowlist::{self, Action, Allowlist, Caller, Clouds, Consent, Options, Plan, Progress, Run};
+use kreach_net::Failure;
 
 use crate::confirm::Confirm;
 use crate::error::{Error, Result, found_if};
@@ -46,13 +47,18 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Admit one address for a set time, or for the length of one command
+    /// Admit one address for a set time, or for the length of one command; list or end such leases
     Lease(lease::Args),
+    /// Remove the entries that an allowlist made, on every port of its target
+    ///
+    /// Also names the entries that were made under another name, as a renamed allowlist leaves them. Exits 3 if the
+    /// port still admits everyone.
+    Remove(remove::Args),
 }
 
 #[derive(clap::Args)]
 pub(crate) struct File {
-    /// A file with an APIAllowlist object, or `-` for standard input
+    /// A file or folder with an APIAllowlist object, or `-` for standard input
     #[arg(long, short)]
     file: PathBuf,
     /// The allowlist's metadata.name, if the file holds several
@@ -94,7 +100,10 @@ pub(crate) struct Planning {
     file: File,
     #[command(flatten)]
     caller: CallerArgs,
-    /// Go ahead even if that cuts off the cluster's nodes or this machine
+    /// Let the one refused change that has this digest through; the refusal gives it
+    #[arg(long = "confirm", value_name = "DIGEST")]
+    digests: Vec<String>,
+    /// Go ahead with the plan as it is now, even if that cuts off the cluster's nodes or this machine
     #[arg(long)]
     force: bool,
     /// Print the plan as JSON
@@ -107,50 +116,80 @@ impl Command {
         let clouds = Clouds::new(None);
         match self {
             Self::Plan { planning, check } => {
-                let plan = planning.open(&clouds).await?.plan().await?;
-                show::plan(&plan, planning.json)?;
-                refuse(&plan)?;
+                let run = planning.open(&clouds).await?;
+                let plan = or_tell_if_open(run.admits_everyone(), planning.shown_plan(&run).await).await?;
                 Ok(found_if(still_open(&plan, "would still admit") || (check && plan.has_changes())))
             }
-            Self::Apply { planning, confirm } => apply(&planning, &confirm, &clouds).await,
+            Self::Apply { planning, confirm } => {
+                let run = planning.open(&clouds).await?;
+                or_tell_if_open(run.admits_everyone(), apply(&run, &planning, &confirm).await).await
+            }
             Self::Audit { file, json } => {
                 // An audit has no guard, so it never needs the caller.
-                let audit = file.open(&clouds, Caller::At([0, 0, 0, 0].into()), false).await?.audit().await?;
+                let options = file.options(Caller::At([0, 0, 0, 0].into()), false);
+                let audit = Run::open(&file.read()?, &clouds, options).await?.audit().await?;
                 show::audit(&audit, json)?;
                 Ok(found_if(!audit.findings.is_empty()))
             }
             Self::Lease(args) => args.run(&clouds).await,
+            Self::Remove(args) => args.run(&clouds).await,
         }
     }
 }
 
-async fn apply(planning: &Planning, confirm: &Confirm, clouds: &Clouds) -> Result {
-    let run = planning.open(clouds).await?;
-    let plan = run.plan().await?;
-    show::plan(&plan, planning.json)?;
-    refuse(&plan)?;
+async fn apply(run: &Run<'_>, planning: &Planning, confirm: &Confirm) -> Result {
+    let plan = planning.shown_plan(run).await?;
     if plan.has_changes() {
         confirm.ask(&format!("Apply this to {}?", plan.target)).await?;
     }
-    let left = run.apply(plan, if confirm.yes { Consent::AnyPlan } else { Consent::AsShown }).await?;
+    let left = run.apply(plan, consent(confirm)).await?;
     Ok(found_if(still_open(&left, "still admits")))
+}
+
+fn consent(confirm: &Confirm) -> Consent {
+    if confirm.yes { Consent::AnyPlan } else { Consent::AsShown }
+}
+
+/// A failure must not hide that the port is open.
+async fn or_tell_if_open<T>(
+    is_open: impl Future<Output = std::result::Result<bool, Failure>>,
+    outcome: Result<T>,
+) -> Result<T> {
+    if outcome.is_err() && is_open.await.is_ok_and(|is_open| is_open) {
+        warn_of_open_port();
+    }
+    outcome
+}
+
+fn warn_of_open_port() {
+    output::warning("the port admits everyone now; `kreach allowlist audit` shows through what");
 }
 
 impl Planning {
     async fn open<'a>(&self, clouds: &'a Clouds) -> Result<Run<'a>> {
-        self.file.open(clouds, self.caller.caller(), self.force).await
+        Ok(Run::open(&self.file.read()?, clouds, self.options()).await?.confirming(self.digests.clone()))
+    }
+
+    fn options(&self) -> Options<'static> {
+        self.file.options(self.caller.caller(), self.force)
+    }
+
+    /// Fails, once it is shown, if it is refused.
+    async fn shown_plan(&self, run: &Run<'_>) -> Result<Plan> {
+        let plan = run.plan().await?;
+        show::plan(&plan, self.json)?;
+        refuse(&plan)?;
+        Ok(plan)
     }
 }
 
 impl File {
-    async fn open<'a>(&self, clouds: &'a Clouds, caller: Caller, force: bool) -> Result<Run<'a>> {
-        let text = match self.file.to_str() {
-            Some("-") => Text::from_reader("standard input", std::io::stdin())?,
-            _ => Text::read(&self.file)?,
-        };
-        let list = allowlist::read(&text, self.name.as_deref())?;
-        let options = Options { caller, force, patience: self.wait, companions: Vec::new(), progress: &tell };
-        Ok(Run::open(&list, clouds, options).await?)
+    fn read(&self) -> Result<Allowlist> {
+        Ok(allowlist::read_from(&self.file, self.name.as_deref())?)
+    }
+
+    fn options(&self, caller: Caller, force: bool) -> Options<'static> {
+        Options { caller, force, patience: self.wait, companions: Vec::new(), progress: &tell }
     }
 }
 
@@ -158,16 +197,24 @@ fn tell(progress: Progress<'_>) {
     match progress {
         Progress::Waiting(what) => output::note(format_args!("waiting for {what}")),
         Progress::Wrote(line) if line.action == Action::Add => output::note(format_args!("added {}", line.source)),
+        Progress::Wrote(line) if line.action == Action::Remove && line.has_side_door() => {
+            output::note(format_args!("took {} off the list, but a side door still admits it", line.source));
+        }
         Progress::Wrote(line) if line.action == Action::Remove => output::note(format_args!("removed {}", line.source)),
         Progress::Wrote(_) => {}
     }
 }
 
 fn refuse(plan: &Plan) -> Result<()> {
-    let Some(first) = plan.refusals.first() else { return Ok(()) };
+    if plan.refusals.is_empty() {
+        return Ok(());
+    }
     let messages: Vec<_> = plan.refusals.iter().map(|refusal| &*refusal.message).collect();
-    let or_force = if first.forcible { ", or pass --force" } else { "" };
-    Err(Error::failed(messages.join("\n  and ")).with_hint(format_args!("{}{or_force}", first.hint)))
+    let or_force = plan.digest.as_ref().map(|digest| {
+        format!(", or allow this one change with --confirm {digest} (--force allows whatever the plan is when it runs)")
+    });
+    let or_force = or_force.unwrap_or_default();
+    Err(Error::failed(messages.join("\n  and ")).with_hint(format_args!("{}{or_force}", plan.ways_through())))
 }
 
 fn still_open(plan: &Plan, verb: &str) -> bool {

@@ -1,8 +1,8 @@
-//! Plans and audits, as tables or as JSON.
+//! Plans, audits and leases, as tables or as JSON.
 
 use std::io;
 
-use kreach_access::allowlist::{Action, Audit, Plan, SideDoor};
+use kreach_access::allowlist::{Action, Audit, LeaseRecord, Plan, SideDoor};
 
 use crate::output::{self, printable};
 
@@ -34,6 +34,22 @@ pub(super) fn audit(audit: &Audit, json: bool) -> io::Result<()> {
         return output::data("No findings.");
     }
     audit.findings.iter().try_for_each(|finding| output::data(format_args!("finding: {}", printable(finding))))
+}
+
+pub(super) fn leases(leases: &[LeaseRecord], json: bool) -> io::Result<()> {
+    if json {
+        return output::json(&leases);
+    } else if leases.is_empty() {
+        return output::data("No leases.");
+    }
+    let width = leases.iter().map(|lease| lease.address.to_string().len()).fold("ADDRESS".len(), usize::max);
+    output::data(format_args!("{:width$}  PORT   UNTIL                 TAKEN BY", "ADDRESS"))?;
+    for LeaseRecord { address, port, until, expired, by, .. } in leases {
+        let by = by.as_deref().unwrap_or("not recorded");
+        let state = if *expired { " (ran out, but its rule stays until the next apply or lease)" } else { "" };
+        output::data(printable(format_args!("{address:width$}  {port:<5}  {until}  {by}{state}")))?;
+    }
+    Ok(())
 }
 
 fn table<'a>(target: &str, port: u16, mut rows: Vec<Row<'a>>, doors: &'a [SideDoor]) -> io::Result<()> {

@@ -24,6 +24,7 @@ fn security_groups_on_aws(lab: &Lab) -> Result<()> {
     a_write_whose_reply_is_lost_is_sent_again(&site, &ec2, &vpc)?;
     load_balancers_lead_to_their_groups(&site, &ec2, &vpc)?;
     a_lease_shares_a_rule_with_the_list(&site, &ec2, &vpc)?;
+    a_rule_remembers_the_nodes_and_its_port(&site, &ec2, &vpc)?;
     the_quota_and_a_providers_group_stop_a_write(&site, &ec2, &vpc)?;
     every_address_of_every_gateway_counts(&site, &ec2, &vpc)
 }
@@ -80,12 +81,26 @@ fn a_lease_shares_a_rule_with_the_list(site: &Site, ec2: &Ec2, vpc: &str) -> Res
     let group = ec2.group(vpc)?;
     site.apply(&target(&group), "from: [{ ownNAT: {} }, { cidr: 9.9.9.9 }]", 0)?;
     site.run("lease 9.9.9.9 --yes", 0)?;
+    site.run("lease --list", 0)?.says("user/admin")?;
+    site.run("lease 7.7.7.7 --yes", 0)?;
+    site.run("lease 7.7.7.7 --end --yes", 0)?;
     site.run("lease 2001:db8::9 --for 1s --yes", 0)?;
     site.write(&target(&group), "from: [{ ownNAT: {} }], exclusive: true")?;
     wait_for_expiry(site)?;
     site.run("apply --yes", 0)?.says("leased until")?;
     site.run_without_writing("apply --yes", 0)?;
     same(ec2.admitted(&group, 6443)?, &[NAT, "9.9.9.9/32"])
+}
+
+fn a_rule_remembers_the_nodes_and_its_port(site: &Site, ec2: &Ec2, vpc: &str) -> Result<()> {
+    let group = ec2.group(vpc)?;
+    site.apply(&target(&group), "from: [{ cidr: 60.1.0.0/22 }]", 0)?;
+    site.apply(&target(&group), "from: [{ cidr: 60.1.0.0/22, nodes: true }]", 0)?;
+    site.apply(&target(&group), USUAL, 1)?.says("which was marked `nodes: true`")?;
+    site.apply(&target(&group), "port: 443, from: [{ cidr: 60.1.0.0/22, nodes: true }]", 0)?.says("on port 6443")?;
+    site.run("remove --port 6443 --yes", 0)?;
+    same(ec2.admitted(&group, 6443)?, &[])?;
+    same(ec2.admitted(&group, 443)?, &["60.1.0.0/22"])
 }
 
 fn the_quota_and_a_providers_group_stop_a_write(site: &Site, ec2: &Ec2, vpc: &str) -> Result<()> {

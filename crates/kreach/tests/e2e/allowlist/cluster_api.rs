@@ -11,6 +11,9 @@ use super::site::{EVERYONE, Ec2, NAT, OFFICE, Site, USUAL, manifest, same};
 pub(super) fn tests() -> Vec<Test> {
     tests![
         an_osc_cluster_gets_the_list_in_its_spec_and_closes_only_once_the_provider_has_followed,
+        an_additional_rule_of_an_osc_cluster_is_reported_as_the_side_door_that_it_is,
+        a_cluster_that_is_still_being_made_is_waited_for,
+        an_osc_cluster_remembers_which_range_is_the_nodes,
         a_group_that_the_user_brought_is_written_directly,
         a_private_management_cluster_is_read_under_kreach_run,
         an_aws_cluster_gets_ingress_rules_under_its_own_identity,
@@ -164,6 +167,53 @@ fn an_osc_cluster_gets_the_list_in_its_spec_and_closes_only_once_the_provider_ha
     site.run("apply --yes", 0)?;
     ensure!(object.get()? == before && site.outscale.tripwire().writes() == 0);
     site.run("lease --yes", 2).map(drop)
+}
+
+fn an_additional_rule_of_an_osc_cluster_is_reported_as_the_side_door_that_it_is(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    let open = json!({ "flow": "Inbound", "ipProtocol": "tcp", "fromPortRange": 6443, "toPortRange": 6443, "ipRanges": [EVERYONE] });
+    let additional = json!([{ "roles": ["worker"], "rules": [] }, { "roles": ["loadbalancer"], "rules": [open] }]);
+    let network = json!({ "allowFromIPRanges": [EVERYONE, NAT, OFFICE], "additionalSecurityRules": additional });
+    let object = Infrastructure::osc(&site, &network)?;
+    object.follow_on_outscale(&site)?;
+    site.write(&object.target(), &format!("{USUAL}, exclusive: true"))?;
+    site.run("plan", 3)?.says("a rule in spec.network.additionalSecurityRules")?;
+    site.run("apply --yes --wait 0s", 3)?.says("still admits everyone")?.never_says("removed 0.0.0.0/0")?;
+    same(object.allowed_ranges()?, &[NAT, OFFICE])?;
+    site.run("audit", 3)?.says("the port admits everyone").map(drop)
+}
+
+fn a_cluster_that_is_still_being_made_is_waited_for(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    let object = Infrastructure::osc(&site, &json!({}))?;
+    site.outscale.resources().delete_load_balancer("edge-k8s");
+    site.outscale.resources().put_nat("nat-1", "vpc-1", "deleted", &[]);
+    site.write(&object.target(), USUAL)?;
+    let mut plan = site.kreach("plan")?.start()?;
+    plan.wait_for_output("waiting for the provider to make the load balancer edge-k8s")?;
+    site.outscale.resources().put_load_balancer("edge-k8s", "internet-facing", "vpc-1", &["sg-1"]);
+    plan.wait_for_output("waiting for the provider to make the NAT gateways")?;
+    site.outscale.resources().put_nat("nat-1", "vpc-1", "available", &["52.0.0.10"]);
+    plan.wait()?.exited(0)?.says("2 to add")?;
+
+    // Once the cluster is made, what is missing will not come.
+    object.kubectl("patch", "--type merge -p").arg(r#"{"status":{"ready":true}}"#).ok()?;
+    site.outscale.resources().delete_load_balancer("edge-k8s");
+    site.run("plan", 1)?.says("found no load balancer edge-k8s").map(drop)
+}
+
+fn an_osc_cluster_remembers_which_range_is_the_nodes(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    let object = Infrastructure::osc(&site, &json!({ "allowFromIPRanges": [OFFICE] }))?;
+    site.write(&object.target(), "from: [{ cidr: 60.1.0.0/22, nodes: true }]")?;
+    apply_beside(&site, || object.follow_on_outscale(&site))?.exited(0)?;
+    let ledger = &object.get()?["metadata"]["annotations"]["kreach.dev/allowlists.v1"];
+    ensure!(ledger == r#"{"edge":["60.1.0.0/22"]}"#, "the released format must stay: {ledger}");
+    site.write(&object.target(), USUAL)?;
+    site.run("apply --yes --wait 0s", 1)?.says("which was marked `nodes: true`")?;
+    site.run("remove --yes --wait 0s", 1)?.says("which was marked `nodes: true`")?;
+    site.run("remove --yes --force --wait 0s", 1)?.says("waiting for the provider to remove 60.1.0.0/22")?;
+    same(object.allowed_ranges()?, &[OFFICE])
 }
 
 fn a_group_that_the_user_brought_is_written_directly(lab: &Lab) -> Result<()> {

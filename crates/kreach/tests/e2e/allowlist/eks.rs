@@ -18,6 +18,9 @@ pub(super) fn tests() -> Vec<Test> {
         a_busy_cluster_is_read_again_and_an_update_that_became_needless_is_accepted,
         a_failure_after_any_write_cuts_nobody_off_and_a_rerun_converges,
         narrowing_needs_the_nodes_addresses_or_the_private_endpoint,
+        hybrid_nodes_are_guarded_though_the_private_endpoint_is_on,
+        a_gateway_that_adds_addresses_by_itself_gets_a_warning,
+        removing_an_allowlist_never_leaves_the_list_empty,
         what_eks_cannot_take_is_refused_before_any_write,
     ]
 }
@@ -37,13 +40,19 @@ fn set(site: &Site, key: &str, value: Value) {
     lock(&site.eks.clusters).entry("prod".to_owned()).or_default()["resourcesVpcConfig"][key] = value;
 }
 
+fn allow_hybrid_nodes(site: &Site) {
+    lock(&site.eks.clusters).entry("prod".to_owned()).or_default()["remoteNetworkConfig"] =
+        json!({ "remoteNodeNetworks": [{ "cidrs": ["10.80.0.0/16"] }], "remotePodNetworks": null });
+}
+
 fn listed(site: &Site) -> Result<Vec<String>> {
     Ok(serde_json::from_value(lock(&site.eks.clusters)["prod"]["resourcesVpcConfig"]["publicAccessCidrs"].clone())?)
 }
 
 fn boto3_works_against_the_updates_and_gateways(lab: &Lab) -> Result<()> {
     let site = cluster(lab, &[EVERYONE])?;
-    site.aws_gateways.put("nat-0", NatGateway::available("vpc-0", "52.0.0.9"));
+    site.aws_gateways.put("nat-0", NatGateway { auto_scaling: true, ..NatGateway::available("vpc-0", "52.0.0.9") });
+    allow_hybrid_nodes(&site);
     site.program("python")?.args(["-c", include_str!("eks_sdk.py")]).ok()?;
     same(listed(&site)?, &[OFFICE])
 }
@@ -121,6 +130,42 @@ fn narrowing_needs_the_nodes_addresses_or_the_private_endpoint(lab: &Lab) -> Res
     set(&site, "endpointPrivateAccess", json!(true));
     site.run("apply --yes", 0)?;
     same(listed(&site)?, &[OFFICE])
+}
+
+fn hybrid_nodes_are_guarded_though_the_private_endpoint_is_on(lab: &Lab) -> Result<()> {
+    let site = cluster(lab, &[EVERYONE])?;
+    allow_hybrid_nodes(&site);
+    site.write(PROD, &format!("{USUAL}, exclusive: true"))?;
+    site.run_without_writing("apply --yes", 1)?.says("its hybrid nodes use the public endpoint")?;
+    let with = |sites: &str| format!("from: [{{ cidr: {OFFICE} }}, {sites}], exclusive: true");
+    site.apply(PROD, &with("{ cidr: 60.1.0.0/22, nodes: true }, { cidr: 60.2.0.0/22, nodes: true }"), 0)?;
+    site.apply(PROD, &with("{ cidr: 60.1.0.0/22, nodes: true }"), 1)?.says("60.2.0.0/22, which was marked")?;
+    same(listed(&site)?, &["60.1.0.0/22", "60.2.0.0/22", OFFICE])?;
+
+    site.apply(PROD, &with("{ cidr: 60.1.0.0/22, nodes: true }, { cidr: 60.2.0.0/22 }"), 0)?;
+    site.apply(PROD, &with("{ cidr: 60.1.0.0/22, nodes: true }"), 0)?;
+    same(listed(&site)?, &["60.1.0.0/22", OFFICE])
+}
+
+fn a_gateway_that_adds_addresses_by_itself_gets_a_warning(lab: &Lab) -> Result<()> {
+    let site = cluster(lab, &[OFFICE])?;
+    site.apply(PROD, USUAL, 0)?.never_says("will not last")?;
+    site.aws_gateways.put("nat-1", NatGateway { auto_scaling: true, ..NatGateway::available("vpc-1", "52.0.0.10") });
+    for from in [USUAL, "from: [{ nat: { aws: { gateways: [nat-1] } } }]"] {
+        site.apply(PROD, from, 0)?.says("nat-1 adds addresses by itself, so one apply will not last")?;
+    }
+    Ok(())
+}
+
+fn removing_an_allowlist_never_leaves_the_list_empty(lab: &Lab) -> Result<()> {
+    let site = cluster(lab, &["7.7.7.7/32"])?;
+    site.apply(PROD, &format!("{USUAL}, exclusive: true"), 0)?;
+    site.run_without_writing("remove --yes --force", 1)?.says("the list would be empty")?;
+    site.run_without_writing("remove --yes --port 6443", 2)?.says("no port but 443")?;
+    set(&site, "publicAccessCidrs", json!([NAT, OFFICE, "81.2.0.0/16"]));
+    site.run("remove --yes", 0)?;
+    ensure!(lock(&site.eks.clusters)["prod"]["tags"] == json!({}));
+    same(listed(&site)?, &["81.2.0.0/16"])
 }
 
 fn what_eks_cannot_take_is_refused_before_any_write(lab: &Lab) -> Result<()> {

@@ -25,6 +25,10 @@ eks.tag_resource(resourceArn=arn, tags={"a/b": "1", "c": "2"})
 eks.untag_resource(resourceArn=arn, tagKeys=["a/b"])
 assert eks.describe_cluster(name="prod")["cluster"]["tags"] == {"c": "2"}
 
+assert eks.describe_cluster(name="prod")["cluster"]["remoteNetworkConfig"]["remoteNodeNetworks"][0]["cidrs"]
+gateway = boto3.client("ec2").describe_nat_gateways()["NatGateways"][0]
+assert (gateway["AvailabilityMode"], gateway["AutoScalingIps"]) == ("regional", "enabled")
+
 paginator = boto3.client("ec2").get_paginator("describe_nat_gateways")
 pages = paginator.paginate(Filter=[{"Name": "vpc-id", "Values": ["vpc-1"]}])
 assert list(pages.search("NatGateways[].NatGatewayAddresses[].PublicIp")) == ["52.0.0.10"]

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use kreach_lab::harness::Test;
 use kreach_lab::{Lab, Process, tests, wait_for};
 use nix::sys::signal::Signal;
+use serde_json::Value;
 
 use super::site::{GROUP, NAT, Site, USUAL, same};
 
@@ -14,6 +15,9 @@ pub(super) fn tests() -> Vec<Test> {
     tests![
         a_lease_covers_the_caller_but_never_stands_in_for_the_nodes_entry,
         a_lease_outlasts_an_exclusive_apply_and_is_swept_when_it_has_run_out,
+        a_shorter_lease_tells_the_true_end_and_end_ends_them_all,
+        leases_are_listed_with_their_takers_and_earlier_ones_too,
+        a_lease_that_keeps_the_nodes_in_is_not_ended_unforced,
         two_commands_behind_one_address_keep_its_rule_until_both_have_ended,
         a_commands_lease_is_renewed_and_a_later_run_sweeps_it_after_kill_9
     ]
@@ -36,6 +40,65 @@ fn a_lease_outlasts_an_exclusive_apply_and_is_swept_when_it_has_run_out(lab: &La
     site.run("apply --yes", 0)?;
     ensure!(site.marks() == 2);
     same(site.admitted(), &["9.9.9.9/32", NAT])
+}
+
+fn a_shorter_lease_tells_the_true_end_and_end_ends_them_all(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    site.write(GROUP, NODES_ONLY)?;
+    let long = site.run("lease --for 30d --yes", 0)?;
+    let until = long.stderr.lines().find(|line| line.contains("is admitted until")).unwrap_or("no end");
+    site.run("lease --for 1s --yes", 0)?.says(until)?.says("by another lease")?;
+    site.run("lease 9.9.9.9 --yes", 0)?;
+    site.run_without_writing("lease --end", 2)?.says("pass --yes")?;
+    site.run("lease --end --yes", 0)?.says("81.2.69.142 is not admitted now")?;
+    same(site.admitted(), &["9.9.9.9/32"])?;
+    ensure!(site.marks() == 1);
+    site.run_without_writing("lease --end --yes", 0)?.says("81.2.69.142 has no lease")?;
+
+    site.apply(GROUP, USUAL, 0)?;
+    site.run("lease --for 1h --yes", 0)?.says("but 81.2.69.142 stays admitted by 81.2.69.0/24")?;
+    site.run("lease --end --yes", 0)?.says("81.2.69.142 stays admitted by 81.2.69.0/24").map(drop)
+}
+
+fn leases_are_listed_with_their_takers_and_earlier_ones_too(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    site.write(GROUP, NODES_ONLY)?;
+    site.run("lease --list", 0)?.says("No leases.")?;
+    site.run("lease 7.7.7.7 --yes", 0)?;
+    // As the first release wrote them, one on a port that the allowlist has since left.
+    for (port, address, until) in [(6443, "8.8.8.8", "2020-01-01T00:00:00Z"), (443, "9.9.9.9", "2099-01-01T00:00:00Z")]
+    {
+        site.outscale.resources().admit("sg-1", port, &format!("{address}/32"));
+        site.outscale.resources().tag("sg-1", &format!("kreach.dev/v1/{port}/{address}/32/lease/0123456789ab"), until);
+    }
+    // Neither a mistake in the sources nor a failed discovery hides a lease, or keeps it from ending.
+    site.write(GROUP, "from: [{ cidr: 300.1.1.1 }, { ownNAT: {} }]")?;
+    site.outscale.account().deny("ReadNatServices");
+    site.run_without_writing("lease --list", 0)?.says("not recorded (ran out, but its rule stays")?;
+    let leases: Value = serde_json::from_str(&site.run("lease --list --json", 0)?.stdout)?;
+    ensure!(
+        leases[0]["address"] == "7.7.7.7" && leases[0]["by"].as_str().is_some_and(|by| by.contains('@')),
+        "{leases}"
+    );
+    ensure!(leases[1]["expired"] == true && leases[2]["port"] == 443 && leases[2]["by"].is_null(), "{leases}");
+
+    site.run("lease --end 9.9.9.9 --yes", 0)?;
+    same(site.outscale.resources().admitted("sg-1", 443), &[])?;
+    site.run("lease --end 7.7.7.7 --yes", 0)?.says("cannot see whether the nodes")?;
+    ensure!(site.marks() == 0);
+    same(site.admitted(), &[])
+}
+
+fn a_lease_that_keeps_the_nodes_in_is_not_ended_unforced(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    site.write(GROUP, NODES_ONLY)?;
+    site.run("lease 52.0.0.10 --yes", 0)?;
+    site.run_without_writing("lease --end 52.0.0.10 --yes", 1)?
+        .says("cuts off the cluster's nodes")?
+        .says("--force")?;
+    site.run("apply --yes", 0)?;
+    site.run("lease --end 52.0.0.10 --yes", 0)?.says("stays admitted by 52.0.0.10/32")?;
+    same(site.admitted(), &[NAT])
 }
 
 /// A lease around a shell that has started, and that ends with status 7 when its input does.

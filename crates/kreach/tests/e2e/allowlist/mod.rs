@@ -2,15 +2,21 @@
 
 mod aws;
 mod cluster_api;
+mod controls;
 mod eks;
 mod enforced;
 mod groups;
 mod guards;
 mod leases;
 mod models;
+mod nodes;
+mod operated;
 mod operator;
 mod outscale;
+mod removal;
+mod sequences;
 mod site;
+mod slips;
 
 use kreach_lab::harness::Test;
 
@@ -18,14 +24,19 @@ pub(crate) fn tests() -> Vec<Test> {
     let suites = [
         aws::tests,
         cluster_api::tests,
+        controls::tests,
         eks::tests,
         enforced::tests,
         groups::tests,
         guards::tests,
         leases::tests,
         models::tests,
+        nodes::tests,
         operator::tests,
         outscale::tests,
+        removal::tests,
+        sequences::tests,
+        slips::tests,
     ];
     suites.into_iter().flat_map(|suite| suite()).collect()
 }

@@ -18,6 +18,7 @@ pub(super) fn tests() -> Vec<Test> {
         boto3_reads_the_balancers_and_the_fixed_replies,
         every_page_of_balancers_and_listeners_is_read,
         a_groups_own_quota_and_a_vpcs_current_blocks_count,
+        the_nodes_ipv6_range_is_guarded_behind_a_dual_stack_load_balancer,
         an_absent_list_is_empty_but_another_servers_page_is_not,
         a_wrong_clock_is_named_in_each_protocol,
         an_early_ipv6_cluster_takes_no_ipv6_range,
@@ -43,6 +44,10 @@ impl Service for Fixed {
 /// The group `sg-1`, which holds four rules at most, on the last balancer of each API. `ranges` are its rules for
 /// port 443, or `None` for a reply that is not EC2's.
 fn account<'a>(lab: &'a Lab, ranges: Option<&[&str]>) -> Result<Site<'a>> {
+    account_with(lab, ranges, false)
+}
+
+fn account_with<'a>(lab: &'a Lab, ranges: Option<&[&str]>, ipv4_only: bool) -> Result<Site<'a>> {
     let (site, balancers) = (Site::new(lab)?, Arc::<Balancers>::default());
     let other = Balancer { listeners: vec![("TCP", 80)], groups: vec!["sg-9"], ..Balancer::default() };
     let ours = Balancer { listeners: vec![("TCP", 443)], groups: vec!["sg-1"], ..Balancer::default() };
@@ -53,6 +58,7 @@ fn account<'a>(lab: &'a Lab, ranges: Option<&[&str]>) -> Result<Site<'a>> {
         name: "api",
         listeners: vec![("UDP", 53), ("TCP", 443)],
         exempts_private_link: true,
+        ipv4_only,
         ..ours
     });
     site.aws.serve(balancers);
@@ -109,6 +115,18 @@ fn a_groups_own_quota_and_a_vpcs_current_blocks_count(lab: &Lab) -> Result<()> {
     site.apply(EC2_GROUP, three_more, 1)?.says("the quota is 4")?;
     let narrowed = site.apply(EC2_GROUP, &format!("port: 443, exclusive: true, {ONE_RANGE}"), 1)?;
     narrowed.says("cuts off 2600:1f00::/56, which is inside")?.never_says("cuts off 10.7.0.0/16").map(drop)
+}
+
+fn the_nodes_ipv6_range_is_guarded_behind_a_dual_stack_load_balancer(lab: &Lab) -> Result<()> {
+    let plan = |ipv4_only, more: &str| {
+        let site = account_with(lab, Some(&["::/0"]), ipv4_only)?;
+        let from = format!("from: [{{ cidr: {OFFICE} }}, {{ cidr: 60.1.0.0/22, nodes: true }}, {more}]");
+        site.write("aws: { loadBalancer: api }", &format!("{from}, exclusive: true"))?;
+        site.kreach("plan")?.run()
+    };
+    plan(false, "")?.exited(1)?.says("cuts off 2600:1f00::/56, which is inside the network")?;
+    plan(false, "{ cidr: '2600:1f00::/56' }")?.exited(0)?;
+    plan(true, "")?.exited(0).map(drop)
 }
 
 fn an_absent_list_is_empty_but_another_servers_page_is_not(lab: &Lab) -> Result<()> {

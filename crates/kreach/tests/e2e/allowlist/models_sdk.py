@@ -10,6 +10,7 @@ def every(service, call, path, **arguments):
 web, api = every("elbv2", "describe_load_balancers", "LoadBalancers")
 assert (web["SecurityGroups"], api["VpcId"]) == (["sg-9"], "vpc-1")
 assert api["EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic"] == "off"
+assert api["IpAddressType"] == "dualstack"
 listeners = every("elbv2", "describe_listeners", "Listeners", LoadBalancerArn=api["LoadBalancerArn"])
 assert listeners == [{"Protocol": "UDP", "Port": 53}, {"Protocol": "TCP", "Port": 443}]
 ports = "LoadBalancerDescriptions[].ListenerDescriptions[].Listener.LoadBalancerPort"

@@ -41,7 +41,7 @@ fn the_operator_follows_a_new_nat_address_and_a_deleted_object_leaves_its_rules(
     let group = GROUP.replace("{ ", "{ profile: own, ");
 
     // Bad neighbours hold nothing up.
-    put("typo", &group, "from: [{ cidr: 300.1.1.1 }]")?;
+    put("typo", &group, "from: [{ cidr: '2001::db8::1' }]")?;
     put("locked", "outscale: { profile: hub, securityGroup: sg-1 }", USUAL)?;
     ensure!(reaches("typo", "Invalid")?.contains("is not an address"));
     reaches("locked", "Failed")?;
@@ -80,8 +80,10 @@ fn the_operator_follows_a_new_nat_address_and_a_deleted_object_leaves_its_rules(
 
     let object = Infrastructure::osc(&managed, &json!({}))?;
     object.follow_on_outscale(&managed)?;
+    managed.outscale.resources().delete_load_balancer("edge-k8s");
     put("managed", &object.target(), USUAL)?;
-    reaches("managed", "Waiting")?;
+    ensure!(reaches("managed", "Waiting")?.contains("the provider to make the load balancer"));
+    managed.outscale.resources().put_load_balancer("edge-k8s", "internet-facing", "vpc-1", &["sg-1"]);
     wait_for("the provider's group to close", || {
         object.follow_on_outscale(&managed)?;
         Ok(same(managed.admitted(), &[NAT, OFFICE]).ok())

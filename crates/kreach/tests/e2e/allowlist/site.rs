@@ -130,6 +130,12 @@ pub(super) fn manifest(name: &str, target: &str, rest: &str) -> String {
     format!("{head}\nspec: {{ target: {{ {target} }}, {rest} }}\n")
 }
 
+/// The word that follows `label` in a refusal.
+pub(super) fn digest_in(text: &str, label: &str) -> Result<String> {
+    let (_, rest) = text.split_once(label).with_context(|| format!("no {label:?} in {text}"))?;
+    Ok(rest.chars().take_while(char::is_ascii_alphanumeric).collect())
+}
+
 /// Requires the same ranges, in any order.
 pub(super) fn same(mut found: Vec<String>, expected: &[&str]) -> Result<()> {
     let mut expected = expected.to_vec();

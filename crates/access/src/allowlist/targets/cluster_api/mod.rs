@@ -11,22 +11,26 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 use ipnet::IpNet;
-use kreach_net::Failure;
+use kreach_net::{Failure, FailureKind};
 pub(crate) use objects::GROUP;
 use objects::{Object, Objects};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::group::SecurityGroup;
 use super::{Outcome, Target};
 use crate::allowlist::check::{Checked, GroupChoice};
-use crate::allowlist::claim::Ledger;
+use crate::allowlist::claim::{Claim, Ledger};
 use crate::allowlist::clouds::{Cloud, Clouds, Network, Selector};
 use crate::allowlist::observed::{Entry, Observed, Peer, SideDoor, Standing};
 use crate::allowlist::options::Options;
 use crate::allowlist::plan::Line;
+use crate::allowlist::schema::OSC_CLUSTER;
 use crate::allowlist::spec::ClusterApiTarget;
+use crate::allowlist::waiting::Unknown;
 
 const LEDGER: &str = "kreach.dev/allowlists.v1";
+const NODES_LEDGER: &str = "kreach.dev/allowlist-nodes.v1";
 
 /// What differs from one provider to the next. `object` is the whole infrastructure object.
 #[async_trait(?Send)]
@@ -76,35 +80,55 @@ pub(super) async fn open(
     target: &ClusterApiTarget,
     list: &Checked,
     clouds: &Clouds,
-) -> Result<Box<dyn Target>, Failure> {
-    let provider: Box<dyn Provider> = match &*target.kind {
-        "OscCluster" => Box::new(osc_cluster::OscCluster),
-        "AWSCluster" => Box::new(aws_cluster::AwsCluster),
-        other => return Err(Failure::invalid(format!("clusterAPI.kind is OscCluster or AWSCluster, not `{other}`"))),
-    };
+) -> Result<Box<dyn Target>, Unknown> {
+    let provider: Box<dyn Provider> =
+        if target.kind == OSC_CLUSTER { Box::new(osc_cluster::OscCluster) } else { Box::new(aws_cluster::AwsCluster) };
     let objects = Objects(clouds.kubernetes().await?);
     let object = objects.infrastructure(&target.kind, Some(&target.namespace), &target.name).await?;
     let current = object.get().await?;
-    let Front { balancer, group, port, unmanaged } = provider.front(&current).ok_or_else(|| {
-        Failure::missing(format!("{object} has no load balancer yet")).with_hint("wait for its provider to make one")
-    })?;
+    let awaited = |what: &str| Unknown::NotYet(format!("the provider to make {what} of {object}"));
+    let Front { balancer, group, port, unmanaged } = match provider.front(&current) {
+        Some(front) => front,
+        None if is_being_made(&current) => return Err(awaited("the load balancer")),
+        None => return Err(Failure::missing(format!("{object} has no load balancer")).into()),
+    };
     if let Some(port) = port.filter(|port| !unmanaged && list.port.is_some_and(|given| given != *port)) {
-        return Err(
-            Failure::invalid(format!("the list of {object} governs port {port} only")).with_hint("leave `port` out")
-        );
+        let failure = Failure::invalid(format!("the list of {object} governs port {port} only"));
+        return Err(failure.with_hint("leave `port` out").into());
     }
+    let front = format!("the load balancer {balancer}");
     let choice = GroupChoice { group, balancer: Some(balancer), max_rules: target.max_rules.map(Into::into) };
     let cloud = provider.cloud(&current, &objects, clouds).await?;
-    let mut group = SecurityGroup::open(cloud, &choice, list.port.or(port), &list.name).await?;
+    let mut group = match SecurityGroup::open(cloud, &choice, list.port.or(port), &list.name).await {
+        Err(failure) if failure.kind == FailureKind::Missing && is_being_made(&current) => return Err(awaited(&front)),
+        outcome => outcome?,
+    };
     group.constant.title = format!("{object}, {}", group.constant.title);
     group.disregard_owner();
     if unmanaged {
         return Ok(Box::new(group));
     }
+    // The provider puts both of its load balancers in one group on purpose.
+    group.constant.balancers.is_one_meant = false;
     Ok(Box::new(ProviderList { provider, object, group, list: list.name.clone() }))
 }
 
+/// Cluster API's contract says so in `status.ready` up to v1beta1, and in `status.initialization` from v1beta2.
+fn is_being_made(object: &Value) -> bool {
+    let status = &object["status"];
+    let is_made = status["ready"] == true || status["initialization"]["provisioned"] == true;
+    !is_made && object["metadata"]["deletionTimestamp"].is_null()
+}
+
 impl ProviderList {
+    fn annotation<T: DeserializeOwned + Default>(&self, object: &Value, name: &str) -> Result<T, Failure> {
+        let Some(text) = object["metadata"]["annotations"][name].as_str() else { return Ok(T::default()) };
+        serde_json::from_str(text).map_err(|error| {
+            Failure::rejected(format!("the annotation {name} of {} is damaged: {error}", self.object))
+                .with_hint("mend it, or delete it and kreach forgets what it recorded there")
+        })
+    }
+
     /// The object, its list and its claims, with the group's own rules as `in_force`.
     ///
     /// An empty list that admits everyone is read as if this allowlist had listed everyone. The additions then keep
@@ -112,18 +136,13 @@ impl ProviderList {
     async fn read(&self, in_force: &[Entry]) -> Result<(Value, Listing, Ledger), Failure> {
         let object = self.object.get().await?;
         let mut listing = self.provider.read(&object, self.group.constant.port, self.network()).await?;
-        let mut ledger: Ledger = match object["metadata"]["annotations"][LEDGER].as_str() {
-            Some(text) => serde_json::from_str(text).map_err(|error| {
-                Failure::rejected(format!("the annotation {LEDGER} of {} is damaged: {error}", self.object))
-                    .with_hint("mend it, or delete it and the entries count as someone else's")
-            })?,
-            None => Ledger::default(),
-        };
+        let mut ledger =
+            Ledger { ranges: self.annotation(&object, LEDGER)?, nodes: self.annotation(&object, NODES_LEDGER)? };
         let everyone = in_force.iter().filter_map(|entry| entry.peer.range()).filter(|range| range.prefix_len() == 0);
         for range in everyone.filter(|_| listing.defaulted).collect::<Vec<IpNet>>() {
             let description = Some("the provider's default for an empty list".to_owned());
             listing.entries.push(Entry { description, ..Entry::listed(&range.to_string()) });
-            ledger.0.entry(self.list.clone()).or_default().insert(range);
+            ledger.put(range, &Claim::list(&self.list));
         }
         Ok((object, listing, ledger))
     }
@@ -133,6 +152,11 @@ impl ProviderList {
 impl Target for ProviderList {
     fn network(&self) -> Option<&Network> {
         self.group.network()
+    }
+
+    async fn unfinished(&self) -> Option<String> {
+        let object = self.object.get().await.ok()?;
+        is_being_made(&object).then(|| format!("the provider to make the NAT gateways of {}", self.object))
     }
 
     async fn observe(&self) -> Result<Observed, Failure> {
@@ -154,7 +178,9 @@ impl Target for ProviderList {
         observed.side_doors.extend(listing.extras);
         observed.warnings.extend(listing.warnings);
         observed.entries = listing.entries;
+        observed.is_defaulted = listing.defaulted;
         observed.leftovers.clear();
+        observed.on_other_ports.clear();
         observed.attach(ledger.claims());
         Ok(Observed { empty_is_open: true, refuses_supplied_ranges: listing.refuses_supplied_ranges, ..observed })
     }
@@ -163,9 +189,10 @@ impl Target for ProviderList {
         let (object, mut listing, mut ledger) = self.read(&self.group.observe().await?.entries).await?;
         super::edit_list(&mut listing.entries, lines)?;
         lines.iter().for_each(|line| ledger.record(line));
+        let nodes = (!ledger.nodes.is_empty()).then(|| json!(ledger.nodes).to_string());
         let metadata = json!({
             "resourceVersion": object["metadata"]["resourceVersion"],
-            "annotations": { LEDGER: json!(ledger).to_string() },
+            "annotations": { LEDGER: json!(ledger.ranges).to_string(), NODES_LEDGER: nodes },
         });
         let spec = self.provider.patch(&object, self.group.constant.port, &listing.entries);
         self.object.patch(json!({ "metadata": metadata, "spec": spec })).await

@@ -21,6 +21,12 @@ fn manual_groups(object: &Value) -> impl Iterator<Item = &Value> {
     items(object, "/spec/network/securityGroups").iter().filter(fronts)
 }
 
+/// What the provider adds to the group that it makes for the load balancer. It takes the first set with just that role.
+fn additional_rules(object: &Value) -> &[Value] {
+    let mut sets = items(object, "/spec/network/additionalSecurityRules").iter();
+    sets.find(|set| set["roles"] == json!(["loadbalancer"])).map_or(&[], |set| items(set, "/rules"))
+}
+
 #[async_trait(?Send)]
 impl Provider for OscCluster {
     async fn cloud(&self, object: &Value, objects: &Objects, clouds: &Clouds) -> Result<Rc<dyn Cloud>, Failure> {
@@ -53,13 +59,18 @@ impl Provider for OscCluster {
         let entries = entries_at(object, "/spec/network/allowFromIPRanges");
         let automatic = items(object, "/spec/network/securityGroups").is_empty();
         let mut extras = Vec::new();
-        for rule in manual_groups(object).flat_map(|group| items(group, "/securityGroupRules")) {
+        let (rules, why): (Vec<_>, _) = if automatic {
+            (additional_rules(object).iter().collect(), "a rule in spec.network.additionalSecurityRules")
+        } else {
+            let rules = manual_groups(object).flat_map(|group| items(group, "/securityGroupRules"));
+            (rules.collect(), "a rule in spec.network.securityGroups")
+        };
+        for rule in rules {
             let protocol = text(rule, "/ipProtocol").unwrap_or_default();
             let span = Span::new(protocol, rule["fromPortRange"].as_i64(), rule["toPortRange"].as_i64());
             if span.is_only(port) && text(rule, "/flow").is_some_and(|flow| flow.eq_ignore_ascii_case("inbound")) {
                 let sources =
                     entries_at(rule, "/ipRanges").into_iter().chain(text(rule, "/ipRange").map(Entry::listed));
-                let why = "a rule in spec.network.securityGroups";
                 extras.extend(sources.map(|entry| extra(entry.peer, why, Standing::Lasting)));
             }
         }

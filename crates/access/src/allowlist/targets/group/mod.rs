@@ -1,20 +1,22 @@
 //! A security group, with whatever else is on its load balancer.
 
+mod port;
+
 use std::rc::Rc;
 
 use async_trait::async_trait;
 use kreach_net::{Failure, FailureKind};
+pub(super) use port::USUAL_PORT;
+use port::{choose_port, listens, no_listener};
 
 use super::{Outcome, Target};
 use crate::allowlist::check::GroupChoice;
-use crate::allowlist::claim::Claim;
 use crate::allowlist::clouds::{Balancer, Cloud, Group, Network, Rule, Selector, Which, exactly_one};
-use crate::allowlist::observed::{NodePath, Observed, Peer, Quota, SideDoor, Standing};
+use crate::allowlist::observed::{NodePath, Observed, Peer, PortClaim, Quota, SideDoor, Standing};
 use crate::allowlist::options::Options;
 use crate::allowlist::plan::Line;
 
-pub(super) const USUAL_PORT: u16 = 6443;
-
+#[derive(Clone)]
 pub(super) struct SecurityGroup {
     cloud: Rc<dyn Cloud>,
     /// `None` for a load balancer that has no group.
@@ -25,6 +27,8 @@ pub(super) struct SecurityGroup {
     neighbours_standing: Standing,
     /// The refusal to write to a group that a Cluster API provider owns.
     owned: Option<Failure>,
+    /// Neither the allowlist nor a load balancer gave the port.
+    is_port_guessed: bool,
     /// What stays the same from one observation to the next.
     pub constant: Observed,
 }
@@ -45,6 +49,11 @@ impl SecurityGroup {
             let only_internal = balancers.iter().all(|balancer| balancer.internal);
             constant.node_path = if only_internal { NodePath::Inside } else { NodePath::Either };
         }
+        constant.balancers.ports.extend(balancers.iter().flat_map(|balancer| &balancer.ports));
+        if !balancers.is_empty() {
+            constant.balancers.are_public = balancers.iter().all(|balancer| !balancer.internal);
+            constant.balancers.are_ipv4_only = balancers.iter().all(|balancer| balancer.is_ipv4_only);
+        }
         for Balancer { name, .. } in balancers.iter().filter(|balancer| balancer.exempts_private_link) {
             constant.warnings.push(format!("the load balancer {name} lets PrivateLink traffic past its groups"));
         }
@@ -59,6 +68,7 @@ impl SecurityGroup {
             network: network.map(|id| Network { cloud: cloud.clone(), id }),
             neighbours: pairs.filter(|(id, _)| Some(id) != group.as_ref()).collect(),
             neighbours_standing: if choice.balancer.is_some() { Standing::Lasting } else { Standing::Uncertain },
+            is_port_guessed: port.is_none() && !constant.balancers.ports.contains(&constant.port),
             cloud,
             group,
             owned,
@@ -90,6 +100,10 @@ async fn by_itself(
     constant.port = choose_port(port, &balancers);
     for balancer in balancers.extract_if(.., |balancer| !listens(balancer, constant.port)) {
         constant.warnings.push(no_listener(&balancer, constant.port).message);
+        constant.balancers.ports.extend(balancer.ports);
+    }
+    if balancers.len() > 1 {
+        constant.balancers.sharing = balancers.iter().map(|balancer| balancer.name.clone()).collect();
     }
     Ok((Some(group), balancers))
 }
@@ -133,39 +147,28 @@ async fn behind_balancer(
     }
     let group = exactly_one(groups, |group| group.id.clone(), &format!("security group {selector} on the {what}"))?;
     constant.title = format!("security group {} of {}", group.id, constant.title);
+    let users = cloud.balancers(Which::UsingGroup(&group.id)).await;
+    let users = if_allowed(users, "see whether other load balancers share the group", &mut constant.warnings)?;
+    let others = users.into_iter().filter(|other| other.name != name && listens(other, constant.port));
+    constant.balancers.sharing = others.map(|other| other.name).collect();
+    constant.balancers.is_one_meant = true;
     Ok((Some(group), vec![balancer]))
 }
 
 /// The groups that this allowlist has written to; failing that a provider's; failing that those with rules for the port.
 async fn likeliest(cloud: &dyn Cloud, groups: Vec<Group>, port: u16, list: &str) -> Result<Vec<Group>, Failure> {
-    let ours = Claim::List(list.to_owned());
     let mut ranked = Vec::new();
     for group in groups {
-        let (mut rules, claims) = cloud.rules(&group.id, port).await?;
+        let (mut rules, claims) = cloud.rules(&group.id).await?;
         rules.retain(|rule| rule.span.is_only(port));
-        let mut claims = rules.iter().flat_map(|rule| &rule.entry.claims).chain(claims.iter().map(|(_, claim)| claim));
+        let apart = claims.iter().filter(|stored| stored.port == port).map(|stored| &stored.claim);
+        let mut claims = rules.iter().flat_map(|rule| &rule.entry.claims).chain(apart);
+        let is_ours = claims.any(|claim| claim.list_name() == Some(list));
         let has_rules = !rules.is_empty();
-        ranked.push(((claims.any(|claim| *claim == ours), has_rules && group.controller.is_some(), has_rules), group));
+        ranked.push(((is_ours, has_rules && group.controller.is_some(), has_rules), group));
     }
     let best = ranked.iter().map(|(rank, _)| *rank).max();
     Ok(ranked.into_iter().filter(|(rank, _)| Some(*rank) == best).map(|(_, group)| group).collect())
-}
-
-fn choose_port(given: Option<u16>, balancers: &[Balancer]) -> u16 {
-    match (given, balancers) {
-        (Some(port), _) => port,
-        (None, [Balancer { ports, .. }]) if ports.len() == 1 => ports[0],
-        (None, _) => USUAL_PORT,
-    }
-}
-
-fn listens(balancer: &Balancer, port: u16) -> bool {
-    balancer.ports.is_empty() || balancer.ports.contains(&port)
-}
-
-fn no_listener(Balancer { name, ports, .. }: &Balancer, port: u16) -> Failure {
-    Failure::invalid(format!("the load balancer {name} listens on {ports:?}, not on port {port}"))
-        .with_hint("set `port` to the API's listener")
 }
 
 fn owned_by_provider(group: &str, kind: &str) -> Failure {
@@ -203,6 +206,11 @@ fn side_door(rule: Rule, port: u16, place: &str, standing: Standing) -> Option<S
     Some(SideDoor { why: format!("{} in {place}", rule.span.admitting(port)?), source: rule.entry.peer, standing })
 }
 
+fn claims_on(rule: &Rule) -> impl Iterator<Item = PortClaim> {
+    let claims = rule.entry.claims.iter().cloned();
+    claims.filter_map(|claim| Some(PortClaim { port: rule.span.only_port()?, range: rule.entry.peer.range()?, claim }))
+}
+
 #[async_trait(?Send)]
 impl Target for SecurityGroup {
     fn network(&self) -> Option<&Network> {
@@ -213,11 +221,23 @@ impl Target for SecurityGroup {
         true
     }
 
+    fn on_port(&self, port: u16) -> Option<Box<dyn Target>> {
+        let constant = Observed { port, ..self.constant.clone() };
+        Some(Box::new(Self { constant, is_port_guessed: false, ..self.clone() }))
+    }
+
+    async fn principal(&self) -> Option<String> {
+        self.cloud.principal().await
+    }
+
     async fn observe(&self) -> Result<Observed, Failure> {
         let (mut observed, port) = (self.constant.clone(), self.constant.port);
         observed.read_only = observed.read_only.or_else(|| self.owned.clone());
         let Some(group) = &self.group else { return Ok(observed) };
-        let (rules, claims) = self.cloud.rules(group, port).await?;
+        let (rules, claims) = self.cloud.rules(group).await?;
+        if self.is_port_guessed {
+            port::question_guess(&rules, &mut observed);
+        }
         for rule in rules {
             if let Some(quota) = &mut observed.quota {
                 // A rule that names a group or a prefix list counts in both families.
@@ -228,13 +248,16 @@ impl Target for SecurityGroup {
             if rule.span.is_only(port) {
                 observed.entries.push(rule.entry);
             } else {
+                observed.on_other_ports.extend(claims_on(&rule));
                 observed.side_doors.extend(side_door(rule, port, group, Standing::Lasting));
             }
         }
-        observed.attach(claims);
+        let (here, elsewhere): (Vec<_>, Vec<_>) = claims.into_iter().partition(|stored| stored.port == port);
+        observed.attach(here.into_iter().map(|stored| (stored.range, stored.claim)).collect());
+        observed.on_other_ports.extend(elsewhere);
         for (other, balancer) in &self.neighbours {
             let place = format!("{other}, a second group on the load balancer {balancer}");
-            let (rules, _) = self.cloud.rules(other, port).await?;
+            let (rules, _) = self.cloud.rules(other).await?;
             let doors = rules.into_iter().filter_map(|rule| side_door(rule, port, &place, self.neighbours_standing));
             observed.side_doors.extend(doors);
         }
