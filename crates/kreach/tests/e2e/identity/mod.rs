@@ -7,13 +7,22 @@ mod fixture;
 mod guards;
 mod holds;
 mod installation;
+mod model;
 mod operator;
 
 use kreach_lab::harness::Test;
 
 pub(crate) fn tests() -> Vec<Test> {
-    [aws_auth::tests(), entries::tests(), guards::tests(), holds::tests(), installation::tests(), operator::tests()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        aws_auth::tests(),
+        entries::tests(),
+        guards::tests(),
+        holds::tests(),
+        installation::tests(),
+        model::tests(),
+        operator::tests(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
