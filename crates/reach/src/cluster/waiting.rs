@@ -162,7 +162,7 @@ impl Cluster {
         loop {
             match self.credential().await {
                 Err(failure) if failure.kind == FailureKind::Unreachable => {
-                    if timeout_at(deadline, backoff.wait()).await.is_err() {
+                    if awake::timeout_at(deadline, backoff.wait()).await.is_none() {
                         return Err(self.overdue(failure));
                     }
                 }
