@@ -27,6 +27,8 @@ const SERVER_VARIABLES: [&str; 6] = [
 /// With these, they log in. The helm provider takes a refused login for a missing release.
 const LOGIN_VARIABLES: [&str; 6] =
     ["KUBE_TOKEN", "KUBE_CLIENT_CERT_DATA", "KUBE_CLIENT_KEY_DATA", "KUBE_USER", "KUBE_USERNAME", "KUBE_PASSWORD"];
+/// The helm command's own way to choose a context.
+const HELM_CONTEXT: &str = "HELM_KUBECONTEXT";
 const PROXY_VARIABLES: [&str; 8] =
     ["NO_PROXY", "no_proxy", "HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
 
@@ -56,6 +58,9 @@ pub(super) async fn for_child(tunnel: &Tunnel, names: &Names, configured: BTreeM
     let is_offered =
         |choice: &Choice| std::env::var(choice.variable).is_ok_and(|name| (choice.names)(names).contains(&name));
     removed.extend(CHOICES.iter().filter(|choice| !is_offered(choice)).map(|choice| choice.variable));
+    if std::env::var(HELM_CONTEXT).is_ok_and(|name| !names.contexts.contains(&name)) {
+        removed.push(HELM_CONTEXT);
+    }
     removed.retain(|name| !configured.contains_key(*name));
     let inherited: Vec<_> = removed.iter().copied().filter(|name| is_set(name)).collect();
     if !inherited.is_empty() {

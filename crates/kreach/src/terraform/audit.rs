@@ -1,29 +1,27 @@
 //! Judges one run of Terraform by its state and the cluster, and so does not depend on knowing what went wrong.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use jiff::Timestamp;
 use kreach_net::Failure;
 use kreach_reach::Cluster;
 use nix::unistd::Pid;
-use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
+use super::check::Expected;
+use super::inventory::{self, Inventory, Storage};
 use super::invocation::Invocation;
-use super::module::Configuration;
+use super::module::{Configuration, ProviderBlock};
 use super::state::{self, Release};
-use crate::api_client::api_client;
 
-/// The same run may have destroyed the cluster or its route.
-const CLUSTER_TIMEOUT: Duration = Duration::from_secs(10);
+/// Terraform gives up on a provider that has not started within a minute.
+const LONGEST_HOLD: Duration = Duration::from_secs(45);
+const IF_GONE: &str = "If the release is in fact gone, drop it first with `terraform state rm`";
 
 pub(crate) enum Finding {
     /// This Terraform is about to do harm.
     MustStop { terraform: Pid, reason: Failure },
-    /// Releases have left the state, and are still installed.
+    /// Releases that are still installed have left the state, or would with the plan that was saved.
     Lost(Failure),
     /// The helm provider had releases to read, and never connected. That is expected only if Terraform failed.
     WentAround(Failure),
@@ -43,109 +41,146 @@ impl Finding {
 pub(super) struct Audit {
     pub terraform: Pid,
     pub invocation: Invocation,
+    pub configuration: Configuration,
+    pub expected: Arc<Expected>,
     pub clusters: Vec<Arc<Cluster>>,
     pub findings: mpsc::UnboundedSender<Finding>,
-    pub traits: Traits,
 }
 
-/// What a configuration says that bears on the verdict.
-pub(super) struct Traits {
-    /// Every helm block has kreach's login, and keeps its releases in secrets.
-    reads_secrets_as_kreach: bool,
-    /// A `removed` block may drop a release on purpose.
-    forgets_on_purpose: bool,
-}
-
-impl Traits {
-    pub(super) const WANTED: &[&str] = &["removed"];
-
-    pub(super) fn of(invocation: &Invocation, configuration: &Configuration) -> Self {
-        let modules = &configuration.modules;
-        let mut helm_blocks =
-            modules.iter().flat_map(|module| module.providers()).filter(|block| block.provider == "helm");
-        let is_unusual = helm_blocks.any(|block| block.has_own_login() || block.arguments.contains_key("helm_driver"))
-            || ["HELM_DRIVER", "KUBE_TOKEN", "KUBE_CLIENT_CERT_DATA"]
-                .iter()
-                .any(|name| invocation.variable(name).is_some());
-        let mut removed =
-            modules.iter().flat_map(|module| module.blocks("removed")).filter_map(|it| it.arguments.get("from"));
-        let forgets_on_purpose =
-            removed.any(|from| ["helm_release.", "module."].iter().any(|kind| from.to_string().contains(kind)));
-        Self { reads_secrets_as_kreach: !is_unusual, forgets_on_purpose }
-    }
+/// How things stood before Terraform could act.
+struct Before {
+    /// Without those that a `removed` block lets go on purpose.
+    releases: Vec<Release>,
+    inventory: Inventory,
 }
 
 impl Audit {
-    /// Starts with Terraform. When that has exited, `exited` says whether a helm provider came through the route.
-    pub(super) async fn run(self, mut exited: oneshot::Receiver<bool>) {
-        let started = Timestamp::now();
-        let before = state::releases(&self.invocation).await;
-        let reads_every_release = self.invocation.refreshes() && !self.invocation.is_targeted();
-        let check_rights = async {
-            if let Some(releases) = before.as_ref().ok().filter(|_| reads_every_release) {
-                self.check_rights(releases).await;
-            }
-            std::future::pending().await
-        };
-        let Ok(came_through) = (tokio::select! {
-            came_through = &mut exited => came_through,
-            never = check_rights => never,
-        }) else {
-            return;
-        };
+    /// The kinds of block that it needs, besides providers.
+    pub(super) const WANTED: &[&str] = &["removed"];
 
-        let went_around = reads_every_release && !came_through;
-        let finding = match before {
-            Ok(before) if before.is_empty() => None,
-            Ok(before) => match self.lost(&before, started).await {
-                Some(failure) => Some(Finding::Lost(failure)),
-                None => went_around.then(|| Finding::WentAround(never_connected())),
+    /// Terraform is held until `cleared` is sent. Once it has exited, `exited` says whether helm came through the route.
+    pub(super) async fn run(mut self, cleared: oneshot::Sender<()>, exited: oneshot::Receiver<bool>) {
+        let before = match tokio::time::timeout(LONGEST_HOLD, self.before_it_acts()).await.unwrap_or(Ok(None)) {
+            Ok(before) => before,
+            Err(reason) => return self.report(Finding::MustStop { terraform: self.terraform, reason }),
+        };
+        let _ = cleared.send(());
+        let Ok(came_through) = exited.await else { return };
+
+        let went_around = self.reads_every_release() && !came_through;
+        match before {
+            Some(before) if before.releases.is_empty() => {}
+            Some(before) => match self.afterwards(&before).await {
+                Some(failure) => self.report(Finding::Lost(failure)),
+                None if went_around => self.report(Finding::WentAround(never_connected())),
+                None => {}
             },
-            Err(error) => {
-                tracing::debug!("cannot read Terraform's state: {error}");
-                went_around.then(|| Finding::MayHaveGoneAround(never_connected()))
-            }
+            None if went_around => self.report(Finding::MayHaveGoneAround(never_connected())),
+            None => {}
+        }
+    }
+
+    fn report(&self, finding: Finding) {
+        let _ = self.findings.send(finding);
+    }
+
+    fn reads_every_release(&self) -> bool {
+        self.invocation.refreshes() && !self.invocation.is_targeted()
+    }
+
+    /// `None` if the state cannot be read.
+    async fn before_it_acts(&mut self) -> Result<Option<Before>, Failure> {
+        let read_plan = async { state::saved_plan(&self.invocation, self.invocation.saved_plan()?).await };
+        let (releases, plan) = tokio::join!(state::releases(&self.invocation, &["state"]), read_plan);
+        if let Some(plan) = &plan {
+            self.configuration.assign_variables(plan.variables.clone());
+            self.expected.check_configuration(&self.invocation, &self.configuration)?;
+        }
+        let Ok(mut releases) = releases.inspect_err(|error| tracing::debug!("cannot read Terraform's state: {error}"))
+        else {
+            return Ok(None);
         };
-        finding.into_iter().for_each(|finding| drop(self.findings.send(finding)));
+        releases.retain(|release| !self.is_removed_on_purpose(release));
+        let before = Before { inventory: Inventory::take(&self.clusters, &releases).await, releases };
+        if let Some(plan) = &plan {
+            let lost = inventory::lost(&before.releases, &plan.releases, &before.inventory, &before.inventory);
+            harmful_plan(&lost).map_or(Ok(()), Err)?;
+        } else if self.reads_every_release() {
+            before.releases.iter().try_for_each(|release| self.check_readable(release, &before.inventory))?;
+        }
+        Ok(Some(before))
     }
 
-    /// Helm takes a refusal to list its secrets for a missing release.
-    async fn check_rights(&self, releases: &[Release]) {
-        if !self.traits.reads_secrets_as_kreach {
-            return;
+    /// Helm takes a release for missing if it looks in the wrong place, or may not look.
+    fn check_readable(&self, release: &Release, inventory: &Inventory) -> Result<(), Failure> {
+        let Some(storage) = self.storage() else { return Ok(()) };
+        let records = inventory.of(release);
+        if records.iter().any(|record| record.storage == storage) {
+            return Ok(());
         }
-        let clients = self.clients();
-        for namespace in releases.iter().map(|release| &release.namespace).collect::<BTreeSet<_>>() {
-            let answers = join_all(clients.iter().map(|client| may_list_secrets(client, namespace))).await;
-            if answers.iter().all(|answer| *answer == Some(false)) {
-                let message =
-                    format!("this login may not list the secrets in `{namespace}`, where Helm keeps its releases");
-                let reason = Failure::denied(message)
-                    .with_hint("use a login that may; Terraform would take the releases for deleted");
-                return drop(self.findings.send(Finding::MustStop { terraform: self.terraform, reason }));
+        if let Some(record) = records.first() {
+            let place = record.storage.resource();
+            let message =
+                format!("the cluster keeps {} in {place}, and Terraform would look elsewhere", release.address);
+            let driver = place.trim_end_matches('s');
+            return Err(Failure::invalid(message)
+                .with_hint(format!("set HELM_DRIVER, or the block's helm_driver, to {driver}")));
+        }
+        let has_own_login = self.helm_blocks().iter().any(ProviderBlock::has_own_login)
+            || ["KUBE_TOKEN", "KUBE_CLIENT_CERT_DATA"].iter().any(|name| self.invocation.variable(name).is_some());
+        if !has_own_login && inventory.forbids(&release.namespace, storage) {
+            let message = format!(
+                "this login may not list the {} in `{}`, where Helm keeps its releases",
+                storage.resource(),
+                release.namespace
+            );
+            return Err(Failure::denied(message)
+                .with_hint(format!("use a login that may; Terraform would take the releases for deleted. {IF_GONE}")));
+        }
+        Ok(())
+    }
+
+    fn helm_blocks(&self) -> Vec<ProviderBlock<'_>> {
+        let blocks = self.configuration.modules.iter().flat_map(|module| module.providers());
+        blocks.filter(|block| block.provider == "helm").collect()
+    }
+
+    /// Where the helm provider looks. `None` if the blocks differ, or only Terraform can tell.
+    fn storage(&self) -> Option<Storage> {
+        let by_variable = Storage::of_driver(self.invocation.variable("HELM_DRIVER").unwrap_or_default());
+        let mut chosen = Vec::new();
+        for module in &self.configuration.modules {
+            for block in module.providers().iter().filter(|block| block.provider == "helm") {
+                let driver =
+                    block.arguments.get("helm_driver").map_or(Some(hcl::Value::Null), |it| module.value(it))?;
+                chosen.push(driver.as_str().map_or(by_variable, Storage::of_driver));
             }
         }
+        let first = chosen.first().copied().unwrap_or(by_variable);
+        chosen.iter().all(|storage| *storage == first).then_some(first)
     }
 
-    async fn lost(&self, before: &[Release], started: Timestamp) -> Option<Failure> {
-        if !self.invocation.writes_state() || self.traits.forgets_on_purpose {
+    fn is_removed_on_purpose(&self, release: &Release) -> bool {
+        // Instance keys are in brackets, and `removed` takes none.
+        let address: String = release.address.split(['[', ']']).step_by(2).collect();
+        let blocks = self.configuration.modules.iter().flat_map(|module| module.blocks("removed"));
+        let mut sources = blocks.filter_map(|block| block.arguments.get("from"));
+        sources.any(|from| format!(".{address}.").contains(&format!(".{}.", from.to_string().trim_matches('"'))))
+    }
+
+    async fn afterwards(&self, before: &Before) -> Option<Failure> {
+        if let Some(file) = self.invocation.plan_to_save() {
+            let plan = state::saved_plan(&self.invocation, file).await?;
+            return harmful_plan(&self.lost(before, &plan.releases).await);
+        }
+        if !self.invocation.writes_state() {
             return None;
         }
-        let after = state::releases(&self.invocation).await.ok()?;
-        let clients = self.clients();
-        let dropped = before.iter().filter(|release| !after.iter().any(|other| other.is_same(release)));
-        let lost = join_all(dropped.map(async |release| {
-            // The state does not say which cluster it was in, and another may have a release of the same name.
-            let answers = join_all(clients.iter().map(|client| is_untouched(client, release, started))).await;
-            answers.iter().all(|answer| *answer == Some(true)).then_some(release)
-        }));
-        let lost: Vec<_> = lost.await.into_iter().flatten().collect();
-        let addresses: Vec<_> = lost.iter().map(|release| release.address.as_str()).collect();
+        let after = state::releases(&self.invocation, &["state-out", "state"]).await.ok()?;
+        let lost = self.lost(before, &after).await;
         let first = lost.first()?;
-        let message = format!(
-            "Terraform dropped {} from its state, but the cluster still has it installed",
-            addresses.join(" and ")
-        );
+        let message =
+            format!("Terraform dropped {} from its state, but the cluster still has it installed", addresses(&lost));
         Some(Failure::invalid(message).with_hint(format!(
             "the helm provider could not read it, so check that block's own login and CA. \
              Then bring it back with `terraform import {} {}/{}`",
@@ -155,9 +190,28 @@ impl Audit {
         )))
     }
 
-    fn clients(&self) -> Vec<kube::Client> {
-        self.clusters.iter().cloned().map(api_client).collect()
+    async fn lost<'a>(&self, before: &'a Before, after: &[Release]) -> Vec<&'a Release> {
+        // Most runs drop nothing, and need no second look at the cluster.
+        if inventory::lost(&before.releases, after, &before.inventory, &before.inventory).is_empty() {
+            return Vec::new();
+        }
+        let now = Inventory::take(&self.clusters, &before.releases).await;
+        inventory::lost(&before.releases, after, &before.inventory, &now)
     }
+}
+
+fn addresses(releases: &[&Release]) -> String {
+    releases.iter().map(|release| release.address.as_str()).collect::<Vec<_>>().join(" and ")
+}
+
+fn harmful_plan(lost: &[&Release]) -> Option<Failure> {
+    lost.first()?;
+    let message =
+        format!("the saved plan drops {} from the state, but the cluster still has it installed", addresses(lost));
+    Some(Failure::invalid(message).with_hint(format!(
+        "do not apply that plan. The helm provider could not read the release, so check that block's own login and CA, \
+         and plan again. {IF_GONE}"
+    )))
 }
 
 fn never_connected() -> Failure {
@@ -165,35 +219,4 @@ fn never_connected() -> Failure {
         "unless Terraform failed before it read its releases, it now takes them for deleted, so do not apply that plan; \
          check the helm block's arguments, and that its `exec` command works",
     )
-}
-
-/// `None` if the cluster does not say.
-async fn may_list_secrets(client: &kube::Client, namespace: &str) -> Option<bool> {
-    let review =
-        json!({ "spec": { "resourceAttributes": { "verb": "list", "resource": "secrets", "namespace": namespace } } });
-    let request = http::Request::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
-    let request = request.header(http::header::CONTENT_TYPE, "application/json").body(review.to_string().into_bytes());
-    ask(client, request.ok()?).await?["status"]["allowed"].as_bool()
-}
-
-/// Whether the release is installed, and was last written before `since`. `None` if the cluster does not say.
-async fn is_untouched(client: &kube::Client, release: &Release, since: Timestamp) -> Option<bool> {
-    let is_name = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-    if !is_name(&release.name) || !is_name(&release.namespace) {
-        return None;
-    }
-    let selector = format!("owner=helm,name={}", release.name);
-    let parameters = kube::api::ListParams::default().labels(&selector);
-    let secrets = kube::core::Request::new(format!("/api/v1/namespaces/{}/secrets", release.namespace));
-    let list = ask(client, secrets.list_metadata(&parameters).ok()?).await?;
-    let revisions = list["items"].as_array()?.iter().map(|secret| &secret["metadata"]["labels"]);
-    let number = |label: &Value| label.as_str().and_then(|text| text.parse::<i64>().ok()).unwrap_or_default();
-    let Some(latest) = revisions.max_by_key(|labels| number(&labels["version"])) else { return Some(false) };
-    // A script may have installed it again already.
-    let written = number(&latest["createdAt"]).max(number(&latest["modifiedAt"]));
-    Some(latest["status"] != "uninstalled" && written <= since.as_second())
-}
-
-async fn ask(client: &kube::Client, request: http::Request<Vec<u8>>) -> Option<Value> {
-    tokio::time::timeout(CLUSTER_TIMEOUT, client.request(request)).await.ok()?.ok()
 }

@@ -58,7 +58,7 @@ impl DeferredTunnels {
         if configuration.modules.iter().map(tunnels_in).sum::<usize>() <= opened {
             return false;
         }
-        match state::releases(invocation).await {
+        match state::releases(invocation, &["state"]).await {
             Ok(releases) => {
                 let tunnelled = releases.iter().filter(|release| needs_tunnel(release, &configuration));
                 tunnelled.map(|release| &release.provider).collect::<BTreeSet<_>>().len() > helm_connected

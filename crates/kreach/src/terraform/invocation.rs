@@ -146,14 +146,23 @@ impl Invocation {
         ["apply", "destroy", "refresh"].contains(&&*self.subcommand)
     }
 
-    pub(super) fn applies_saved_plan(&self) -> bool {
-        self.subcommand == "apply" && !self.operands.is_empty()
+    /// The file of the plan that it applies.
+    pub(super) fn saved_plan(&self) -> Option<&str> {
+        self.operands.last().map(String::as_str).filter(|_| self.subcommand == "apply")
+    }
+
+    pub(super) fn plan_to_save(&self) -> Option<&str> {
+        self.option("out").filter(|_| self.subcommand == "plan")
+    }
+
+    pub(super) fn option(&self, name: &str) -> Option<&str> {
+        self.options.iter().rfind(|(other, _)| other == name).map(|(_, value)| value.as_str())
     }
 
     /// Whether it reads resources that are in the state from their providers.
     pub(super) fn refreshes(&self) -> bool {
         let is_off = self.options.iter().any(|(name, value)| name == "refresh" && value.eq_ignore_ascii_case("false"));
-        (self.writes_state() || self.subcommand == "plan") && !self.applies_saved_plan() && !is_off
+        (self.writes_state() || self.subcommand == "plan") && self.saved_plan().is_none() && !is_off
     }
 
     /// Whether it may leave some resources alone.

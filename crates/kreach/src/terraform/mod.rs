@@ -4,7 +4,7 @@
 //! hidden from it until it has been stopped. This module deals with the rest:
 //!
 //! - [`check`] refuses the variables and provider blocks that would take Terraform around the route;
-//! - [`Watch`] applies that to each Terraform that a command starts, and [`audit`] judges what it has done;
+//! - [`Watch`] applies that to each Terraform that a command starts, and [`audit`] judges it before and after it acts;
 //! - [`Protector`] stops a Terraform whose connection has failed, whoever started it;
 //! - [`DeferredTunnels`] fails a plan for which the kreach provider's tunnel was not opened.
 
@@ -13,6 +13,9 @@ pub(crate) mod check;
 mod clients;
 mod deferred;
 mod files;
+mod functions;
+mod hold;
+mod inventory;
 mod invocation;
 mod module;
 mod plugin;

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use hcl::eval::{Context, Evaluate, FuncDef, ParamType};
+use hcl::eval::{Context, ErrorKind, Evaluate};
 use hcl::{Expression, Map, Value};
 use kreach_input::{InputError, Text};
 use serde::Deserialize;
 
 use super::files::{self, Arguments, Block, Place};
 use super::invocation::Invocation;
-use super::variables;
+use super::{functions, variables};
 
 const LONGEST_CHAIN_OF_LOCALS: usize = 16;
 
@@ -19,6 +19,8 @@ pub(super) struct Configuration {
     pub modules: Vec<Module>,
     /// The files that could not be read.
     pub problems: Vec<InputError>,
+    /// It is a saved plan's, and that has not been read yet.
+    pub lacks_variables: bool,
 }
 
 #[derive(Default)]
@@ -37,6 +39,8 @@ pub(super) struct ProviderBlock<'a> {
     pub alias: Option<String>,
     /// Those that say how to reach the cluster. For helm, these are the members of `kubernetes`.
     pub connection: Arguments,
+    /// Helm's `kubernetes` is an expression that may have more members than those.
+    pub is_partly_hidden: bool,
     pub arguments: Arguments,
     blocks: Vec<&'a Block>,
 }
@@ -44,7 +48,8 @@ pub(super) struct ProviderBlock<'a> {
 impl Configuration {
     /// Parses only the modules that have a provider block or one of `also_wanted`, since that is slow.
     pub(super) fn read(invocation: &Invocation, also_wanted: &[&str]) -> Self {
-        let mut configuration = Self { modules: Vec::new(), problems: Vec::new() };
+        let mut configuration =
+            Self { modules: Vec::new(), problems: Vec::new(), lacks_variables: invocation.saved_plan().is_some() };
         let mut root = configuration.read_module(invocation, &invocation.folder, also_wanted);
         root.variables = variables::values(invocation, root.blocks("variable"));
         configuration.modules.push(root);
@@ -53,6 +58,15 @@ impl Configuration {
             configuration.modules.push(module);
         }
         configuration
+    }
+
+    /// Takes those of a saved plan.
+    pub(super) fn assign_variables(&mut self, mut values: Map<String, Value>) {
+        if let Some(root) = self.modules.first_mut() {
+            variables::fill_optional_attributes(&mut values, root.blocks("variable"));
+            root.variables = values;
+        }
+        self.lacks_variables = false;
     }
 
     fn read_module(&mut self, invocation: &Invocation, folder: &Path, also_wanted: &[&str]) -> Module {
@@ -98,16 +112,19 @@ impl Module {
                     provider: self.provider_called(block.label()),
                     alias,
                     connection: Arguments::new(),
+                    is_partly_hidden: false,
                     arguments: block.arguments.clone(),
                     blocks: vec![block],
                 }),
             }
         }
         for block in &mut found {
-            block.connection = match block.arguments.get("kubernetes") {
-                Some(inner) if block.provider == "helm" => self.members(inner).unwrap_or_default(),
-                _ => block.arguments.clone(),
+            let connection = match block.arguments.get("kubernetes") {
+                Some(inner) if block.provider == "helm" => self.members(inner, 0),
+                _ => Some(block.arguments.clone()),
             };
+            block.is_partly_hidden = connection.is_none();
+            block.connection = connection.unwrap_or_default();
         }
         found
     }
@@ -125,10 +142,35 @@ impl Module {
             .to_lowercase()
     }
 
-    /// Follows a local, whose members may not all be known.
-    fn members(&self, object: &Expression) -> Option<Arguments> {
-        let local = object.to_string().strip_prefix("local.").and_then(|name| self.local(name));
-        files::members(local.unwrap_or(object)).or_else(|| files::members(&self.value(object)?.into()))
+    /// An object's members, whose values need not be known. `None` if only Terraform can tell which it has.
+    fn members(&self, object: &Expression, depth: usize) -> Option<Arguments> {
+        if depth > LONGEST_CHAIN_OF_LOCALS {
+            return None;
+        }
+        let of = |inner| self.members(inner, depth + 1);
+        if let Some(local) = object.to_string().strip_prefix("local.").and_then(|name| self.local(name)) {
+            return of(local);
+        }
+        match object {
+            Expression::Parenthesis(inner) => of(inner),
+            Expression::FuncCall(call) if call.name.name.as_str() == "merge" && !call.expand_final => {
+                Some(call.args.iter().map(of).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+            }
+            Expression::Conditional(choice) => match self.value(&choice.cond_expr) {
+                Some(Value::Bool(true)) => of(&choice.true_expr),
+                Some(Value::Bool(false)) => of(&choice.false_expr),
+                // Either may be taken, so a member that is set in one counts.
+                _ => {
+                    let mut members = of(&choice.true_expr)?;
+                    members.extend(of(&choice.false_expr)?.into_iter().filter(|(_, value)| *value != Expression::Null));
+                    Some(members)
+                }
+            },
+            _ => files::members(object).or_else(|| match self.value(object)? {
+                Value::Null => Some(Arguments::new()),
+                value => files::members(&value.into()),
+            }),
+        }
     }
 
     fn local(&self, name: &str) -> Option<&Expression> {
@@ -146,18 +188,36 @@ impl Module {
         context.declare_var("var", self.variables.clone());
         context.declare_var("terraform", Map::from([("workspace".to_owned(), Value::from(self.workspace.clone()))]));
         context.declare_var("each", each.cloned().unwrap_or(Value::Null));
-        for name in ["toset", "tolist", "tomap", "sensitive", "nonsensitive"] {
-            context.declare_func(name, FuncDef::new(|arguments| Ok(arguments[0].clone()), [ParamType::Any]));
-        }
+        functions::declare(&mut context);
         let needed = self.locals_behind(expression);
         let mut locals = Map::new();
         for _ in 0..needed.len().min(LONGEST_CHAIN_OF_LOCALS) {
             context.declare_var("local", locals.clone());
-            let evaluate = |name: &String| Some((name.clone(), self.local(name)?.evaluate(&context).ok()?));
+            let evaluate = |name: &String| Some((name.clone(), self.evaluate(self.local(name)?, &context, &locals)?));
             locals = needed.iter().filter_map(evaluate).collect();
         }
-        context.declare_var("local", locals);
-        expression.evaluate(&context).ok()
+        context.declare_var("local", locals.clone());
+        self.evaluate(expression, &context, &locals)
+    }
+
+    /// The library has no lazy functions, so `try` is understood only as a whole expression.
+    fn evaluate(&self, expression: &Expression, context: &Context, locals: &Map<String, Value>) -> Option<Value> {
+        let alternatives = match expression {
+            Expression::FuncCall(call) if call.name.name.as_str() == "try" => &call.args,
+            _ => return expression.evaluate(context).ok(),
+        };
+        for alternative in alternatives {
+            let is_known = names_after(alternative, "var.").iter().all(|name| self.variables.contains_key(name))
+                && names_after(alternative, "local.").iter().all(|name| locals.contains_key(name));
+            match alternative.evaluate(context) {
+                Ok(value) => return Some(value),
+                Err(error)
+                    if is_known
+                        && !matches!(error.kind(), ErrorKind::UndefinedVar(_) | ErrorKind::UndefinedFunc(_)) => {}
+                Err(_) => return None,
+            }
+        }
+        None
     }
 
     /// Whether the expression, or a local behind it, has a reference that starts with `prefix`.

@@ -1,17 +1,17 @@
-//! Reads the Helm releases in a state, by asking the same Terraform for it. The state stays in memory.
+//! Reads the Helm releases in a state or a saved plan, by asking the same Terraform for it. Both stay in memory.
 
 use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
 use super::invocation::Invocation;
 
 const MAX_STATE_BYTES: u64 = 128 << 20;
-const PULL_TIMEOUT: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
 pub(super) struct Release {
@@ -63,30 +63,106 @@ struct Attributes {
     namespace: serde_json::Value,
 }
 
-/// Takes no lock, and so can run beside the Terraform that holds it.
-pub(super) async fn releases(invocation: &Invocation) -> io::Result<Vec<Release>> {
-    if invocation.has_option(&["state", "state-out"]) {
-        return Err(io::Error::other("-state names a file of its own"));
+/// What a saved plan starts from.
+pub(super) struct SavedPlan {
+    /// Those that its refresh left in the state.
+    pub releases: Vec<Release>,
+    pub variables: hcl::Map<String, hcl::Value>,
+}
+
+#[derive(Deserialize)]
+struct PlanJson {
+    #[serde(default)]
+    variables: hcl::Map<String, Variable>,
+    prior_state: Option<PriorState>,
+    /// Not read. A state, which `show` prints just as readily, lacks it.
+    #[serde(rename = "configuration")]
+    _configuration: serde::de::IgnoredAny,
+}
+
+#[derive(Deserialize)]
+struct Variable {
+    value: hcl::Value,
+}
+
+#[derive(Deserialize)]
+struct PriorState {
+    values: Option<Values>,
+}
+
+#[derive(Deserialize)]
+struct Values {
+    root_module: ModuleJson,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ModuleJson {
+    resources: Vec<ResourceJson>,
+    child_modules: Vec<ModuleJson>,
+}
+
+#[derive(Deserialize)]
+struct ResourceJson {
+    address: String,
+    mode: String,
+    r#type: String,
+    #[serde(default)]
+    values: Attributes,
+}
+
+impl Attributes {
+    fn release(&self, address: String, provider: String) -> Release {
+        let name = self.name.as_str().unwrap_or_default().to_owned();
+        Release { name, namespace: self.namespace.as_str().unwrap_or("default").to_owned(), address, provider }
     }
-    let json = tokio::time::timeout(PULL_TIMEOUT, pull(invocation)).await??;
+}
+
+/// Takes no lock, and so can run beside the Terraform that holds it. The first of `file_options` that Terraform was
+/// given names a file to read in place of the backend.
+pub(super) async fn releases(invocation: &Invocation, file_options: &[&str]) -> io::Result<Vec<Release>> {
+    let json = match file_options.iter().find_map(|name| invocation.option(name)) {
+        Some(file) => read_bounded(tokio::fs::File::open(invocation.folder.join(file)).await?).await?,
+        None => tokio::time::timeout(READ_TIMEOUT, output_of(invocation, &["state", "pull"])).await??,
+    };
     tokio::task::spawn_blocking(move || parse(&json)).await?
 }
 
-async fn pull(invocation: &Invocation) -> io::Result<Vec<u8>> {
+/// `None` if it cannot be read.
+pub(super) async fn saved_plan(invocation: &Invocation, file: &str) -> Option<SavedPlan> {
+    let path = invocation.folder.join(file);
+    let arguments = ["show", "-json", path.to_str().filter(|_| path.is_file())?];
+    let json = tokio::time::timeout(READ_TIMEOUT, output_of(invocation, &arguments)).await.ok()?.ok()?;
+    let plan: PlanJson = tokio::task::spawn_blocking(move || serde_json::from_slice(&json)).await.ok()?.ok()?;
+    let mut releases = Vec::new();
+    let mut modules = Vec::from_iter(plan.prior_state.and_then(|state| state.values).map(|values| values.root_module));
+    while let Some(module) = modules.pop() {
+        let resources = module.resources.into_iter().filter(|it| it.mode == "managed" && it.r#type == "helm_release");
+        releases.extend(resources.map(|resource| resource.values.release(resource.address, String::new())));
+        modules.extend(module.child_modules);
+    }
+    let variables = plan.variables.into_iter().map(|(name, variable)| (name, variable.value)).collect();
+    Some(SavedPlan { releases, variables })
+}
+
+async fn read_bounded(source: impl AsyncRead + Unpin) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_STATE_BYTES).read_to_end(&mut bytes).await?;
+    Ok(bytes)
+}
+
+async fn output_of(invocation: &Invocation, arguments: &[&str]) -> io::Result<Vec<u8>> {
     let environment = invocation.environment.iter().filter(|(name, _)| {
         !["TF_CLI_ARGS", "TF_LOG"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
     });
     let mut command = Command::new(&invocation.program);
     // Under another name, so that it is not taken for a Terraform of the user's.
-    command.arg0("kreach-state-reader").args(["state", "pull"]).current_dir(&invocation.folder);
+    command.arg0("kreach-state-reader").args(arguments).current_dir(&invocation.folder);
     command.env_clear().envs(environment).env("CHECKPOINT_DISABLE", "1");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0).kill_on_drop(true);
     let mut child = command.spawn()?;
-    let mut json = Vec::new();
-    if let Some(stdout) = child.stdout.take() {
-        stdout.take(MAX_STATE_BYTES).read_to_end(&mut json).await?;
-    }
-    if child.wait().await?.success() { Ok(json) } else { Err(io::Error::other("`state pull` failed")) }
+    let json = read_bounded(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).await?;
+    if child.wait().await?.success() { Ok(json) } else { Err(io::Error::other(format!("`{}` failed", arguments[0]))) }
 }
 
 fn parse(json: &[u8]) -> io::Result<Vec<Release>> {
@@ -101,12 +177,9 @@ fn parse(json: &[u8]) -> io::Result<Vec<Release>> {
         let module = resource.module.as_ref().map(|module| format!("{module}.")).unwrap_or_default();
         for instance in &resource.instances {
             let index = instance.index_key.as_ref().map(|key| format!("[{key}]")).unwrap_or_default();
-            releases.push(Release {
-                name: instance.attributes.name.as_str().unwrap_or_default().to_owned(),
-                namespace: instance.attributes.namespace.as_str().unwrap_or("default").to_owned(),
-                address: format!("{module}helm_release.{}{index}", resource.name),
-                provider: instance.provider.as_ref().or(resource.provider.as_ref()).cloned().unwrap_or_default(),
-            });
+            let address = format!("{module}helm_release.{}{index}", resource.name);
+            let provider = instance.provider.as_ref().or(resource.provider.as_ref()).cloned().unwrap_or_default();
+            releases.push(instance.attributes.release(address, provider));
         }
     }
     Ok(releases)

@@ -11,7 +11,7 @@ use super::invocation::Invocation;
 /// A variable whose value cannot be told is left out.
 pub(super) fn values<'a>(invocation: &Invocation, declared: impl Iterator<Item = &'a Block>) -> Map<String, Value> {
     // A saved plan has the values that it was made with.
-    if invocation.applies_saved_plan() {
+    if invocation.saved_plan().is_some() {
         return Map::new();
     }
     let declared: Vec<_> = declared.collect();
@@ -48,7 +48,41 @@ pub(super) fn values<'a>(invocation: &Invocation, declared: impl Iterator<Item =
             _ => {}
         }
     }
-    assigned.into_iter().filter_map(|(name, value)| Some((name, value?.evaluate(&Context::new()).ok()?))).collect()
+    let evaluate = |(name, value): (String, Option<Expression>)| Some((name, value?.evaluate(&Context::new()).ok()?));
+    let mut values = assigned.into_iter().filter_map(evaluate).collect();
+    fill_optional_attributes(&mut values, declared.into_iter());
+    values
+}
+
+/// Gives each `optional(TYPE, DEFAULT)` attribute that a value leaves out its default, or null.
+pub(super) fn fill_optional_attributes<'a>(values: &mut Map<String, Value>, declared: impl Iterator<Item = &'a Block>) {
+    for block in declared {
+        if let (Some(value), Some(kind)) = (values.get_mut(block.label()), block.arguments.get("type")) {
+            fill(value, kind);
+        }
+    }
+}
+
+fn fill(value: &mut Value, kind: &Expression) {
+    let Expression::FuncCall(constraint) = kind else { return };
+    let Some(inner) = constraint.args.first() else { return };
+    match (constraint.name.name.as_str(), value) {
+        ("optional", value) => {
+            let default = constraint.args.get(1).and_then(|default| default.evaluate(&Context::new()).ok());
+            if let Some(default) = default.filter(|_| value.is_null()) {
+                *value = default;
+            }
+            fill(value, inner);
+        }
+        ("object", Value::Object(members)) => {
+            for (name, kind) in files::members(inner).unwrap_or_default() {
+                fill(members.entry(name).or_insert(Value::Null), &kind);
+            }
+        }
+        ("map", Value::Object(members)) => members.values_mut().for_each(|member| fill(member, inner)),
+        ("list" | "set", Value::Array(items)) => items.iter_mut().for_each(|item| fill(item, inner)),
+        _ => {}
+    }
 }
 
 fn automatic_files(invocation: &Invocation) -> Vec<PathBuf> {

@@ -1,7 +1,7 @@
 //! Notices each Terraform that a command or a shell starts, under whatever wrapper, as it loads its first provider.
 //!
-//! That is to read the provider's schema. Terraform starts it twice more before any release is read, which leaves time
-//! to check the run and stop it. Only Linux shows enough of other processes for this.
+//! That is to read the provider's schema, well before any release is read. The provider is held there until the run has
+//! been checked. Only Linux shows enough of other processes for this.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -13,8 +13,9 @@ use nix::unistd::Pid;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::audit::{Audit, Finding, Traits};
+use super::audit::{Audit, Finding};
 use super::check::Expected;
+use super::hold::Hold;
 use super::invocation::Invocation;
 use super::module::Configuration;
 use super::protector::Protector;
@@ -25,7 +26,7 @@ const POLL_WHILE_IDLE: Duration = Duration::from_millis(100);
 const POLL_BESIDE_TERRAFORM: Duration = Duration::from_millis(20);
 
 pub(crate) struct Watch {
-    expected: Expected,
+    expected: Arc<Expected>,
     protector: Protector,
     clusters: Vec<Arc<Cluster>>,
     child: Pid,
@@ -38,10 +39,28 @@ pub(crate) struct Watch {
     ticks: tokio::time::Interval,
 }
 
+#[derive(Default)]
 struct Run {
-    /// Started once a helm provider has been seen.
+    /// Started once a helm provider has been seen, or any other for a saved plan.
     pending_audit: Option<Audit>,
+    hold: Option<Hold>,
     audit: Option<(AbortOnDropHandle<()>, oneshot::Sender<bool>)>,
+}
+
+impl Run {
+    fn see(&mut self, provider: Provider) {
+        let is_due = |audit: &mut Audit| provider.is_helm || audit.invocation.saved_plan().is_some();
+        if let Some(audit) = self.pending_audit.take_if(is_due) {
+            let (clear, cleared) = oneshot::channel();
+            let (exit, exited) = oneshot::channel();
+            self.hold = Some(Hold::until(cleared));
+            self.audit = Some((AbortOnDropHandle::new(tokio::spawn(audit.run(clear, exited))), exit));
+        }
+        self.hold.take_if(Hold::is_cleared);
+        if let Some(hold) = &mut self.hold {
+            hold.suspend(provider.pid);
+        }
+    }
 }
 
 impl Watch {
@@ -51,7 +70,7 @@ impl Watch {
         ticks.reset();
         let clusters = tunnel.clusters().to_vec();
         Self {
-            expected,
+            expected: expected.into(),
             protector,
             clusters,
             child,
@@ -91,11 +110,8 @@ impl Watch {
                 let run = self.is_ours(provider, &invocation).then(|| self.start_run(provider.terraform, invocation));
                 self.runs.insert(provider.terraform, run);
             }
-            if let Some(Some(run)) = self.runs.get_mut(&provider.terraform)
-                && let Some(audit) = run.pending_audit.take_if(|_| provider.is_helm)
-            {
-                let (exit, exited) = oneshot::channel();
-                run.audit = Some((AbortOnDropHandle::new(tokio::spawn(audit.run(exited))), exit));
+            if let Some(Some(run)) = self.runs.get_mut(&provider.terraform) {
+                run.see(provider);
             }
         }
         self.end_runs();
@@ -119,16 +135,21 @@ impl Watch {
     }
 
     fn start_run(&self, terraform: Pid, invocation: Invocation) -> Run {
-        let configuration = Configuration::read(&invocation, Traits::WANTED);
+        let configuration = Configuration::read(&invocation, Audit::WANTED);
         let checked = self.expected.check_variables(&invocation);
         if let Err(reason) = checked.and_then(|()| self.expected.check_configuration(&invocation, &configuration)) {
             let _ = self.reporter.send(Finding::MustStop { terraform, reason });
-            return Run { pending_audit: None, audit: None };
+            return Run::default();
         }
-        let traits = Traits::of(&invocation, &configuration);
-        let audit =
-            Audit { terraform, invocation, clusters: self.clusters.clone(), findings: self.reporter.clone(), traits };
-        Run { pending_audit: Some(audit), audit: None }
+        let audit = Audit {
+            terraform,
+            invocation,
+            configuration,
+            expected: self.expected.clone(),
+            clusters: self.clusters.clone(),
+            findings: self.reporter.clone(),
+        };
+        Run { pending_audit: Some(audit), ..Run::default() }
     }
 
     fn end_runs(&mut self) {

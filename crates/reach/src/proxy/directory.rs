@@ -103,7 +103,7 @@ impl Directory {
         }
         if target.host().ends_with(PLACEHOLDER_DOMAIN) {
             return Failure::rejected(format!("{} stands for no API server", target.host())).with_hint(
-                "with several clusters, set config_context in the provider block; \
+                "with several clusters, set config_context in the provider block, even beside a host that is unknown at plan; \
                  for one that did not exist at the start, set its host and cluster_ca_certificate",
             );
         }

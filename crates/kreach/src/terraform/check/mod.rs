@@ -16,6 +16,7 @@ use crate::output;
 
 /// On an argument's line, it says that the user has checked the argument.
 const IGNORE_MARK: &str = "kreach:ignore";
+const UNKNOWN: &str = "has a value that kreach cannot check";
 
 /// An argument that picks an entry of the kubeconfig, and the variable that does the same.
 pub(crate) struct Choice {
@@ -92,7 +93,15 @@ impl Expected {
             {
                 let instances = block.arguments.get("for_each").and_then(|for_each| module.instances(for_each));
                 for each in instances.unwrap_or_else(|| vec![Value::Null]) {
-                    BlockCheck { expected: self, invocation, module, block, each }.run()?;
+                    BlockCheck {
+                        expected: self,
+                        invocation,
+                        lacks_variables: configuration.lacks_variables,
+                        module,
+                        block,
+                        each,
+                    }
+                    .run()?;
                 }
             }
         }
@@ -114,6 +123,8 @@ enum Setting {
 struct BlockCheck<'a> {
     expected: &'a Expected,
     invocation: &'a Invocation,
+    /// Unknown values pass for now, and are checked when the saved plan has been read.
+    lacks_variables: bool,
     module: &'a Module,
     block: &'a ProviderBlock<'a>,
     each: Value,
@@ -121,6 +132,9 @@ struct BlockCheck<'a> {
 
 impl BlockCheck<'_> {
     fn run(&self) -> Result<(), Failure> {
+        if self.block.is_partly_hidden && !self.lacks_variables {
+            self.refuse("kubernetes", UNKNOWN, "write its members out, as in `{ host = module.cluster.endpoint }`")?;
+        }
         self.check_kubeconfig("config_path")?;
         self.check_kubeconfig("config_paths")?;
         CHOICES.iter().try_for_each(|choice| self.check_choice(choice))?;
@@ -136,7 +150,8 @@ impl BlockCheck<'_> {
             Setting::Known(Value::String(path)) if path.is_empty() => self.is_set("host"),
             Setting::Known(Value::Array(paths)) => paths.iter().all(is_own),
             Setting::Known(path) => is_own(&path),
-            Setting::Unknown => self.invocation.applies_saved_plan(),
+            Setting::Unknown if self.lacks_variables => true,
+            Setting::Unknown => return self.refuse(argument, UNKNOWN, "remove it, and kreach supplies the cluster"),
         };
         if is_harmless {
             return Ok(());
@@ -161,9 +176,9 @@ impl BlockCheck<'_> {
                     ),
                 ),
             // The other providers fail on a name that does not exist.
-            Setting::Unknown if self.block.provider == "helm" && !self.invocation.applies_saved_plan() => self.refuse(
+            Setting::Unknown if self.block.provider == "helm" && !self.lacks_variables => self.refuse(
                 choice.argument,
-                "has a value that kreach cannot check",
+                UNKNOWN,
                 &format!("remove it, or write the cluster's name ({clusters}) there or in a variable"),
             ),
             _ => Ok(()),

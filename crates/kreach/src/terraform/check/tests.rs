@@ -133,6 +133,50 @@ fn variables_and_locals_have_the_values_that_terraform_gives_them() {
 }
 
 #[test]
+fn a_value_is_worked_out_through_functions_and_optional_attributes() {
+    let declarations = "variable \"k\" {\n type = object({ path = optional(string), name = optional(string, \"edge\") })\n default = {}\n}\n\
+                        variable \"any\" {\n default = {}\n}\nlocals {\n path = try(var.any.path, null)\n}";
+    let with = |arguments: &str| refusal("terraform plan", &[("main.tf", &helm(arguments)), ("z.tf", declarations)]);
+    for arguments in [
+        "config_path = var.k.path",
+        "config_path = local.path",
+        "config_path = lookup(var.any, \"path\", null)",
+        "config_context = var.k.name",
+        "config_context = format(\"%sd\", lower(coalesce(null, \"PRO\")))",
+    ] {
+        assert_eq!(with(arguments), None, "{arguments}");
+    }
+    assert_refused(
+        with("config_path = try(var.any.path, \"old\")"),
+        "main.tf:3: the helm provider's `config_path` replaces",
+    );
+    for unknown in ["try(module.a.path, null)", "try(var.unset, null)"] {
+        assert_refused(
+            with(&format!("config_path = {unknown}")),
+            "main.tf:3: the helm provider's `config_path` has a value",
+        );
+    }
+}
+
+#[test]
+fn no_expression_hides_the_members_of_a_helm_block() {
+    let with = |value: &str| {
+        let locals = "locals {\n old = { config_path = \"old\" }\n new = { token = module.a.token }\n}";
+        refusal("terraform plan", &[("main.tf", &format!("provider \"helm\" {{\n kubernetes = {value}\n}}\n{locals}"))])
+    };
+    for value in ["merge(local.old, local.new)", "module.a.ready ? local.old : { config_path = null }", "(local.old)"] {
+        assert_refused(with(value), "main.tf:2: the helm provider's `config_path`");
+    }
+    for value in ["yamldecode(\"config_path: old\")", "terraform_data.k.output", "merge(local.new, module.a.k)"] {
+        assert_refused(with(value), "main.tf:2: the helm provider's `kubernetes` has a value");
+        assert_eq!(with(&format!("{value} # kreach:ignore")), None);
+    }
+    for value in ["merge(local.new, {})", "true ? local.new : local.old", "null"] {
+        assert_eq!(with(value), None, "{value}");
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_parsed_hides_no_other() {
     let deep = format!("locals {{\n a = {}", "[".repeat(100_000));
     let cycle = "locals {\n a = local.b\n b = local.a\n}\n".to_owned() + &helm("config_context = local.a");

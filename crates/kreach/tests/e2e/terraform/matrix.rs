@@ -4,7 +4,8 @@ use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
 use kreach_lab::harness::Test;
-use kreach_lab::{Lab, Terminal, tests};
+use kreach_lab::{Cluster, Lab, Terminal, tests};
+use serde_json::json;
 
 use super::PROMPT;
 use super::root::{ARN, Root};
@@ -17,6 +18,8 @@ pub(super) fn tests() -> Vec<Test> {
         removing_kreachs_files_stops_terraform,
         a_provider_that_fails_by_itself_is_reported,
         a_login_that_may_not_read_releases_is_stopped,
+        a_saved_plan_that_would_do_harm_is_never_applied,
+        a_release_that_is_let_go_on_purpose_is_no_loss,
     ]
 }
 
@@ -57,6 +60,7 @@ fn the_users_own_names_and_stale_variables_lead_through_the_route(lab: &Lab) -> 
         root.is_unharmed(refresh.exited(0)?.says("No changes")?.never_says("warning")?).context(block.to_owned())?;
     }
     root.run("helm status hello --kube-context").arg(ARN).ok()?;
+    root.run("helm status hello").env("HELM_KUBECONTEXT", "staging").ok()?;
 
     root.set_helm_block("")?;
     root.run(DESTROY).env("KUBE_CTX", ARN).env("KUBE_CONFIG_PATHS", &own_kubeconfig).ok()?;
@@ -101,6 +105,8 @@ fn a_variable_that_a_script_sets_is_checked_too(lab: &Lab) -> Result<()> {
         ("KUBE_CONFIG_PATH=~/.kube/config", "KUBE_CONFIG_PATH no longer names"),
         ("env -u KUBE_CONFIG_PATH -u KUBE_PROXY_URL", "KUBE_CONFIG_PATH no longer names"),
         ("KUBE_CTX=staging", "KUBE_CTX is `staging`"),
+        ("HELM_DRIVER=memory", "set HELM_DRIVER, or the block's helm_driver, to secret"),
+        ("HELM_DRIVER=configmap", "keeps helm_release.hello in secrets"),
     ] {
         let destroy = root.run("bash -c").arg(format!("{setting} {DESTROY}; touch next-step"));
         root.is_unharmed(destroy.run()?.exited(125)?.says(reason)?)?;
@@ -141,13 +147,62 @@ fn a_provider_that_fails_by_itself_is_reported(lab: &Lab) -> Result<()> {
     root.set_helm_block("")?;
     // With no release in the state, the provider has no reason to connect.
     root.run("terraform plan").run()?.exited(0)?.never_says("kreach")?;
-    root.is_unharmed(root.run(&import).run()?.exited(0)?)
+    root.is_unharmed(root.run(&import).run()?.exited(0)?)?;
+
+    // With nothing else to do, Terraform is done within a moment of loading the provider.
+    root.set_helm_block("token = \"expired\"")?;
+    root.laptop.write("main.tf", "")?;
+    root.run("terraform apply -auto-approve").run()?.exited(125)?.says(&import)?;
+    Ok(())
+}
+
+fn a_saved_plan_that_would_do_harm_is_never_applied(lab: &Lab) -> Result<()> {
+    let root = Root::installed(lab)?;
+    let harm = "the saved plan drops helm_release.hello";
+    root.set_helm_block("token = \"expired\"")?;
+    for mode in ["-destroy", ""] {
+        root.run(&format!("terraform plan {mode} -out saved")).run()?.exited(125)?.says(harm)?;
+        root.is_unharmed(root.run("terraform apply saved").run()?.exited(125)?.says(harm)?)?;
+    }
+    let script = "terraform plan -refresh-only -out saved; terraform apply saved; touch next-step";
+    root.is_unharmed(root.run("sh -c").arg(script).run()?.exited(125)?.says(harm)?)?;
+
+    // The variable is in the plan alone, which was made without kreach.
+    root.set_helm_block("config_path = var.context")?;
+    root.laptop.program("terraform plan -destroy -refresh=false -out saved -var context=~/.kube/config").ok()?;
+    root.is_unharmed(root.run("terraform apply saved").run()?.exited(125)?.says("`config_path` replaces")?)
+}
+
+fn a_release_that_is_let_go_on_purpose_is_no_loss(lab: &Lab) -> Result<()> {
+    let root = Root::installed(lab)?;
+    root.laptop.write("main.tf", "removed {\nfrom = helm_release.hello\nlifecycle {\ndestroy = false\n}\n}")?;
+    root.run("sh -ec")
+        .arg("terraform plan -out saved; terraform apply saved")
+        .run()?
+        .exited(0)?
+        .never_says("kreach")?;
+    ensure!(root.has_release()? && !root.backend.state().contains("helm_release"));
+    Ok(())
 }
 
 fn a_login_that_may_not_read_releases_is_stopped(lab: &Lab) -> Result<()> {
     let root = Root::installed(lab)?;
     root.admin("create serviceaccount viewer").ok()?;
     root.log_in_with(root.admin("create token viewer").ok()?.trim())?;
-    let mut destroy = root.run("terraform destroy").start()?;
-    root.is_unharmed(destroy.wait()?.exited(125)?.says("may not list the secrets")?)
+    root.is_unharmed(root.run(REFRESH).run()?.exited(125)?.says("may not list the secrets")?)?;
+
+    // The release is on one cluster of two, as it usually is.
+    let other = Cluster::start(lab)?;
+    root.laptop.write("other.kubeconfig", other.kubeconfig(&json!({ "token": other.admin_token })))?;
+    let entry = |source| json!({ "kubeconfig": source, "via": root.route.entry()["via"] });
+    let clusters =
+        json!({ "prod": entry(json!({ "context": ARN })), "other": entry(json!({ "path": "other.kubeconfig" })) });
+    root.laptop.write("kreach.yaml", json!({ "clusters": clusters }).to_string())?;
+    let destroy = || root.laptop.program(&format!("kreach run other,prod -- {DESTROY}")).run();
+    root.set_helm_block("config_context = \"prod\"")?;
+    root.is_unharmed(destroy()?.exited(125)?.says("may not list the secrets")?)?;
+    root.log_in_with(&root.cluster.admin_token)?;
+    root.set_helm_block("config_context = \"prod\"\ntoken = \"expired\"")?;
+    destroy()?.exited(125)?.says("the cluster still has it installed")?;
+    Ok(())
 }
