@@ -117,6 +117,15 @@ impl Ui for Terminal {
         })))
     }
 
+    fn hide_progress(&self) {
+        self.hide_spinners();
+    }
+
+    fn relay(&self, text: &str) {
+        self.hide_spinners();
+        let _ = write!(std::io::stderr(), "{}", output::printable(text));
+    }
+
     fn can_ask(&self) -> bool {
         !self.handed_over.load(Ordering::Relaxed) && controlling().is_some_and(|terminal| in_foreground(&terminal))
     }
@@ -124,6 +133,10 @@ impl Ui for Terminal {
     async fn confirm(&self, question: &str) -> bool {
         let answer = self.line(&format!("{question} [y/N] ")).await;
         answer.is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+    }
+
+    async fn answer(&self, prompt: &str) -> Option<String> {
+        self.line(prompt).await.map(|line| line.trim_end_matches(['\r', '\n']).to_owned())
     }
 
     async fn passphrase(&self, prompt: &str) -> Option<SecretString> {

@@ -16,6 +16,8 @@ use crate::network::PUBLIC_ADDRESS;
 use crate::{API_HOST, Authority, Cluster, Isolation, Program, Tools, lock};
 
 /// Names that only the far side resolves, all to its loopback.
+/// Of [`Sshd::PASSWORD`](crate::Sshd::PASSWORD), by crypt(3)'s first method: the only one that the lab's sshd has.
+const PASSWORD_HASH: &str = "krr8hiuYqwkGI";
 const PRIVATE_HOSTS: [&str; 3] = [API_HOST, "db.lab.internal", "inner.lab.internal"];
 
 pub struct Lab {
@@ -43,7 +45,7 @@ impl Lab {
         for (name, content) in [
             ("public-ca.pem", authority.pem()),
             ("hosts", format!("127.0.0.1 localhost {}\n", PRIVATE_HOSTS.join(" "))),
-            ("passwd", format!("ops:x:{uid}:{gid}::/:/bin/sh\nsshd:x:65534:65534::/:/bin/false\n")),
+            ("passwd", format!("ops:{PASSWORD_HASH}:{uid}:{gid}::/:/bin/sh\nsshd:x:65534:65534::/:/bin/false\n")),
             ("group", format!("ops:x:{gid}:\n")),
         ] {
             fs_err::write(folder.path().join(name), content)?;

@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail};
 
 const INSIDE: &str = "KREACH_LAB_INSIDE";
+/// kreach honours the system-wide ssh_config, so this machine's own is covered up inside the lab.
+const START: &str = r#"[ ! -d /etc/ssh ] || mount -t tmpfs tmpfs /etc/ssh; "$@"; exit $?"#;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
@@ -31,7 +33,7 @@ impl Isolation {
             Some(reason) => Ok(Self::fall_back(reason)),
             // The shell is PID 1, so that orphans are reaped and Ctrl-C still ends this program.
             None => Err(unshare()
-                .args(["sh", "-c", r#""$@"; exit $?"#, "lab"])
+                .args(["sh", "-c", START, "lab"])
                 .arg(std::env::current_exe()?)
                 .args(std::env::args_os().skip(1))
                 .env(INSIDE, "1")

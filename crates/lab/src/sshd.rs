@@ -48,6 +48,9 @@ pub struct Sshd {
 }
 
 impl Sshd {
+    /// Accepted with `PasswordAuthentication yes`.
+    pub const PASSWORD: &str = "sesame12";
+
     /// On [`Lab::public_address`] it is a bastion; on loopback, a machine behind one.
     pub fn start(lab: &Lab, address: Ipv4Addr) -> Result<Self> {
         let (host_key, key) = (SshKey::generate(lab, "ed25519", "")?, SshKey::generate(lab, "ed25519", "")?);
@@ -73,7 +76,8 @@ impl Sshd {
         let (Self { address, port, .. }, folder) = (self, self.folder.display());
         let config = format!(
             "{}\nListenAddress {address}:{port}\nHostKey {}\nAuthorizedKeysFile {folder}/authorized_keys\n\
-             StrictModes no\nPidFile none\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n\
+             StrictModes no\nPermitRootLogin yes\nPidFile none\n\
+             PasswordAuthentication no\nKbdInteractiveAuthentication no\n\
              {}MaxStartups 200\nLogLevel VERBOSE\n",
             lock(&self.settings),
             self.host_key.path.display(),

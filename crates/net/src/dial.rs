@@ -1,7 +1,7 @@
 //! The [`Dial`] contract, and plain TCP.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use crate::prompt_ack::PromptAck;
@@ -41,6 +41,17 @@ pub struct Direct;
 #[async_trait]
 impl Dial for Direct {
     async fn dial(&self, target: &Target) -> Result<Stream, Failure> {
+        DirectFrom(vec![Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()]).dial(target).await
+    }
+}
+
+/// TCP from the first of these local addresses that is of the target's family. A family with none is not tried.
+#[derive(Debug, Clone)]
+pub struct DirectFrom(pub Vec<IpAddr>);
+
+#[async_trait]
+impl Dial for DirectFrom {
+    async fn dial(&self, target: &Target) -> Result<Stream, Failure> {
         let connecting = async {
             let found = lookup_host((target.host(), target.port())).await;
             let addresses: Vec<_> = found.map(Iterator::collect).unwrap_or_default();
@@ -48,7 +59,9 @@ impl Dial for Direct {
                 return Err(Failure::unreachable(format!("cannot resolve {}", target.host()))
                     .with_hint("check the name, and that this machine's DNS knows it"));
             }
-            first_to_connect(addresses, connect).await.map_err(|error| cannot_connect(target, &error))
+            let with_source = |to: SocketAddr| Some((*self.0.iter().find(|from| from.is_ipv4() == to.is_ipv4())?, to));
+            let ways = addresses.into_iter().filter_map(with_source).collect();
+            first_to_connect(ways, |(from, to)| connect(from, to)).await.map_err(|error| cannot_connect(target, &error))
         };
         match timeout(CONNECT_TIMEOUT, connecting).await {
             Ok(connected) => Ok(Box::new(PromptAck(connected?))),
@@ -78,8 +91,12 @@ where
     }
 }
 
-async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(address).await?;
+async fn connect(from: IpAddr, to: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if to.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if !from.is_unspecified() {
+        socket.bind((from, 0).into())?;
+    }
+    let stream = socket.connect(to).await?;
     stream.set_nodelay(true)?;
     let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(10));
     SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;

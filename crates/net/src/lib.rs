@@ -13,7 +13,7 @@ pub mod tls;
 pub mod websocket;
 
 pub use backoff::Backoff;
-pub use dial::{Dial, Direct, Io, Stream};
+pub use dial::{Dial, Direct, DirectFrom, Io, Stream};
 pub use failure::{Failure, FailureKind, causes};
 pub use file_limit::refuse_oversized;
 pub use target::Target;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use kreach_cloud::aws::{Aws, AwsSettings};
 use kreach_cloud::azure::{Azure, ResourceId};
@@ -36,6 +37,8 @@ pub(crate) struct Context {
     pub internet: Arc<dyn Dial>,
     /// Watches over the programs that hops have started.
     pub programs: TaskTracker,
+    /// Counts what those programs have said to the user while they were connecting.
+    pub program_messages: AtomicUsize,
     questions_held: watch::Sender<bool>,
     cluster_aws: AwsChoice,
     cluster_azure: AzureChoice,
@@ -49,8 +52,16 @@ impl Context {
         let aws = AwsSettings { region: written(region), profile: written(profile), role_arn: written(role_arn) };
         let resolver = Resolver::new(root, ui.clone(), aws);
         let internet = Arc::new(EnvironmentProxy::from_env());
-        let (programs, questions_held) = Default::default();
-        Arc::new(Self { resolver, ui, internet, programs, questions_held, cluster_aws, cluster_azure })
+        Arc::new(Self {
+            resolver,
+            ui,
+            internet,
+            programs: TaskTracker::new(),
+            program_messages: AtomicUsize::new(0),
+            questions_held: watch::Sender::new(false),
+            cluster_aws,
+            cluster_azure,
+        })
     }
 
     /// Keeps hops off the terminal until `work` has succeeded. It may need the terminal itself, and if it fails, no

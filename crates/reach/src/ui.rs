@@ -14,6 +14,14 @@ pub trait Ui: Send + Sync {
         Box::new(())
     }
 
+    /// Stops drawing progress, because a program may be about to use the terminal.
+    fn hide_progress(&self) {}
+
+    /// Passes on what a program or a server says to the user, which may end in the middle of a line.
+    fn relay(&self, text: &str) {
+        self.note(text.trim_end());
+    }
+
     /// Whether there is someone to ask right now.
     fn can_ask(&self) -> bool {
         false
@@ -22,6 +30,11 @@ pub trait Ui: Send + Sync {
     /// False if there is nobody to ask.
     async fn confirm(&self, _question: &str) -> bool {
         false
+    }
+
+    /// A line that the user may see as they type it. `None` if there is nobody to ask.
+    async fn answer(&self, _prompt: &str) -> Option<String> {
+        None
     }
 
     /// `None` if there is nobody to ask.

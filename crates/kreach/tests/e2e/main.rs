@@ -20,6 +20,7 @@ mod session;
 mod shells;
 mod ssh;
 mod ssh_load;
+mod ssh_parity;
 mod ssm;
 mod stand_ins;
 mod terraform;
@@ -51,6 +52,7 @@ fn main() -> anyhow::Result<ExitCode> {
         shells::tests(),
         ssh::tests(),
         ssh_load::tests(),
+        ssh_parity::tests(),
         ssm::tests(),
         stand_ins::tests(),
         terraform::tests(),

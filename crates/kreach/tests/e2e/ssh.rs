@@ -61,15 +61,15 @@ impl Bastion {
         self.laptop.program("kreach check").run()
     }
 
-    fn write_ssh(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
+    pub(crate) fn write_ssh(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
         self.laptop.write(self.laptop.home().join(".ssh").join(name), content).map(drop)
     }
 
-    fn known_name(&self) -> String {
+    pub(crate) fn known_name(&self) -> String {
         format!("[{}]:{}", self.sshd.address, self.sshd.port)
     }
 
-    fn start_agent(&self) -> Result<Process> {
+    pub(crate) fn start_agent(&self) -> Result<Process> {
         let socket = self.laptop.tmp().join("agent");
         let mut agent = self.laptop.program("ssh-agent -D -a").arg(&socket).start()?;
         agent.wait_until("the agent listens", |_| socket.exists().then_some(()))?;
@@ -156,8 +156,8 @@ fn host_keys_are_always_verified(lab: &Lab) -> Result<()> {
     bastion.set_hop(&json!({}))?;
     with_known_hosts(&format!("@revoked * {}\n", sshd.host_key.public))?.exited(1)?.says("@revoked")?;
     bastion.set_hop(&json!({ "host-key": null }))?;
-    let for_port_22 = format!("{} {}\n", sshd.address, sshd.host_key.public);
-    with_known_hosts(&for_port_22)?.exited(1)?.says(&format!("`host-key: {}`", sshd.host_key.public))?;
+    let for_another_port = format!("[{}]:1 {}\n", sshd.address, sshd.host_key.public);
+    with_known_hosts(&for_another_port)?.exited(1)?.says(&format!("`host-key: {}`", sshd.host_key.public))?;
     with_known_hosts(&format!("# old\n{name} {}\n", other.public))?
         .exited(1)?
         .says("has changed")?

@@ -49,6 +49,8 @@ impl Cluster {
     /// Dials, waiting until `deadline` for a route that is down. With `insist`, also for a target that is.
     pub(crate) async fn connect(&self, target: &Target, insist: bool, deadline: Instant) -> Result<Stream, Failure> {
         let server = self.known_server().filter(|server| server.target == *target);
+        // A client may change the name's case, and a hop may need it as the source wrote it.
+        let target = server.as_ref().map_or(target, |server| &server.target);
         let queue = if server.is_some() { self.queues.api.clone() } else { self.queues.for_destination(target) };
         // With no hop, there is no route that could come back.
         let is_direct_destination = server.is_none() && self.route.hops().is_empty();

@@ -3,6 +3,7 @@
 mod azure_bastion;
 mod command;
 pub(crate) mod lambda;
+mod piped;
 mod proxy;
 pub(crate) mod ssh;
 pub(crate) mod ssm;

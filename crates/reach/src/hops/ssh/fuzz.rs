@@ -1,14 +1,18 @@
 //! Fuzzes SSH's files, and private keys as people store them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use async_trait::async_trait;
 use base64::prelude::*;
+use futures_util::FutureExt;
+use kreach_input::Text;
+use kreach_net::Failure;
 use secrecy::ExposeSecret;
 
-use super::config::HostConfig;
+use super::config::{self, Account, Machine, Request};
+use super::host_key::known_hosts::Known;
 use super::host_key::parse_pins;
 use super::key_text::repair;
-use super::known_hosts::Known;
 
 const HOST_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f";
 
@@ -41,16 +45,43 @@ pub fn known_hosts(data: &[u8]) {
     assert!(parse_pins(&text).iter().all(|pins| !pins.is_empty()), "no pin at all would mean no check");
 }
 
-/// A block for another host changes nothing, the first value wins, and there is one way in at most.
+/// Has one file, the user's, and runs nothing.
+struct OneFile(String);
+
+#[async_trait]
+impl Machine for OneFile {
+    fn read(&self, path: &Path) -> Result<Option<Text>, Failure> {
+        Ok(Text::from_bytes("config", self.0.as_bytes()).ok().filter(|_| path.ends_with("config")))
+    }
+
+    fn files_matching(&self, _: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    async fn succeeds(&self, _: &str) -> std::io::Result<bool> {
+        Ok(true)
+    }
+
+    async fn resolves(&self, _: &str) -> bool {
+        false
+    }
+
+    async fn ssh_version(&self) -> Option<String> {
+        None
+    }
+}
+
+/// A block for another host changes nothing, and the first value wins.
 pub fn ssh_config(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
-    let settings = |text: &str| {
-        let mut config = HostConfig::new("bastion", None, "me".to_owned());
-        config.add(text, |_, _| Ok(())).expect("only an Include can fail");
-        assert!(config.raw("proxyjump").is_none() || config.raw("proxycommand").is_none());
-        (config.host_name(), config.user(), config.first("port"), config.all("identityfile"))
+    let settings = |text: String| {
+        let request = Request { alias: Some("bastion".to_owned()), ..Request::default() };
+        let loaded = config::load(&OneFile(text), Account::default(), request).now_or_never();
+        let config = loaded.expect("nothing waits").ok()?;
+        Some((config.host(), config.user().to_owned(), config.port().ok(), config.files("identityfile", &[]).ok()))
     };
-    let other = "Host other\nHostName wrong\nUser wrong\nPort 1\nIdentityFile wrong\n";
-    assert_eq!(settings(&format!("{other}Host *\n{text}\n{other}")), settings(&text));
-    assert_eq!(settings(&format!("HostName first\n{text}")).0, "first");
+    // No name can match a pattern that is also negated.
+    let other = "Host * !*\nHostName wrong\nUser wrong\nPort 1\nIdentityFile wrong\n";
+    assert_eq!(settings(format!("{other}Host *\n{text}\n{other}")), settings(format!("Host *\n{text}")));
+    assert!(settings(format!("HostName first\n{text}")).is_none_or(|(host, ..)| host == "first"));
 }

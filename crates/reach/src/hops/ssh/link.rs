@@ -15,7 +15,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::login::Session;
+use super::handshake::Session;
+use super::login::Effort;
 use crate::route::backlog::{self, Backlog, Feed, Pressure};
 use crate::route::{Link, Spread};
 
@@ -35,13 +36,12 @@ pub(super) struct SshLink {
     pressure: Arc<Pressure>,
     /// Channels that russh will remember for as long as the session lasts.
     leaked: Arc<AtomicUsize>,
-    /// Logging in again would ask nothing of the user.
-    unattended: bool,
+    effort: Effort,
 }
 
 impl SshLink {
-    pub(super) fn new(session: Session, unattended: bool) -> Self {
-        Self { session: session.into(), pressure: Arc::default(), leaked: Arc::default(), unattended }
+    pub(super) fn new(session: Session, effort: Effort) -> Self {
+        Self { session: session.into(), pressure: Arc::default(), leaked: Arc::default(), effort }
     }
 }
 
@@ -54,7 +54,7 @@ impl Link for SshLink {
         let (leaked, (opened, opening)) = (self.leaked.clone(), oneshot::channel());
         // A task, so that a channel confirmed after its caller has left is still closed.
         tokio::spawn(session.transport.ended().clone().run_until_cancelled_owned(async move {
-            match session.handle.channel_open_direct_tcpip(wanted.host(), wanted.port().into(), "127.0.0.1", 0).await {
+            match open_channel(&session, &wanted).await {
                 Ok(channel) => {
                     let _ = opened.send(Ok(ChannelStream { backlog, writer: Box::pin(channel.make_writer()) }));
                     drain(channel, feed, &leaked).await;
@@ -79,8 +79,11 @@ impl Link for SshLink {
     }
 
     fn accepts(&self, _: &Target) -> bool {
+        if self.effort == Effort::OneTime {
+            return true;
+        }
         // Each channel's task holds the session.
-        let is_full = self.unattended && Arc::strong_count(&self.session) > MOST_CHANNELS;
+        let is_full = self.effort == Effort::Unattended && Arc::strong_count(&self.session) > MOST_CHANNELS;
         !is_full && !self.pressure.is_congested() && self.leaked.load(Ordering::Relaxed) < MOST_LEAKED
     }
 
@@ -90,7 +93,11 @@ impl Link for SshLink {
 
     /// A download fills the server's send buffer, and every other channel waits behind it.
     fn spread(&self) -> Option<Spread> {
-        self.unattended.then_some(Spread { most_links: 2, bulk_bytes: 2 << 20, splits_bursts: false })
+        (self.effort == Effort::Unattended).then_some(Spread {
+            most_links: 2,
+            bulk_bytes: 2 << 20,
+            splits_bursts: false,
+        })
     }
 
     async fn ping(&self) {
@@ -120,6 +127,19 @@ impl Link for SshLink {
         };
         let _ = timeout(GOODBYE_TIMEOUT, goodbye).await;
         self.session.transport.hang_up();
+    }
+}
+
+/// sshd compares names with `PermitOpen` letter for letter, and its list may have either spelling.
+async fn open_channel(session: &Session, target: &Target) -> Result<Channel<Msg>, russh::Error> {
+    let open = |host| session.handle.channel_open_direct_tcpip(host, target.port().into(), "127.0.0.1", 0);
+    match open(target.written_host()).await {
+        Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited))
+            if target.written_host() != target.host() =>
+        {
+            open(target.host()).await
+        }
+        opened => opened,
     }
 }
 

@@ -1,20 +1,25 @@
 //! The `ssh` hop, in process: keys stay in memory, and the host key is always verified.
 
+mod algorithms;
 mod config;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
+mod handshake;
 mod host_key;
 mod identity;
 mod key_cost;
 mod key_text;
-mod known_hosts;
+mod keyring;
 mod link;
 mod login;
+mod prompt;
 mod server;
+mod source_address;
 mod transport;
 mod turns;
+mod way;
 
-use kreach_net::Target;
+use kreach_net::{Failure, Target};
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -48,12 +53,17 @@ impl SshSpec {
         serde_json::json!({ "host": host, "port": port.and_then(|port| parse_port(port).ok()), "user": user })
     }
 
+    /// Reads one host of ProxyJump.
+    fn from_jump(text: &str) -> Result<Self, String> {
+        Self::from_authority(text.trim_start_matches("ssh://"))
+    }
+
     /// Reads `[USER@]HOST[:PORT]`, as `--via` and ProxyJump write it. The host may be empty.
     pub(super) fn from_authority(text: &str) -> Result<Self, String> {
         let text = text.trim_end_matches('/');
         let (user, server) = text.rsplit_once('@').map_or((None, text), |(user, server)| (Some(user), server));
         if user.is_some_and(|user| user.contains(':')) {
-            return Err("SSH passwords are not supported; use a key or ssh-agent".to_owned());
+            return Err("leave the password out of the address; kreach asks for it if the server wants one".to_owned());
         }
         let (host, port) = match server.rsplit_once(':') {
             Some((host, port)) if !port.ends_with(']') => (host, Some(port)),
@@ -66,6 +76,11 @@ impl SshSpec {
             ..Self::default()
         })
     }
+}
+
+/// An alias may have a `/` or a `+`, for a ProxyCommand to take apart. Like a host's name, it is safe in a shell.
+fn check_alias(alias: &str) -> Result<(), Failure> {
+    Target::new(&alias.replace(['/', '+'], "."), 22).map(drop)
 }
 
 impl Hop for SshSpec {
@@ -83,7 +98,7 @@ impl Hop for SshSpec {
         if self.key.as_ref().and_then(Value::literal).is_some_and(|text| text.len() < 100) {
             return Err(Problem::new("`key` is the key itself, not its path", "write it as `key: {file: PATH}`"));
         }
-        self.host.iter().try_for_each(|host| host.check(|host| Target::new(host, 22)))?;
+        self.host.iter().try_for_each(|host| host.check(check_alias))?;
         self.port.iter().try_for_each(|port| port.check(parse_port))?;
         self.host_key.iter().try_for_each(|pins| pins.check(host_key::parse_pins))
     }

@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, Once};
 
-use kreach_net::Target;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::lock;
@@ -18,7 +17,8 @@ const LOGINS_AT_ONCE: usize = 4;
 /// never waits for a turn that the hop after it holds.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Destination {
-    pub target: Target,
+    pub host: String,
+    pub port: u16,
     pub hop_before: Option<String>,
     pub jump_depth: usize,
 }

@@ -4,19 +4,20 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::hmac;
+use base64::prelude::*;
 use kreach_net::Failure;
 use russh::keys::PublicKey;
 use russh::keys::ssh_key::known_hosts::{Entry, HostPatterns, Marker};
 
-use super::config::matches_any;
+use crate::hops::ssh::config::matches_host_list;
 use crate::paths;
 
 /// Some 100,000 hosts with a large key each.
-const MAX_FILE_BYTES: usize = 64 << 20;
+pub(super) const MAX_FILE_BYTES: usize = 64 << 20;
 
 /// What the files say about one host.
 #[derive(Debug, Default, Clone)]
-pub(super) struct Known {
+pub(in crate::hops::ssh) struct Known {
     /// Each with the file and line that it is on.
     pub keys: Vec<(PublicKey, String)>,
     pub revoked: Vec<PublicKey>,
@@ -38,7 +39,7 @@ impl Known {
         Ok(known)
     }
 
-    pub(super) fn add(&mut self, text: &str, file: &Path, name: &str) {
+    pub(in crate::hops::ssh) fn add(&mut self, text: &str, file: &Path, name: &str) {
         for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
             let line = line.split_whitespace().collect::<Vec<_>>().join(" ");
             let Some(entry) = line.parse::<Entry>().ok().filter(|_| !line.starts_with('#')) else { continue };
@@ -53,7 +54,7 @@ impl Known {
     }
 }
 
-fn read(file: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if fs_err::File::open(file)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_FILE_BYTES {
         return Err(io::Error::other(format!("{} is larger than {} MiB", file.display(), MAX_FILE_BYTES >> 20)));
@@ -63,18 +64,26 @@ fn read(file: &Path) -> io::Result<Vec<u8>> {
 
 fn names(patterns: &HostPatterns, name: &str) -> bool {
     match patterns {
-        HostPatterns::Patterns(patterns) => matches_any(patterns.iter().map(String::as_str), name),
+        HostPatterns::Patterns(patterns) => matches_host_list(patterns, name),
         HostPatterns::HashedName { salt, hash } => {
             hmac::verify(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt), name.as_bytes(), hash).is_ok()
         }
     }
 }
 
-pub(super) fn append(file: &Path, name: &str, key: &str) -> io::Result<()> {
+pub(super) fn append(file: &Path, name: &str, is_hashed: bool, key: &str) -> io::Result<()> {
+    let name = if is_hashed { hashed(name)? } else { name.to_owned() };
     file.parent().map(paths::create_private_folder).transpose()?;
     let unfinished = read(file).is_ok_and(|bytes| bytes.last().is_some_and(|last| *last != b'\n'));
     let line = format!("{}{name} {key}\n", if unfinished { "\n" } else { "" });
     fs_err::OpenOptions::new().create(true).append(true).open(file)?.write_all(line.as_bytes())
+}
+
+fn hashed(name: &str) -> io::Result<String> {
+    let mut salt = [0; 20];
+    getrandom::fill(&mut salt).map_err(io::Error::other)?;
+    let hash = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &salt), name.as_bytes());
+    Ok(format!("|1|{}|{}", BASE64_STANDARD.encode(salt), BASE64_STANDARD.encode(hash)))
 }
 
 #[cfg(test)]
