@@ -22,6 +22,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("aws-auth-edit", identity::edit),
     ("aws-auth-ledger", identity::ledger),
     ("bastion-upgrade", kreach_cloud::azure::bastion::fuzz::upgrade),
+    ("certificate", kreach_net::tls::fuzz::certificate),
     ("key", reach::key),
     ("known-hosts", reach::known_hosts),
     ("kreach-yaml", files::config),

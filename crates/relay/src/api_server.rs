@@ -43,7 +43,7 @@ impl ApiServer {
         let target =
             target.ok_or_else(|| Failure::invalid("KREACH_ENDPOINT is not of the form https://HOST[:PORT]"))?;
         let pem = BASE64_STANDARD.decode(ca.split_whitespace().collect::<String>()).ok();
-        let tls = pem.and_then(|pem| Trust::Bundle(pem).client_config().ok());
+        let tls = pem.and_then(|pem| Trust::Bundle(pem).api_server_config().ok());
         let tls = tls.ok_or_else(|| Failure::invalid("KREACH_CA is not a PEM bundle in base64"))?;
         let pool = HttpClient::new(Connector::new(Arc::new(Direct), tls));
         Ok(Self { target, pool, last_used: SystemTime::now() })

@@ -1,17 +1,17 @@
-//! `HTTPS_PROXY` and `NO_PROXY`, as the cloud vendors' own tools read them.
+//! `HTTPS_PROXY` and `NO_PROXY`, as kubectl and Terraform read them.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hyper_util::client::proxy::matcher::Matcher;
 
-use super::{Proxy, ProxyUrl};
+use super::{Proxy, ProxyUrl, no_proxy};
+use crate::tls::Trust;
 use crate::{Dial, Direct, Failure, Stream, Target};
 
 /// Dials from this machine, through the proxy that the environment names for the target, if any.
 pub struct EnvironmentProxy {
     proxy: Option<Result<Proxy, Failure>>,
-    exceptions: Matcher,
+    no_proxy: String,
 }
 
 impl EnvironmentProxy {
@@ -28,13 +28,17 @@ impl EnvironmentProxy {
             let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
             Ok(Proxy::new(ProxyUrl::parse(&url).map_err(|failure| failure.in_step("HTTPS_PROXY"))?, Arc::new(Direct)))
         });
-        // The matcher ignores a URL that it cannot parse, so it is used only for its reading of NO_PROXY.
-        Self { proxy, exceptions: Matcher::builder().https("http://proxy.invalid").no(no_proxy).build() }
+        Self { proxy, no_proxy: no_proxy.to_owned() }
+    }
+
+    /// See [`Proxy::for_cluster`].
+    #[must_use]
+    pub fn for_cluster(self, trust: Trust) -> Self {
+        Self { proxy: self.proxy.map(|parsed| parsed.map(|proxy| proxy.for_cluster(trust))), ..self }
     }
 
     fn applies_to(&self, target: &Target) -> bool {
-        let uri = format!("https://{target}").parse();
-        !target.is_loopback() && uri.is_ok_and(|uri| self.exceptions.intercept(&uri).is_some())
+        !target.is_loopback() && !no_proxy::exempts(&self.no_proxy, target)
     }
 }
 

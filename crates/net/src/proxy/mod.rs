@@ -2,6 +2,7 @@
 
 mod connect;
 mod environment;
+mod no_proxy;
 mod socks;
 
 use std::sync::Arc;
@@ -70,11 +71,18 @@ impl ProxyUrl {
 pub struct Proxy {
     url: ProxyUrl,
     before: Arc<dyn Dial>,
+    cluster_trust: Option<Trust>,
 }
 
 impl Proxy {
     pub fn new(url: ProxyUrl, before: Arc<dyn Dial>) -> Self {
-        Self { url, before }
+        Self { url, before, cluster_trust: None }
+    }
+
+    /// For a proxy that a kubeconfig's user relies on: if it speaks HTTPS, the cluster's CA may vouch for it too.
+    #[must_use]
+    pub fn for_cluster(self, trust: Trust) -> Self {
+        Self { cluster_trust: Some(trust), ..self }
     }
 }
 
@@ -84,7 +92,11 @@ impl Dial for Proxy {
         let ProxyUrl { protocol, server, login } = &self.url;
         let mut stream = self.before.dial(server).await.map_err(Failure::on_the_way)?;
         if *protocol == Protocol::Https {
-            stream = Box::new(tls::connect(Arc::new(Trust::System.client_config()?), server.host(), stream).await?);
+            let config = match &self.cluster_trust {
+                Some(trust) => trust.proxy_config()?,
+                None => Trust::System.client_config()?,
+            };
+            stream = Box::new(tls::connect(Arc::new(config), server.host(), stream).await?);
         }
         let handshake = async {
             match protocol {

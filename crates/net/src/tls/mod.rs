@@ -1,22 +1,30 @@
 //! TLS over any stream, on one crypto provider.
 
+mod certificate;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
+mod verifier;
+
 use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::client::WantsClientCert;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, RootCertStore, WantsVerifier};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use verifier::Verifier;
 
 use crate::{Failure, Stream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+
+type Builder<Stage> = rustls::ConfigBuilder<ClientConfig, Stage>;
 
 /// Whom a client believes.
 #[derive(Debug, Clone)]
@@ -40,25 +48,67 @@ impl Trust {
 
     /// A client that presents a certificate. Both arguments are PEM.
     pub fn client_config_as(&self, chain: &[u8], key: &[u8]) -> Result<ClientConfig, Failure> {
-        let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| Failure::invalid("the client key is not an unencrypted PEM private key"))?;
-        let key = provider().key_provider.load_private_key(key);
-        let key = key.map_err(|error| Failure::invalid(format!("cannot use the client key: {error}")))?;
-        // Not `with_client_auth_cert`, which refuses the X.509 v1 certificates that Kubernetes accepts.
-        let identity = SingleCertAndKey::from(CertifiedKey::new(certificates(chain)?, key));
-        Ok(self.builder()?.with_client_cert_resolver(Arc::new(identity)))
+        present(self.builder()?, chain, key)
     }
 
-    fn builder(&self) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, Failure> {
-        let builder = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| Failure::invalid(error.to_string()))?;
-        Ok(match self {
-            Self::System => builder.with_root_certificates(system_roots()),
-            Self::Bundle(pem) => builder.with_root_certificates(roots(certificates(pem)?)),
-            Self::Anyone => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(provider()))),
-        })
+    /// For a Kubernetes API server, whose certificate is judged as kubectl judges it.
+    pub fn api_server_config(&self) -> Result<ClientConfig, Failure> {
+        Ok(with_go_rules(self.certificates()?)?.with_no_client_auth())
     }
+
+    /// The same, for a client that presents a certificate. Both arguments are PEM.
+    pub fn api_server_config_as(&self, chain: &[u8], key: &[u8]) -> Result<ClientConfig, Failure> {
+        present(with_go_rules(self.certificates()?)?, chain, key)
+    }
+
+    /// For an HTTPS proxy in front of an API server. kubectl checks it against the cluster's own bundle.
+    pub(crate) fn proxy_config(&self) -> Result<ClientConfig, Failure> {
+        let mut trusted = self.certificates()?;
+        if let (Self::Bundle(_), Some(trusted)) = (self, &mut trusted) {
+            trusted.extend_from_slice(system_certificates());
+        }
+        Ok(with_go_rules(trusted)?.with_no_client_auth())
+    }
+
+    fn builder(&self) -> Result<Builder<WantsClientCert>, Failure> {
+        match self {
+            Self::System => Ok(base()?.with_root_certificates(system_roots())),
+            Self::Bundle(pem) => Ok(base()?.with_root_certificates(roots(certificates(pem)?))),
+            Self::Anyone => with_go_rules(None),
+        }
+    }
+
+    /// `None` if anyone is believed.
+    fn certificates(&self) -> Result<Option<Vec<CertificateDer<'static>>>, Failure> {
+        match self {
+            Self::System => Ok(Some(system_certificates().to_vec())),
+            Self::Bundle(pem) => certificates(pem).map(Some),
+            Self::Anyone => Ok(None),
+        }
+    }
+}
+
+fn base() -> Result<Builder<WantsVerifier>, Failure> {
+    ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Failure::invalid(error.to_string()))
+}
+
+fn with_go_rules(trusted: Option<Vec<CertificateDer<'static>>>) -> Result<Builder<WantsClientCert>, Failure> {
+    let verifier = Verifier { trusted, algorithms: provider().signature_verification_algorithms };
+    Ok(base()?.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
+}
+
+fn present(builder: Builder<WantsClientCert>, chain: &[u8], key: &[u8]) -> Result<ClientConfig, Failure> {
+    // As in Go, the content says which form a key has, whatever its label says.
+    let labelled = PrivateKeyDer::from_pem_slice(key).ok();
+    let key = labelled.as_ref().and_then(|key| PrivateKeyDer::try_from(key.secret_der()).ok());
+    let key = key.ok_or_else(|| Failure::invalid("the client key is not an unencrypted PEM private key"))?;
+    let key = provider().key_provider.load_private_key(key.clone_key());
+    let key = key.map_err(|error| Failure::invalid(format!("cannot use the client key: {error}")))?;
+    // Not `with_client_auth_cert`, which refuses the X.509 v1 certificates that Kubernetes accepts.
+    let identity = SingleCertAndKey::from(CertifiedKey::new(certificates(chain)?, key));
+    Ok(builder.with_client_cert_resolver(Arc::new(identity)))
 }
 
 /// Reads no further than 4 MiB.
@@ -77,10 +127,9 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }
 
+/// As Go does, it skips a block that is damaged.
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Failure> {
-    CertificateDer::pem_slice_iter(pem)
-        .collect::<Result<Vec<_>, _>>()
-        .ok()
+    Some(CertificateDer::pem_slice_iter(pem).flatten().collect::<Vec<_>>())
         .filter(|found| !found.is_empty())
         .ok_or_else(|| Failure::invalid("expected PEM certificates, starting with -----BEGIN CERTIFICATE-----"))
 }
@@ -94,6 +143,11 @@ fn roots(certificates: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {
 fn system_roots() -> Arc<RootCertStore> {
     static ROOTS: OnceLock<Arc<RootCertStore>> = OnceLock::new();
     ROOTS.get_or_init(|| roots(rustls_native_certs::load_native_certs().certs)).clone()
+}
+
+fn system_certificates() -> &'static [CertificateDer<'static>] {
+    static CERTIFICATES: OnceLock<Vec<CertificateDer<'static>>> = OnceLock::new();
+    CERTIFICATES.get_or_init(|| rustls_native_certs::load_native_certs().certs)
 }
 
 /// Starts TLS with the server called `name`. A certificate that fails is `Denied`; a lost stream is `Unreachable`.
@@ -114,44 +168,6 @@ pub async fn connect(config: Arc<ClientConfig>, name: &str, stream: Stream) -> R
     })
 }
 
-#[derive(Debug)]
-struct AnyCertificate(Arc<CryptoProvider>);
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0.signature_verification_algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0.signature_verification_algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.signature_verification_algorithms.supported_schemes()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -159,6 +175,11 @@ mod tests {
     #[test]
     fn an_endless_bundle_is_refused() {
         assert!(Trust::from_file(Path::new("/dev/zero")).unwrap_err().message.contains("larger than 4 MiB"));
+    }
+
+    #[test]
+    fn a_bundle_that_is_cut_short_is_refused() {
+        assert!(certificates(b"-----BEGIN CERTIFICATE-----\nMAMC").is_err());
     }
 
     #[test]
