@@ -98,8 +98,7 @@ async fn from_cli(folder: &Path, programs: &[&str], state: Option<&Path>) -> Res
         command.env_remove("TF_LOG").env_remove("TF_LOG_CORE").env_remove("TF_LOG_PATH");
         match cli::output(&mut command).await {
             Ok(printed) => {
-                let name = format!("what `{program} output -json` printed");
-                return serde_json::from_slice(&printed).map_err(|error| unreadable(&name, "a map of outputs", &error));
+                return parse_printed(&format!("what `{program} output -json` printed"), &printed);
             }
             Err(CliError::NotInstalled) => {}
             Err(CliError::Failed(failure)) => {
@@ -118,9 +117,29 @@ async fn from_cli(folder: &Path, programs: &[&str], state: Option<&Path>) -> Res
     }))
 }
 
+/// Terraform prints warnings to the same stream, and wrappers such as setup-terraform add lines before and after.
+fn parse_printed(name: &str, printed: &[u8]) -> Result<BTreeMap<String, Entry>, Failure> {
+    let lines = printed.split_inclusive(|byte| *byte == b'\n');
+    let start: usize = lines.take_while(|line| !line.starts_with(b"{")).map(<[u8]>::len).sum();
+    if start == printed.len() {
+        return Err(Failure::invalid(format!("{name} holds no JSON object"))
+            .with_hint("run it in that folder to see what it says, and check TF_CLI_ARGS"));
+    }
+    let mut json = serde_json::Deserializer::from_slice(&printed[start..]);
+    BTreeMap::deserialize(&mut json).map_err(|error| unreadable(name, "a map of outputs", &error))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn outputs_that_are_cut_short_are_never_taken_for_none() {
+        for printed in ["", "Warning: hunter2\n", "{\n  \"a\": {\n    \"value\": {}\n"] {
+            let failure = parse_printed("it", printed.as_bytes()).err().unwrap();
+            assert!(!failure.one_line().contains("hunter2"), "{failure}");
+        }
+    }
 
     #[test]
     fn a_file_that_is_no_state_is_refused_without_being_quoted() {
