@@ -1,7 +1,7 @@
 //! Parses YAML within fixed limits, and words the parser's errors for the person who wrote the file.
 
 use serde::de::{DeserializeOwned, DeserializeSeed};
-use serde_saphyr::{Error, Location, MessageFormatter, Options, UserMessageFormatter};
+use serde_saphyr::{DuplicateKeyPolicy, Error, Location, MessageFormatter, Options, UserMessageFormatter};
 
 use crate::{InputError, Text, nearest};
 
@@ -18,6 +18,20 @@ impl Text {
                 .with_hint("join them into one, without `---` lines between"));
         }
         Ok(documents.pop())
+    }
+
+    /// Parses a file that belongs to a Go program, such as kubectl, by that program's rules: only the first document
+    /// is read, the last of two equal keys wins, and `yes` is true.
+    pub fn go_yaml<T: DeserializeOwned>(&self) -> Result<Option<T>, InputError> {
+        let mut options = options();
+        options.duplicate_keys = DuplicateKeyPolicy::LastWins;
+        options.strict_booleans = false;
+        if let Some(budget) = &mut options.budget {
+            budget.enforce_alias_anchor_ratio = false;
+        }
+        let mut bytes = self.as_str().as_bytes();
+        let first = serde_saphyr::read_with_options(&mut bytes, options).next().transpose();
+        first.map_err(|error| self.misplaced_no_break_space().unwrap_or_else(|| self.explain(&error)))
     }
 
     /// Parses every document that is not empty.

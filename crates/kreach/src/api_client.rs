@@ -2,47 +2,76 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::header::AUTHORIZATION;
-use http::{Request, Response};
+use http::request::Parts;
+use http::{Request, Response, StatusCode};
 use http_body_util::Full;
 use kreach_net::Failure;
 use kreach_net::http::HttpClient;
 use kreach_reach::Cluster;
+use kreach_reach::cluster::Credential;
 use kube::client::Body;
 use secrecy::ExposeSecret;
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 
 /// Brings the route up at the first request, so work that needs only the cloud's API needs no route.
 /// Replies are read whole, so it cannot watch.
 pub(crate) fn api_client(cluster: Arc<Cluster>) -> kube::Client {
-    let shared = Arc::new((cluster, OnceCell::new()));
+    let shared = Arc::new(Api { cluster, http: Mutex::default() });
     let service = tower::service_fn(move |request| {
         let shared = shared.clone();
-        async move { send(&shared.0, &shared.1, request).await }
+        async move { shared.send(request).await }
     });
     kube::Client::new(service, "default")
 }
 
-async fn send(
-    cluster: &Arc<Cluster>,
-    http: &OnceCell<HttpClient>,
-    request: Request<Body>,
-) -> Result<Response<Full<bytes::Bytes>>, Failure> {
-    let http = http.get_or_try_init(async || cluster.connector().await.map(HttpClient::new)).await?;
-    let (server, credential) = tokio::try_join!(cluster.server(), cluster.credential())?;
-    let (head, body) = request.into_parts();
-    let mut request =
-        Request::builder().method(head.method).uri(format!("{}{}", server.url.trim_end_matches('/'), head.uri));
-    if let Some(token) = credential.and_then(|credential| credential.token) {
-        request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
+struct Api {
+    cluster: Arc<Cluster>,
+    http: Mutex<Option<HttpClient>>,
+}
+
+impl Api {
+    /// A request that got a 401 has had no effect, so it is sent again if the user's plugin has another credential.
+    async fn send(&self, request: Request<Body>) -> Result<Response<Full<Bytes>>, Failure> {
+        let (head, body) = request.into_parts();
+        let body = body.collect_bytes().await.map_err(|error| Failure::invalid(error.to_string()))?;
+        let (_, credential) = tokio::try_join!(self.cluster.server(), self.cluster.credential())?;
+        let mut reply = self.send_as(credential.as_ref(), &head, body.clone()).await?;
+        if reply.status() == StatusCode::UNAUTHORIZED
+            && let Some(refused) = &credential
+            && let Some(renewed) = self.cluster.renew_refused(refused).await?
+        {
+            // Open connections show the old client certificate.
+            *self.http.lock().await = None;
+            reply = self.send_as(Some(&renewed), &head, body).await?;
+        }
+        Ok(reply.map(Full::new))
     }
-    for (name, value) in server.impersonation.headers() {
-        request = request.header(name, value);
+
+    async fn send_as(
+        &self,
+        credential: Option<&Credential>,
+        head: &Parts,
+        body: Bytes,
+    ) -> Result<Response<Bytes>, Failure> {
+        let http = match &mut *self.http.lock().await {
+            Some(http) => http.clone(),
+            nothing => nothing.insert(HttpClient::new(self.cluster.connector().await?)).clone(),
+        };
+        let server = self.cluster.server().await?;
+        let mut request = Request::builder().method(&head.method).uri(format!("{}{}", server.url, head.uri));
+        if let Some(token) = credential.and_then(|credential| credential.token.as_ref()) {
+            request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
+        }
+        for (name, value) in server.impersonation.headers() {
+            request = request.header(name, value);
+        }
+        for (name, value) in &head.headers {
+            request = request.header(name, value);
+        }
+        let request =
+            request.body(body).map_err(|error| Failure::invalid(format!("cannot build a request: {error}")))?;
+        Ok(http.fetch(request).await?)
     }
-    for (name, value) in &head.headers {
-        request = request.header(name, value);
-    }
-    let body = body.collect_bytes().await.map_err(|error| Failure::invalid(error.to_string()))?;
-    let request = request.body(body).map_err(|error| Failure::invalid(format!("cannot build a request: {error}")))?;
-    Ok(http.fetch(request).await?.map(Full::new))
 }

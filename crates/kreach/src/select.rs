@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kreach_reach::cluster::EksSpec;
 use kreach_reach::config::{self, ClusterSpec, Config, Entry, RouteTimeout};
+use kreach_reach::tunnel::lend_route_to_plugin;
 use kreach_reach::{Cluster, Ui};
 
 use crate::error::{Error, Result};
@@ -40,7 +41,11 @@ impl Selection {
     /// Nothing is connected yet. Close the cluster when done.
     pub(crate) fn cluster(&self, name: Option<&str>, ui: Arc<dyn Ui>) -> Result<Arc<Cluster>> {
         match <[Entry; 1]>::try_from(self.entries(name)?) {
-            Ok([entry]) => Ok(Cluster::new(entry, ui)),
+            Ok([entry]) => {
+                let cluster = Cluster::new(entry, ui);
+                lend_route_to_plugin(&cluster);
+                Ok(cluster)
+            }
             Err(_) => Err(Error::usage("this command takes one cluster").with_hint("run it once for each")),
         }
     }

@@ -1,14 +1,16 @@
 //! What a cluster's source and hops share: references, the user, and cloud credentials.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::AtomicUsize;
 
 use kreach_cloud::aws::{Aws, AwsSettings};
 use kreach_cloud::azure::{Azure, ResourceId};
 use kreach_net::proxy::EnvironmentProxy;
 use kreach_net::{Dial, Failure};
+use secrecy::SecretString;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use crate::Ui;
@@ -30,6 +32,14 @@ pub(crate) struct AzureChoice {
     pub resource_group: Option<Value>,
 }
 
+/// A local proxy over the cluster's route, open until this is dropped.
+pub(crate) struct ProxyLoan {
+    pub url: SecretString,
+    pub _tasks: JoinSet<()>,
+}
+
+pub(crate) type LendProxy = Box<dyn Fn() -> std::io::Result<ProxyLoan> + Send + Sync>;
+
 pub(crate) struct Context {
     pub resolver: Resolver,
     pub ui: Arc<dyn Ui>,
@@ -37,6 +47,8 @@ pub(crate) struct Context {
     pub internet: Arc<dyn Dial>,
     /// Watches over the programs that hops have started.
     pub programs: TaskTracker,
+    /// Opens a proxy for a kubeconfig's exec plugin.
+    pub plugin_proxy: OnceLock<LendProxy>,
     /// Counts what those programs have said to the user while they were connecting.
     pub program_messages: AtomicUsize,
     questions_held: watch::Sender<bool>,
@@ -58,6 +70,7 @@ impl Context {
             internet,
             programs: TaskTracker::new(),
             program_messages: AtomicUsize::new(0),
+            plugin_proxy: OnceLock::new(),
             questions_held: watch::Sender::new(false),
             cluster_aws,
             cluster_azure,
@@ -74,6 +87,11 @@ impl Context {
         let done = work.await?;
         self.questions_held.send_replace(false);
         Ok(done)
+    }
+
+    /// For when that work turns out to need the route itself.
+    pub(crate) fn allow_questions(&self) {
+        self.questions_held.send_if_modified(std::mem::take);
     }
 
     /// A hop waits for this before it asks anything, or starts a program that might.

@@ -34,8 +34,16 @@ impl PluginArgs {
         tunnel.arg("__tunnel").arg(&self.folder);
         withhold_inherited_files();
         let slot = Slot::at(self.folder);
-        let credential = on_demand::credential(&slot, &self.stamp, server.as_deref(), tunnel, Terminal::new());
-        let credential = stop_provider_on_failure(Provider::above_this_process(), credential).await?;
+        let provider = Provider::above_this_process();
+        let credential = on_demand::credential_for(
+            provider.is_some(),
+            &slot,
+            &self.stamp,
+            server.as_deref(),
+            tunnel,
+            Terminal::new(),
+        );
+        let credential = stop_provider_on_failure(provider, credential).await?;
         output::data(credential.to_exec_json(api_version).expose_secret())?;
         Ok(ExitCode::SUCCESS)
     }

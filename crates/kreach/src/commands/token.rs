@@ -31,7 +31,10 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self) -> Result {
         let cluster = self.selection.cluster(self.cluster.as_deref(), Terminal::new())?;
-        let credential = cluster.credential().await?.ok_or_else(|| {
+        let credential = cluster.credential().await;
+        // The kubeconfig's plugin may have used the route.
+        cluster.close().await;
+        let credential = credential?.ok_or_else(|| {
             Error::usage(format!("the user of `{}` has no credential", cluster.name()))
                 .with_hint("check its kubeconfig")
         })?;

@@ -1,7 +1,9 @@
 //! A cluster: where its API server is, how to log in to it, and the route that leads there.
 
 mod ahead;
+mod login;
 mod proof;
+mod renewal;
 mod waiting;
 
 use std::path::Path;
@@ -13,9 +15,10 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use kreach_cloud::aws::Aws;
 use kreach_net::http::Connector;
-use kreach_net::proxy::Proxy;
+use kreach_net::proxy::{EnvironmentProxy, Proxy};
 use kreach_net::{Dial, Direct, Failure, Stream, Target};
-pub use proof::{Identity, Proof, Step};
+pub use login::Identity;
+pub use proof::{Proof, Step};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -45,6 +48,7 @@ pub struct Cluster {
     looked_up: Mutex<Option<Instant>>,
     credential: Mutex<Option<Credential>>,
     login_proven: AtomicBool,
+    renewals: renewal::Renewals,
     queues: waiting::Queues,
     ahead: ahead::Ahead,
 }
@@ -66,7 +70,7 @@ impl Cluster {
         });
         let source = facade.clone().map_or(real, |facade| facade);
         let route = hops::route(spec.via.iter().map(|hop| &hop.value), &context, facade.as_ref());
-        let (server, looked_up, credential, login_proven, queues, ahead) = Default::default();
+        let (server, looked_up, credential, login_proven, renewals, queues, ahead) = Default::default();
         Arc::new(Self {
             entry,
             context,
@@ -77,6 +81,7 @@ impl Cluster {
             looked_up,
             credential,
             login_proven,
+            renewals,
             queues,
             ahead,
         })
@@ -109,6 +114,10 @@ impl Cluster {
     /// Why `target` cannot be served, if it is the real name of an API server that clients know by a local one.
     pub(crate) fn refuse_real_name(&self, target: &Target) -> Option<Failure> {
         self.facade.as_ref()?.refuse_real_name(target)
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
     }
 
     pub(crate) fn route(&self) -> &Route {
@@ -235,10 +244,14 @@ impl Cluster {
 #[async_trait]
 impl Dial for Cluster {
     async fn dial(&self, target: &Target) -> Result<Stream, Failure> {
-        // With no route of its own, a kubeconfig's proxy-url still applies.
-        match self.known_server().and_then(|server| server.proxy.clone()).filter(|_| self.route.hops().is_empty()) {
-            Some(url) => Proxy::new(url, Arc::new(Direct)).dial(target).await,
-            None => self.route.dial(target).await,
+        let Some(server) = self.known_server().filter(|_| self.route.hops().is_empty()) else {
+            return self.route.dial(target).await;
+        };
+        // With no route of its own, it connects as kubectl would.
+        let trust = server.trust.clone();
+        match server.proxy.clone() {
+            Some(url) => Proxy::new(url, Arc::new(Direct)).for_cluster(trust).dial(target).await,
+            None => EnvironmentProxy::from_env().for_cluster(trust).dial(target).await,
         }
     }
 }

@@ -3,35 +3,17 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{Request, StatusCode};
-use http_body_util::Full;
-use hyper_util::rt::TokioIo;
-use kreach_net::http::read_whole;
-use kreach_net::{Dial, Failure, FailureKind, Stream, causes, tls};
-use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout};
+use kreach_net::{Dial, Failure, FailureKind, Stream, tls};
+use tokio::time::Instant;
 
+use super::login::{Identity, Login};
 use super::{ApiServer, Cluster, Credential};
-
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
-const WHO_AM_I: &str = r#"{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}"#;
 
 #[derive(Debug, Clone)]
 pub struct Step {
     pub name: String,
     /// What it added to the whole, since some steps overlap.
     pub took: Duration,
-}
-
-/// Who the cluster says the caller is.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Identity {
-    pub username: String,
-    #[serde(default)]
-    pub groups: Vec<String>,
 }
 
 #[derive(Debug, Default)]
@@ -112,13 +94,33 @@ impl Cluster {
         proof.reached = true;
 
         if let Some(credential) = credential {
-            let _progress = self.context.ui.progress("logging in");
-            let asked = timeout(LOGIN_TIMEOUT, who_am_i(Box::new(secured), &server, &credential)).await;
-            let silent = |_| Err(Failure::unreachable("the API server does not answer"));
-            proof.identity = asked.unwrap_or_else(silent).map_err(|failure| failure.in_step("login"))?;
+            let identity = self.identify(Box::new(secured), &server, &credential).await;
+            proof.identity = identity.map_err(|failure| failure.in_step("login"))?;
             proof.passed("login", &mut since, Instant::now());
         }
         Ok(())
+    }
+
+    async fn identify(
+        &self,
+        stream: Stream,
+        server: &ApiServer,
+        credential: &Credential,
+    ) -> Result<Option<Identity>, Failure> {
+        let progress = self.context.ui.progress("logging in");
+        let mut login = self.log_in_over(stream, server, credential).await?;
+        // The plugin may need the terminal.
+        drop(progress);
+        if let Login::Refused = login
+            && let Some(renewed) = self.renew_refused(credential).await?
+        {
+            login = self.log_in(server, &renewed).await?;
+        }
+        match login {
+            Login::Accepted(identity) => Ok(identity),
+            Login::Refused => Err(Failure::denied("the API server does not accept the credential (401)")
+                .with_hint("renew it; on EKS, the caller needs an access entry or a line in aws-auth")),
+        }
     }
 
     /// Whether the API server answers at all. Its certificate is for the client to judge.
@@ -138,39 +140,6 @@ impl Cluster {
                 Failure { hint, ..failure }.in_step(last.step())
             }
             _ => failure,
-        }
-    }
-}
-
-async fn who_am_i(stream: Stream, server: &ApiServer, credential: &Credential) -> Result<Option<Identity>, Failure> {
-    let invalid = |_| Failure::invalid("the token or the server's URL holds a character that HTTP does not allow");
-    let url: http::Uri = server.url.parse().map_err(|error| invalid(http::Error::from(error)))?;
-    let path = format!("{}/apis/authentication.k8s.io/v1/selfsubjectreviews", url.path().trim_end_matches('/'));
-    let mut request =
-        Request::post(path).header(HOST, server.target.to_string()).header(CONTENT_TYPE, "application/json");
-    if let Some(token) = &credential.token {
-        request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
-    }
-    for (name, value) in server.impersonation.headers() {
-        request = request.header(name, value);
-    }
-    let request = request.body(Full::new(Bytes::from_static(WHO_AM_I.as_bytes()))).map_err(invalid)?;
-
-    let broken = |error: hyper::Error| Failure::unreachable(format!("the API server hung up: {}", causes(&error)));
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
-    let _connection = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(connection));
-    let reply = read_whole(sender.send_request(request).await.map_err(broken)?, server.target.host()).await?;
-    match reply.status() {
-        StatusCode::UNAUTHORIZED => Err(Failure::denied("the API server does not accept the credential (401)")
-            .with_hint("renew it; on EKS, the caller needs an access entry or a line in aws-auth")),
-        StatusCode::FORBIDDEN if server.impersonation.user.is_some() => {
-            Err(Failure::denied("the API server does not let this user impersonate another (403)")
-                .with_hint("remove `as` from the kubeconfig's user, or grant the `impersonate` verb"))
-        }
-        status if status.is_server_error() => Err(Failure::unreachable(format!("the API server answered {status}"))),
-        _ => {
-            let mut review: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();
-            Ok(review.pointer_mut("/status/userInfo").and_then(|user| serde_json::from_value(user.take()).ok()))
         }
     }
 }

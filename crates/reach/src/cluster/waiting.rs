@@ -48,6 +48,8 @@ impl Queues {
 impl Cluster {
     /// Dials, waiting until `deadline` for a route that is down. With `insist`, also for a target that is.
     pub(crate) async fn connect(&self, target: &Target, insist: bool, deadline: Instant) -> Result<Stream, Failure> {
+        // The client may be the exec plugin that the hops' questions are waiting for.
+        self.context.allow_questions();
         let server = self.known_server().filter(|server| server.target == *target);
         // A client may change the name's case, and a hop may need it as the source wrote it.
         let target = server.as_ref().map_or(target, |server| &server.target);

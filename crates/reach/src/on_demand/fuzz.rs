@@ -19,7 +19,7 @@ pub fn splice(data: &[u8]) {
 
 fn kubeconfig(data: &[u8]) -> Option<(Text, Value)> {
     let text = Text::from_bytes("kubeconfig", data).ok()?;
-    let document = text.yaml::<Value>().ok()?.unwrap_or_else(|| json!({}));
+    let document = text.go_yaml::<Value>().ok()?.unwrap_or_else(|| json!({}));
     let has_lists = LISTS.iter().all(|list| document[list].is_array() || document[list].is_null());
     (document.is_object() && has_lists).then_some((text, document))
 }

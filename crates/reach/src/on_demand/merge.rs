@@ -114,7 +114,7 @@ fn read(file: &Path) -> Result<(Vec<u8>, Text, Value), Failure> {
         .and_then(|it| it.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(local)?;
     let text = Text::from_bytes(&file.display().to_string(), &bytes).map_err(input_failure)?.secret();
-    let document = text.yaml::<Value>().map_err(input_failure)?.unwrap_or_else(|| json!({}));
+    let document = text.go_yaml::<Value>().map_err(input_failure)?.unwrap_or_else(|| json!({}));
     let has_lists = splice::LISTS.iter().all(|list| document[list].is_array() || document[list].is_null());
     if !document.is_object() || !has_lists || document.get("kind").is_some_and(|kind| kind != "Config") {
         return Err(Failure::invalid(format!("{} is not a kubeconfig", file.display())).with_hint("check KUBECONFIG"));

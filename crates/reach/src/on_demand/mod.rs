@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use kreach_net::Failure;
 pub use merge::{Merge, Merged};
-pub use plugin::credential;
+pub use plugin::{credential, credential_for};
 pub use proposal::{Proposal, Settings};
 pub use record::Slot;
 pub use service::Service;

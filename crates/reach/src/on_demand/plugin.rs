@@ -17,6 +17,7 @@ use super::{Slot, local};
 use crate::Ui;
 use crate::source::Credential;
 use crate::tunnel::control::server_target;
+use crate::tunnel::lend_route_to_plugin;
 
 /// client-go runs its plugin again only when the credential expires, and that is what restarts a tunnel that has gone.
 const LONGEST_LOAN: Duration = Duration::from_secs(30);
@@ -31,9 +32,22 @@ pub async fn credential(
     tunnel: Command,
     ui: Arc<dyn Ui>,
 ) -> Result<Credential, Failure> {
+    credential_for(false, slot, stamp, server, tunnel, ui).await
+}
+
+/// The same. With `terraform`, the client is one of its providers, so a plugin's credential is tried before it is given.
+pub async fn credential_for(
+    terraform: bool,
+    slot: &Slot,
+    stamp: &str,
+    server: Option<&str>,
+    tunnel: Command,
+    ui: Arc<dyn Ui>,
+) -> Result<Credential, Failure> {
     let record = slot.record()?;
     admit(&record, stamp, server)?;
-    let request = Request::CredentialV1 { stamp: stamp.to_owned() };
+    let request =
+        Request::CredentialV1 { stamp: stamp.to_owned(), client: Some(std::os::unix::process::parent_id()), terraform };
     let reply = match slot.ask(&request).await? {
         Some(reply @ (Reply::Credential(_) | Reply::LogIn)) => Some(reply),
         _ => start(slot, &record, &request, tunnel, &*ui).await?,
@@ -111,8 +125,11 @@ async fn log_in(slot: &Slot, record: &Record, request: &Request, ui: Arc<dyn Ui>
     if let Some(Reply::Credential(json)) = slot.ask(request).await? {
         return Credential::from_exec_json(json.expose_secret().as_bytes());
     }
-    let credential = record.pin.cluster(ui, record.identity()).await?.credential().await?;
-    let credential = credential
+    let cluster = record.pin.cluster(ui, record.identity()).await?;
+    lend_route_to_plugin(&cluster);
+    let credential = cluster.credential().await;
+    cluster.close().await;
+    let credential = credential?
         .ok_or_else(|| Failure::invalid(format!("the user of `{}` has no credential", record.pin.cluster)))?;
     // A login can take minutes, so this also confirms again that the tunnel holds the port.
     slot.ask(&Request::KeepV1(credential.to_exec_json(""))).await?.map(|_| credential).ok_or_else(|| ended(slot))

@@ -141,9 +141,10 @@ impl Shared {
 
     async fn answer(self: Arc<Self>, mut stream: UnixStream, connections: usize) -> std::io::Result<()> {
         let reply = match control::read_request(&mut stream).await? {
-            Request::CredentialV1 { stamp } if stamp != self.record.stamp() => Reply::Outdated,
-            Request::CredentialV1 { .. } => {
+            Request::CredentialV1 { stamp, .. } if stamp != self.record.stamp() => Reply::Outdated,
+            Request::CredentialV1 { client, terraform, .. } => {
                 self.touch();
+                self.cluster.review_credential(client, terraform).await;
                 let credential = timeout(LOGIN_TIMEOUT, self.credential()).await.ok().flatten();
                 credential.map_or(Reply::LogIn, |credential| Reply::Credential(credential.to_exec_json(API_VERSION)))
             }

@@ -36,7 +36,7 @@ pub(super) fn put(text: &str, document: &Value, items: &[Item]) -> Result<Option
         return Ok(None);
     }
     let anew = if text.trim_start().starts_with('{') { Some(format!("{meant:#}\n")) } else { to_yaml(&meant) };
-    let anew = anew.into_iter().filter(|_| kubectl_reads(text, document));
+    let anew = anew.into_iter().filter(|_| is_plain(text, document));
     let says_it = |text: &String| parse(text).as_ref() == Some(&meant);
     edited.into_iter().chain(anew).find(says_it).map(Some).ok_or_else(|| {
         local("the kubeconfig cannot be rewritten without changing it")
@@ -45,12 +45,14 @@ pub(super) fn put(text: &str, document: &Value, items: &[Item]) -> Result<Option
 }
 
 fn parse(text: &str) -> Option<Value> {
-    Text::from_bytes("kubeconfig", text.as_bytes()).ok()?.yaml().ok()?
+    Text::from_bytes("kubeconfig", text.as_bytes()).ok()?.go_yaml().ok()?
 }
 
-/// kubectl reads YAML 1.1, in which a bare `yes` is true. Written anew it would be text, and spoil the whole file.
-fn kubectl_reads(text: &str, document: &Value) -> bool {
-    serde_saphyr::from_multiple::<Value>(text).is_ok_and(|documents| documents.iter().all(|read| read == document))
+/// Whether kubectl reads all of it, and as any other program would. A repeated key or a second document would be lost
+/// if it were written anew, and a bare `yes`, which is true only in YAML 1.1, would change.
+fn is_plain(text: &str, document: &Value) -> bool {
+    let strictly = Text::from_bytes("kubeconfig", text.as_bytes()).and_then(|text| text.yaml::<Value>());
+    strictly.is_ok_and(|read| read.is_none_or(|read| read == *document))
 }
 
 fn to_yaml(value: &Value) -> Option<String> {
@@ -135,6 +137,7 @@ mod tests {
         let item = [Item { list: "users", value: json!({ "name": "b" }) }];
         let merge = |text: &str| put(text, &parse(text).unwrap(), &item);
         assert!(merge("colors: yes\nusers: [{name: a}]").is_err());
+        assert!(merge("users: [{name: a}]\n---\nusers: [{name: c}]").is_err());
         assert!(merge("colors: 'yes'\nusers: [{name: a}]").is_ok());
         assert!(merge("colors: yes\nusers:\n- name: a").unwrap().unwrap().starts_with("colors: yes\n"));
     }

@@ -24,6 +24,12 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) enum Request {
     CredentialV1 {
         stamp: String,
+        /// The ID of the process that runs the plugin.
+        #[serde(default)]
+        client: Option<u32>,
+        /// That process is one of Terraform's providers.
+        #[serde(default)]
+        terraform: bool,
     },
     /// An ExecCredential from a login in the foreground, for later calls.
     KeepV1(#[serde(serialize_with = "exposed")] SecretString),

@@ -6,6 +6,7 @@ mod directory;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
 mod handshake;
+mod loan;
 mod lookup;
 mod owner;
 mod pump;
@@ -23,6 +24,7 @@ pub(crate) use cuts::Cuts;
 pub(crate) use directory::Directory;
 use handshake::{Protocol, Refusal};
 use kreach_net::{Failure, FailureKind, Stream, Target};
+pub use loan::lend_route_to_plugin;
 pub use lookup::ClientLookup;
 use lookup::Peer;
 pub use owner::CAN_CHECK_OWNER;

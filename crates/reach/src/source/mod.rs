@@ -10,17 +10,20 @@ use std::sync::Arc;
 
 pub(crate) use aks::AksSpec;
 use async_trait::async_trait;
-use base64::prelude::*;
+use base64::Engine;
+use base64::alphabet::STANDARD;
+use base64::engine::general_purpose::{GeneralPurpose, PAD};
 pub use credential::Credential;
 pub use eks::EksSpec;
 use kreach_net::proxy::ProxyUrl;
 use kreach_net::tls::Trust;
 use kreach_net::{Failure, Target};
 pub(crate) use kubeconfig::{
-    ContextSummary, KubeconfigSpec, ON_DEMAND_EXTENSION, OUTER_KUBECONFIG, Origin, users_contexts, users_kubeconfigs,
+    ContextSummary, KubeconfigSpec, ON_DEMAND_EXTENSION, OUTER_KUBECONFIG, Origin, contexts_at_hand, users_contexts,
+    users_kubeconfigs,
 };
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::context::{AwsChoice, AzureChoice, Context};
 use crate::spec::{Problem, nullable};
@@ -63,6 +66,9 @@ pub(crate) trait Source: Send + Sync {
 
     /// Needs no route.
     async fn credential(&self) -> Result<Option<Credential>, Failure>;
+
+    /// The API server has refused the last credential, so a source that keeps one must not give it again.
+    async fn forget_credential(&self) {}
 }
 
 #[derive(Debug, Clone)]
@@ -92,9 +98,11 @@ pub(crate) struct OwnContext {
 
 impl ApiServer {
     pub(crate) fn new(url: &str, trust: Trust) -> Result<Self, Failure> {
-        let url = url.trim().trim_end_matches('/');
-        let url = if url.contains("://") { url.to_owned() } else { format!("https://{url}") };
-        if !url.starts_with("https://") {
+        // kubectl drops a query and a fragment.
+        let url = url.split(['?', '#']).next().unwrap_or_default().trim().trim_end_matches('/');
+        let (scheme, rest) = url.split_once("://").unwrap_or(("https", url));
+        let url = format!("https://{rest}");
+        if !scheme.eq_ignore_ascii_case("https") {
             return Err(
                 Failure::invalid("the API server's URL is not https").with_hint("kreach carries only TLS to it")
             );
@@ -138,8 +146,8 @@ impl ApiServer {
 
     pub(crate) fn tls(&self, credential: Option<&Credential>) -> Result<rustls::ClientConfig, Failure> {
         match credential.and_then(|credential| credential.certificate.as_ref()) {
-            Some((chain, key)) => self.trust.client_config_as(chain.as_bytes(), key.expose_secret().as_bytes()),
-            None => self.trust.client_config(),
+            Some((chain, key)) => self.trust.api_server_config_as(chain.as_bytes(), key.expose_secret().as_bytes()),
+            None => self.trust.api_server_config(),
         }
     }
 }
@@ -154,8 +162,13 @@ pub struct Impersonation {
     pub uid: Option<String>,
     #[serde(rename = "as-groups", skip_serializing_if = "Vec::is_empty", deserialize_with = "nullable")]
     pub groups: Vec<String>,
-    #[serde(rename = "as-user-extra", skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "nullable")]
+    #[serde(rename = "as-user-extra", skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "lists_by_key")]
     pub extra: BTreeMap<String, Vec<String>>,
+}
+
+fn lists_by_key<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Vec<String>>, D::Error> {
+    let lists: BTreeMap<String, Option<Vec<String>>> = nullable(from)?;
+    Ok(lists.into_iter().map(|(key, list)| (key, list.unwrap_or_default())).collect())
 }
 
 impl Impersonation {
@@ -163,8 +176,9 @@ impl Impersonation {
     pub fn headers(&self) -> Vec<(String, &str)> {
         let named = |name: &str, value| (format!("Impersonate-{name}"), String::as_str(value));
         let escape = |key| percent_encoding::utf8_percent_encode(key, percent_encoding::NON_ALPHANUMERIC);
-        let mut headers: Vec<_> = self.user.iter().map(|user| named("User", user)).collect();
-        headers.extend(self.uid.iter().map(|uid| named("Uid", uid)));
+        let is_set = |value: &&String| !value.is_empty();
+        let mut headers: Vec<_> = self.user.iter().filter(is_set).map(|user| named("User", user)).collect();
+        headers.extend(self.uid.iter().filter(is_set).map(|uid| named("Uid", uid)));
         headers.extend(self.groups.iter().map(|group| named("Group", group)));
         for (key, values) in &self.extra {
             headers.extend(values.iter().map(|value| named(&format!("Extra-{}", escape(key)), value)));
@@ -175,7 +189,9 @@ impl Impersonation {
 
 /// PEM as kubeconfigs and cloud APIs carry it: in base64, perhaps wrapped over lines.
 fn decode_pem(what: &str, encoded: &str) -> Result<Vec<u8>, Failure> {
-    BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>()).map_err(|_| {
+    // Go does not mind what the last character holds beyond the data.
+    const LENIENT: GeneralPurpose = GeneralPurpose::new(&STANDARD, PAD.with_decode_allow_trailing_bits(true));
+    LENIENT.decode(encoded.split_whitespace().collect::<String>()).map_err(|_| {
         Failure::invalid(format!("{what} is not base64")).with_hint("it holds the whole PEM file, encoded once more")
     })
 }

@@ -25,7 +25,13 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Request {
-    CredentialV1(CredentialRequest),
+    CredentialV1 {
+        #[serde(flatten)]
+        request: CredentialRequest,
+        /// The ID of the process that runs the plugin.
+        #[serde(default)]
+        client: Option<u32>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,7 +52,8 @@ enum Reply {
 
 /// The ExecCredential, as JSON. Fails with `Unreachable` only if that kreach has gone.
 pub async fn ask(socket: &Path, request: CredentialRequest) -> Result<SecretString, Failure> {
-    match exchange(socket, &Request::CredentialV1(request)).await {
+    let client = Some(std::os::unix::process::parent_id());
+    match exchange(socket, &Request::CredentialV1 { request, client }).await {
         Ok(Reply::Credential(json)) => Ok(json.into()),
         Ok(Reply::Refused(why)) => Err(Failure::denied(why)),
         Err(error) => Err(Failure::unreachable(format!("the kreach that wrote this kubeconfig has ended: {error}"))
@@ -82,8 +89,8 @@ pub(super) async fn serve(listener: UnixListener, proxy: Arc<Proxy>) {
 }
 
 async fn answer(mut stream: UnixStream, proxy: Arc<Proxy>) -> std::io::Result<()> {
-    let Request::CredentialV1(request) = read_request(&mut stream).await?;
-    let reply = match credential(&proxy, &request).await {
+    let Request::CredentialV1 { request, client } = read_request(&mut stream).await?;
+    let reply = match credential(&proxy, &request, client).await {
         Ok(json) => Reply::Credential(json.expose_secret().to_owned()),
         Err(failure) => {
             let why = failure.one_line();
@@ -97,11 +104,12 @@ async fn answer(mut stream: UnixStream, proxy: Arc<Proxy>) -> std::io::Result<()
     send(&mut stream, &reply).await
 }
 
-async fn credential(proxy: &Proxy, request: &CredentialRequest) -> Result<SecretString, Failure> {
+async fn credential(proxy: &Proxy, request: &CredentialRequest, client: Option<u32>) -> Result<SecretString, Failure> {
     let name = &request.cluster;
     let cluster = proxy.directory.0.iter().find(|cluster| cluster.name() == name);
     let cluster = cluster.ok_or_else(|| Failure::invalid(format!("this kreach does not serve `{name}`")))?;
     let deadline = Instant::now() + cluster.route_timeout();
+    cluster.review_credential(client, request.terraform).await;
     // Terraform's requests time out while they wait here; anyone else may be in the middle of logging in.
     let credential = if request.terraform {
         cluster.proven_credential(deadline).await

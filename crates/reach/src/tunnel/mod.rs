@@ -24,8 +24,8 @@ use tokio::task::JoinSet;
 
 use crate::config::EXPORTED_VARIABLES;
 use crate::proxy::{self, Alarm, Client, Cuts, Directory, Entrance, Password, Proxy};
-pub use crate::proxy::{CAN_CHECK_OWNER, ClientLookup, Cut, Trouble, TroubleKind};
-use crate::source::{ContextSummary, OUTER_KUBECONFIG, users_contexts};
+pub use crate::proxy::{CAN_CHECK_OWNER, ClientLookup, Cut, Trouble, TroubleKind, lend_route_to_plugin};
+use crate::source::{ContextSummary, OUTER_KUBECONFIG, contexts_at_hand};
 use crate::{Cluster, Ui, paths};
 
 pub struct Tunnel {
@@ -54,6 +54,7 @@ impl Tunnel {
         password: Password,
     ) -> Result<Self, Failure> {
         let listener = listen(port)?;
+        clusters.iter().for_each(lend_route_to_plugin);
         let open = || {
             let (folder, (alarm, troubles)) = (RunFolder::create()?, Alarm::new());
             let proxy = Arc::new(Proxy {
@@ -135,7 +136,7 @@ impl Tunnel {
 
     async fn kubeconfig(&self, terraform: bool) -> serde_json::Value {
         // They only add names, and an `eks` cluster needs no kubeconfig at all.
-        let contexts = self.users_contexts.get_or_init(|| users_contexts().unwrap_or_default());
+        let contexts = self.users_contexts.get_or_init(|| contexts_at_hand().unwrap_or_default());
         kubeconfig::generate(self, terraform, contexts).await
     }
 

@@ -102,6 +102,10 @@ impl Source for Facade {
         }
         Ok(held.clone())
     }
+
+    async fn forget_credential(&self) {
+        *self.credential.lock().await = None;
+    }
 }
 
 fn fingerprint(token: &str) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! The kubeconfig format, and kubectl's rule for a list of files: the first to define a name wins.
+//! Chooses a context, by kubectl's rule for a list of files: the first to define a name wins.
 
 use std::path::{Path, PathBuf};
 
@@ -8,80 +8,17 @@ use kreach_net::proxy::ProxyUrl;
 use kreach_net::tls::Trust;
 use serde::Deserialize;
 
-use super::exec::{Exec, Surroundings};
-use super::unset::given;
+use super::exec::{Exec, ForPlugins, Surroundings};
+use super::files;
+use super::format::{ClusterEntry, ContextEntry, Document, Named, extension};
 use super::user::User;
 use crate::Ui;
-use crate::reference::input_failure;
-use crate::source::{ApiServer, Credential, Impersonation, decode_pem};
-use crate::spec::nullable;
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(super) struct Document {
-    #[serde(deserialize_with = "given")]
-    current_context: Option<String>,
-    #[serde(deserialize_with = "nullable")]
-    clusters: Vec<Named<ClusterEntry>>,
-    #[serde(deserialize_with = "nullable")]
-    contexts: Vec<Named<ContextEntry>>,
-    #[serde(deserialize_with = "nullable")]
-    users: Vec<Named<User>>,
-    /// Where its relative paths start.
-    #[serde(skip)]
-    folder: PathBuf,
-    /// A second reading of `users`, because a flattened struct would lose the places of errors.
-    #[serde(skip)]
-    impersonations: Vec<Named<Impersonation>>,
-}
-
-#[derive(Deserialize)]
-#[serde(bound = "T: Deserialize<'de> + Default")]
-struct Named<T> {
-    name: String,
-    #[serde(default, alias = "cluster", alias = "context", alias = "user", deserialize_with = "nullable")]
-    entry: T,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct ClusterEntry {
-    server: String,
-    #[serde(deserialize_with = "given")]
-    tls_server_name: Option<String>,
-    insecure_skip_tls_verify: bool,
-    #[serde(deserialize_with = "given")]
-    certificate_authority: Option<String>,
-    #[serde(deserialize_with = "given")]
-    certificate_authority_data: Option<String>,
-    #[serde(deserialize_with = "given")]
-    proxy_url: Option<String>,
-    #[serde(deserialize_with = "nullable")]
-    extensions: Vec<Extension>,
-}
-
-#[derive(Clone, Deserialize)]
-struct Extension {
-    name: String,
-    #[serde(default)]
-    extension: serde_json::Value,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct ContextEntry {
-    cluster: String,
-    #[serde(deserialize_with = "given")]
-    user: Option<String>,
-    #[serde(deserialize_with = "given")]
-    namespace: Option<String>,
-    #[serde(deserialize_with = "nullable")]
-    extensions: Vec<Extension>,
-}
+use crate::context::LendProxy;
+use crate::source::{ApiServer, Credential, decode_pem};
 
 impl ContextEntry {
     fn on_demand_mark(&self) -> Option<&serde_json::Value> {
-        self.extensions.iter().find(|found| found.name == super::ON_DEMAND_EXTENSION).map(|found| &found.extension)
+        extension(&self.extensions, super::ON_DEMAND_EXTENSION)
     }
 
     /// An on-demand context leads back to kreach, so the context that it stands in front of takes its place.
@@ -98,7 +35,7 @@ impl ContextEntry {
 pub(super) fn own_contexts(documents: &[Document]) -> Vec<&str> {
     let mut seen = std::collections::HashSet::new();
     let first = documents.iter().flat_map(|document| &document.contexts).filter(|named| seen.insert(&named.name));
-    first.filter(|named| named.entry.on_demand_mark().is_none()).map(|named| named.name.as_str()).collect()
+    first.filter(|named| named.context.on_demand_mark().is_none()).map(Named::name).collect()
 }
 
 /// One context, with the cluster and user that it names.
@@ -107,8 +44,7 @@ pub(in crate::source) struct Selection {
     /// Its cluster, user and namespace, by name.
     pub entry: serde_json::Value,
     pub server: ApiServer,
-    /// What the cluster's entry has to say to exec plugins.
-    exec_config: Option<serde_json::Value>,
+    cluster: ClusterEntry,
     user: User,
     user_folder: PathBuf,
 }
@@ -120,9 +56,21 @@ impl Selection {
     }
 
     pub(in crate::source) async fn credential(&self, ui: &dyn Ui) -> Result<Option<Credential>, Failure> {
-        let around =
-            Surroundings { folder: &self.user_folder, server: &self.server, config: self.exec_config.as_ref() };
-        self.user.credential(&around, ui).await
+        self.credential_with(ui, None).await
+    }
+
+    pub(super) async fn credential_with(
+        &self,
+        ui: &dyn Ui,
+        lend_proxy: Option<&LendProxy>,
+    ) -> Result<Option<Credential>, Failure> {
+        let Self { user_folder: folder, server, cluster, .. } = self;
+        let for_plugins = ForPlugins {
+            config: extension(&cluster.extensions, "client.authentication.k8s.io/exec"),
+            proxy_url: cluster.proxy_url.as_deref(),
+            disable_compression: cluster.disable_compression,
+        };
+        self.user.credential(&Surroundings { folder, server, cluster: for_plugins, lend_proxy }, ui).await
     }
 
     /// Whether this later reading may renew the credential of `first`. Whoever started the run agreed to its server
@@ -148,57 +96,42 @@ impl Selection {
     }
 }
 
-impl Document {
-    pub(super) fn parse(text: &Text, folder: PathBuf) -> Result<Self, Failure> {
-        #[derive(Default, Deserialize)]
-        struct Users {
-            #[serde(default, deserialize_with = "nullable")]
-            users: Vec<Named<Impersonation>>,
-        }
-        let document: Self = text.yaml().map_err(input_failure)?.unwrap_or_default();
-        let Users { users } = text.yaml().map_err(input_failure)?.unwrap_or_default();
-        Ok(Self { folder, impersonations: users, ..document })
-    }
+pub(super) fn select(documents: &[Document], context: Option<String>) -> Result<Selection, Failure> {
+    let unseen_fault = || documents.iter().find_map(|document| document.unseen_fault.clone());
+    assemble(documents, context).map_err(|failure| unseen_fault().unwrap_or(failure))
 }
 
-pub(super) fn select(documents: &[Document], context: Option<String>) -> Result<Selection, Failure> {
+fn assemble(documents: &[Document], context: Option<String>) -> Result<Selection, Failure> {
     let context = context.or_else(|| documents.iter().find_map(|document| document.current_context.clone()));
     let context = context.ok_or_else(|| {
         Failure::invalid("the kubeconfig has no current context")
             .with_hint("give `kubeconfig: {context: NAME}` in kreach.yaml, or run `kubectl config use-context`")
     })?;
-    let chosen = find(documents, "context", &context, |document| &document.contexts)?.0.real(&context)?;
+    let chosen = find(documents, "context", &context, |document| &document.contexts)?.0.context.real(&context)?;
     let entry = serde_json::json!({ "cluster": chosen.cluster, "user": chosen.user, "namespace": chosen.namespace });
     let (cluster, cluster_folder) = find(documents, "cluster", &chosen.cluster, |document| &document.clusters)?;
+    let cluster = &cluster.cluster;
     let user_name = chosen.user.as_deref().unwrap_or_default();
     let mut server = cluster.server(cluster_folder)?.known_as(&context, &chosen.cluster, user_name);
     server.namespace = chosen.namespace.clone();
     let (mut user, mut user_folder) = Default::default();
     if let Some(name) = &chosen.user {
-        let (entry, folder) = find(documents, "user", name, |document| &document.users)?;
-        (user, user_folder) = (entry.clone(), folder.to_owned());
-        server.impersonation = find(documents, "user", name, |document| &document.impersonations)?.0.clone();
+        let (named, folder) = find(documents, "user", name, |document| &document.users)?;
+        (user, user_folder) = (named.user.clone(), folder.to_owned());
+        server.impersonation = find(documents, "user", name, |document| &document.impersonations)?.0.user.clone();
     }
-    let for_plugins = cluster.extensions.iter().find(|extension| extension.name == "client.authentication.k8s.io/exec");
-    Ok(Selection {
-        context,
-        entry,
-        server,
-        exec_config: for_plugins.map(|found| found.extension.clone()),
-        user,
-        user_folder,
-    })
+    Ok(Selection { context, entry, server, cluster: cluster.clone(), user, user_folder })
 }
 
-fn find<'a, T>(
+fn find<'a, T: Named>(
     documents: &'a [Document],
     kind: &str,
     name: &str,
-    list: fn(&Document) -> &Vec<Named<T>>,
+    list: fn(&Document) -> &Vec<T>,
 ) -> Result<(&'a T, &'a Path), Failure> {
     let all = || documents.iter().flat_map(|document| list(document).iter().map(|named| (named, &*document.folder)));
-    all().find(|(named, _)| named.name == name).map(|(named, folder)| (&named.entry, folder)).ok_or_else(|| {
-        let names: Vec<_> = all().map(|(named, _)| named.name.as_str()).collect();
+    all().find(|(named, _)| named.name() == name).ok_or_else(|| {
+        let names: Vec<_> = all().map(|(named, _)| named.name()).collect();
         Failure::missing(format!("the kubeconfig has no {kind} `{name}`")).with_hint(
             match nearest(name, names.clone()) {
                 Some(meant) => format!("did you mean `{meant}`?"),
@@ -212,7 +145,7 @@ impl ClusterEntry {
     fn server(&self, folder: &Path) -> Result<ApiServer, Failure> {
         let trust = match (&self.certificate_authority_data, &self.certificate_authority) {
             (Some(data), _) => Trust::Bundle(decode_pem("certificate-authority-data", data)?),
-            (None, Some(path)) => Trust::from_file(&folder.join(path))?,
+            (None, Some(path)) => Trust::from_file(&files::resolve(folder, path))?,
             (None, None) if self.insecure_skip_tls_verify => Trust::Anyone,
             (None, None) => Trust::System,
         };

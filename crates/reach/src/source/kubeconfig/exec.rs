@@ -12,13 +12,16 @@ use kreach_cloud::helper::{self, Job, RunError};
 use kreach_input::MAX_FILE_BYTES;
 use kreach_net::tls::Trust;
 use kreach_net::{Failure, FailureKind};
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr, Command};
 use tokio::time::timeout;
 
-use super::unset::given;
+use super::unset::{given, items};
+use super::{files, kuberc};
+use crate::context::LendProxy;
 use crate::digest::digest;
 use crate::source::{ApiServer, Credential};
 use crate::spec::nullable;
@@ -37,28 +40,41 @@ pub(super) struct Surroundings<'a> {
     /// Where a relative command starts.
     pub folder: &'a Path,
     pub server: &'a ApiServer,
+    pub cluster: ForPlugins<'a>,
+    pub lend_proxy: Option<&'a LendProxy>,
+}
+
+/// What else the cluster's entry has to say to plugins.
+pub(super) struct ForPlugins<'a> {
     pub config: Option<&'a serde_json::Value>,
+    pub proxy_url: Option<&'a str>,
+    pub disable_compression: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Exec {
+    #[serde(deserialize_with = "nullable")]
     api_version: String,
+    #[serde(deserialize_with = "nullable")]
     pub command: String,
-    #[serde(deserialize_with = "nullable")]
+    #[serde(deserialize_with = "items")]
     pub args: Vec<String>,
-    #[serde(deserialize_with = "nullable")]
+    #[serde(deserialize_with = "items")]
     pub env: Vec<Variable>,
+    #[serde(deserialize_with = "nullable")]
     provide_cluster_info: bool,
     interactive_mode: Option<String>,
     #[serde(deserialize_with = "given")]
     install_hint: Option<String>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Variable {
+    #[serde(deserialize_with = "nullable")]
     pub name: String,
-    #[serde(default, deserialize_with = "nullable")]
+    #[serde(deserialize_with = "nullable")]
     pub value: String,
 }
 
@@ -67,11 +83,25 @@ impl Exec {
         let interactive =
             ui.can_ask() && std::io::stdin().is_terminal() && self.interactive_mode.as_deref() != Some("Never");
         let id = digest(json!([self, around.server.url]));
-        helper::run(&id, Job::LoginThatMayAsk, || self.run_once(around, interactive)).await
+        kuberc::permit(&self.program(around.folder))?;
+        let loan = around.lend_proxy.map(|lend| lend()).transpose().map_err(|error| {
+            Failure::unreachable(format!("cannot open a proxy for the kubeconfig's plugin: {error}"))
+        })?;
+        let proxy = loan.as_ref().map(|loan| &loan.url);
+        helper::run(&id, Job::LoginThatMayAsk, || self.run_once(around, interactive, proxy)).await
     }
 
-    async fn run_once(&self, around: &Surroundings<'_>, interactive: bool) -> Result<Credential, RunError> {
-        let mut child = self.start(around, interactive).map_err(RunError::Final)?;
+    fn program(&self, folder: &Path) -> PathBuf {
+        files::clean(&paths::program(folder, &self.command))
+    }
+
+    async fn run_once(
+        &self,
+        around: &Surroundings<'_>,
+        interactive: bool,
+        proxy: Option<&SecretString>,
+    ) -> Result<Credential, RunError> {
+        let mut child = self.start(around, interactive, proxy).map_err(RunError::Final)?;
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let said = Arc::<Mutex<Vec<u8>>>::default();
         // In a task, because a browser that the plugin has opened may keep the pipe long after the plugin has gone.
@@ -108,10 +138,18 @@ impl Exec {
         Err(RunError::Final(failed(cause)))
     }
 
-    fn start(&self, around: &Surroundings<'_>, interactive: bool) -> Result<Child, Failure> {
-        let mut command = Command::new(paths::program(around.folder, &self.command));
+    fn start(
+        &self,
+        around: &Surroundings<'_>,
+        interactive: bool,
+        proxy: Option<&SecretString>,
+    ) -> Result<Child, Failure> {
+        let program = self.program(around.folder);
+        let mut command = Command::new(files::find_program(&program).as_ref().unwrap_or(&program));
         command
+            .arg0(&program)
             .args(&self.args)
+            .envs(proxy.map(|url| ("KREACH_PROXY", url.expose_secret())))
             .envs(self.env.iter().map(|variable| (&variable.name, &variable.value)))
             .env("KUBERNETES_EXEC_INFO", self.info(around, interactive))
             .env(RUNNING_PLUGINS, self.running_with_this(around)?)
@@ -162,7 +200,13 @@ impl Exec {
         let mut spec = json!({ "interactive": interactive });
         if self.provide_cluster_info {
             let server = around.server;
-            let mut cluster = json!({ "server": server.url, "config": around.config });
+            let mut cluster = json!({ "server": server.url, "config": around.cluster.config });
+            if let Some(url) = around.cluster.proxy_url {
+                cluster["proxy-url"] = url.into();
+            }
+            if around.cluster.disable_compression {
+                cluster["disable-compression"] = true.into();
+            }
             if let Some(name) = &server.tls_name {
                 cluster["tls-server-name"] = name.as_str().into();
             }

@@ -1,7 +1,11 @@
 //! `kubeconfig` clusters: one context of the user's kubeconfig, which is only ever read.
 
+mod auth_provider;
 mod document;
 mod exec;
+mod files;
+mod format;
+mod kuberc;
 mod survey;
 mod unset;
 mod user;
@@ -10,24 +14,25 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use document::Document;
+use base64::prelude::*;
 pub(super) use document::Selection;
+use files::users_files;
+pub(crate) use files::{OUTER_KUBECONFIG, users_kubeconfigs};
+use format::Document;
 use kreach_input::Text;
 use kreach_net::Failure;
 use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-pub(crate) use survey::{ContextSummary, Origin, users_contexts};
+pub(crate) use survey::{ContextSummary, Origin, contexts_at_hand, users_contexts};
 use tokio::sync::OnceCell;
 
 use super::{ApiServer, Credential, Source, SourceSpec};
 use crate::context::Context;
 use crate::paths;
-use crate::reference::{Value, input_failure, read_file};
+use crate::reference::{Value, input_failure};
 use crate::spec::Problem;
 
-/// Holds the user's own KUBECONFIG while a child has kreach's, so that kreach inside kreach still finds theirs.
-pub(crate) const OUTER_KUBECONFIG: &str = "KREACH_OUTER_KUBECONFIG";
 /// Marks a context as kreach's, and says which context it stands in front of.
 pub(crate) const ON_DEMAND_EXTENSION: &str = "kreach.dev/on-demand";
 
@@ -91,43 +96,43 @@ impl Kubeconfig {
 
     async fn read(&self, context: Option<String>) -> Result<Selection, Failure> {
         let resolver = &self.context.resolver;
-        let documents = match (&self.spec.from, resolver.optional(self.spec.path.as_ref()).await?) {
+        let files = match (&self.spec.from, resolver.optional(self.spec.path.as_ref()).await?) {
             (Some(from), _) => {
-                vec![parse("the kubeconfig", resolver.secret(from).await?.expose_secret(), resolver.root().to_owned())?]
+                let document = parse_referenced(resolver.secret(from).await?.expose_secret(), resolver.root())?;
+                return document::select(&[document], context);
             }
-            (None, Some(path)) => vec![read_document(&paths::resolve(resolver.root(), &path))?],
-            (None, None) => self.spec.files()?.iter().map(|path| read_document(path)).collect::<Result<_, _>>()?,
+            (None, Some(path)) => vec![paths::resolve(resolver.root(), &path)],
+            (None, None) => self.spec.files()?,
         };
+        let mut documents = Vec::new();
+        for file in &files {
+            files::drain_if_pipe(file).await?;
+            documents.push(read_document(file)?);
+        }
         document::select(&documents, context)
     }
 }
 
-fn parse(name: &str, text: &str, folder: PathBuf) -> Result<Document, Failure> {
-    Document::parse(&Text::from_bytes(name, text.as_bytes()).map_err(input_failure)?.secret(), folder)
+fn parse(name: &str, bytes: &[u8], folder: PathBuf) -> Result<Document, Failure> {
+    Document::parse(&Text::from_bytes(name, bytes).map_err(input_failure)?.secret(), folder)
+}
+
+/// Many of Terraform's providers give a kubeconfig in base64, which unlike any kubeconfig has no colon.
+fn parse_referenced(text: &str, folder: &Path) -> Result<Document, Failure> {
+    if text.contains(':') || text.trim().is_empty() {
+        return parse("the kubeconfig", text.as_bytes(), folder.to_owned());
+    }
+    let decoded = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>());
+    let decoded = decoded.ok().filter(|bytes| bytes.contains(&b':')).ok_or_else(|| {
+        Failure::invalid("what `from` refers to is not a kubeconfig, in plain text or in base64")
+            .with_hint("if it is the name of a file, use `path` in place of `from`")
+    })?;
+    parse("the kubeconfig, decoded from base64", &decoded, folder.to_owned())
 }
 
 fn read_document(path: &Path) -> Result<Document, Failure> {
     let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned()));
-    parse(&path.display().to_string(), read_file(path)?.expose_secret(), folder.unwrap_or_default())
-}
-
-/// The files that the user's kubectl would read, whether or not they exist.
-pub(crate) fn users_kubeconfigs() -> Vec<PathBuf> {
-    let own = std::env::var_os("KUBECONFIG").filter(|list| !paths::is_generated(list.as_ref()));
-    let list = own.or_else(|| std::env::var_os(OUTER_KUBECONFIG)).filter(|list| !list.is_empty());
-    let list = list.unwrap_or_else(|| paths::home().join(".kube/config").into());
-    std::env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect()
-}
-
-/// As for kubectl, entries of KUBECONFIG that do not exist are skipped.
-fn users_files() -> Result<Vec<PathBuf>, Failure> {
-    let (files, missing): (Vec<_>, Vec<_>) = users_kubeconfigs().into_iter().partition(|path| path.is_file());
-    if files.is_empty() {
-        let list = std::env::join_paths(missing).unwrap_or_default();
-        return Err(Failure::missing(format!("there is no kubeconfig at {}", list.display()))
-            .with_hint("set KUBECONFIG, or give `kubeconfig: {path: FILE}` in kreach.yaml"));
-    }
-    Ok(files)
+    parse(&path.display().to_string(), files::read(path)?.expose_secret().as_bytes(), folder.unwrap_or_default())
 }
 
 #[async_trait]
@@ -141,6 +146,6 @@ impl Source for Kubeconfig {
         // A new login may have been written since.
         let latest = self.read(Some(first.context.clone())).await.ok().filter(|now| now.may_renew(first));
         let selection = latest.as_ref().unwrap_or(first);
-        selection.credential(&*self.context.ui).await
+        selection.credential_with(&*self.context.ui, self.context.plugin_proxy.get()).await
     }
 }

@@ -8,7 +8,7 @@ use kreach_net::Failure;
 use kreach_net::tls::Trust;
 use serde::{Deserialize, Serialize};
 
-use super::{Kubeconfig, KubeconfigSpec, document, read_document, users_files};
+use super::{Kubeconfig, KubeconfigSpec, document, files, read_document, users_files};
 use crate::context::Context;
 use crate::digest::digest;
 use crate::reference::Value;
@@ -37,6 +37,10 @@ impl KubeconfigSpec {
     /// Reads the kubeconfig afresh, and runs no plugin.
     pub(crate) async fn origin(self, context: &Arc<Context>) -> Result<Origin, Failure> {
         let files = if self.path.is_none() && self.from.is_none() { self.files()? } else { Vec::new() };
+        if let Some(pipe) = files.iter().find(|file| files::is_pipe(file)) {
+            return Err(Failure::invalid(format!("{} is a pipe, which cannot be read again later", pipe.display()))
+                .with_hint("save the kubeconfig in a file, or refer to it with `kubeconfig: {from: …}`"));
+        }
         let source = Kubeconfig { spec: self, context: context.clone(), first: Default::default() };
         let selection = source.selection().await?;
         Ok(Origin {
@@ -65,7 +69,16 @@ pub(crate) struct ContextSummary {
 
 /// The contexts of the user's kubeconfig that kreach can use, but for its own.
 pub(crate) fn users_contexts() -> Result<Vec<ContextSummary>, Failure> {
-    let documents = users_files()?.iter().map(|file| read_document(file)).collect::<Result<Vec<_>, _>>()?;
+    contexts_in(&users_files()?)
+}
+
+/// The same, without opening a pipe: a cluster that needs no kubeconfig must not wait for one.
+pub(crate) fn contexts_at_hand() -> Result<Vec<ContextSummary>, Failure> {
+    contexts_in(&users_files()?.into_iter().filter(|file| files::is_at_hand(file)).collect::<Vec<_>>())
+}
+
+fn contexts_in(files: &[PathBuf]) -> Result<Vec<ContextSummary>, Failure> {
+    let documents = files.iter().map(|file| read_document(file)).collect::<Result<Vec<_>, _>>()?;
     let summarise = |name: &str| {
         let selection = document::select(&documents, Some(name.to_owned())).ok()?;
         let (named, exec) =

@@ -6,10 +6,11 @@ use kreach_net::Failure;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
+use super::auth_provider::AuthProvider;
 use super::exec::{Exec, Surroundings};
+use super::files;
 use super::unset::given;
 use crate::Ui;
-use crate::reference::read_file;
 use crate::source::{Credential, decode_pem};
 
 #[derive(Clone, Default, Deserialize)]
@@ -25,7 +26,7 @@ pub(super) struct User {
     client_key: Option<String>,
     client_key_data: Option<SecretString>,
     pub exec: Option<Exec>,
-    auth_provider: Option<serde::de::IgnoredAny>,
+    auth_provider: Option<AuthProvider>,
     #[serde(deserialize_with = "given")]
     username: Option<String>,
 }
@@ -37,29 +38,42 @@ impl User {
         around: &Surroundings<'_>,
         ui: &dyn Ui,
     ) -> Result<Option<Credential>, Failure> {
-        let folder = around.folder;
-        let token = match &self.token_file {
-            Some(path) => Some(read_file(&folder.join(path))?),
-            None => self.token.clone(),
-        };
-        let token = token.map(|token| SecretString::from(token.expose_secret().trim()));
-        let chain = pem("client-certificate-data", &self.client_certificate_data, &self.client_certificate, folder)?;
-        let key = pem("client-key-data", &self.client_key_data, &self.client_key, folder)?;
-        if chain.is_some() != key.is_some() {
-            return Err(Failure::invalid("the kubeconfig's user has only half of a client certificate")
-                .with_hint("it needs both the certificate and its key"));
+        if let Some(fixed) = Credential::new(self.token(around.folder)?, self.certificate(around.folder)?, None) {
+            return Ok(Some(fixed));
         }
-        let certificate = chain.map(|chain| chain.expose_secret().to_owned()).zip(key);
-        match (Credential::new(token.filter(|token| !token.expose_secret().is_empty()), certificate, None), &self.exec)
-        {
-            (Some(credential), _) => Ok(Some(credential)),
-            (None, Some(exec)) => exec.run(around, ui).await.map(Some),
-            (None, None) if self.auth_provider.is_some() || self.username.is_some() => Err(Failure::invalid(
+        match (&self.exec, &self.auth_provider, &self.username) {
+            (Some(exec), _, _) => exec.run(around, ui).await.map(Some),
+            (None, Some(provider), _) if provider.is_oidc() => provider.id_token().map(Some),
+            (None, None, None) => Ok(None),
+            (None, _, _) => Err(Failure::invalid(
                 "the kubeconfig's user has an auth-provider or a password, which kreach cannot use",
             )
             .with_hint("switch it to an exec plugin, such as kubelogin")),
-            (None, None) => Ok(None),
         }
+    }
+
+    /// The file wins, but `token` stands in while that is missing or empty.
+    fn token(&self, folder: &Path) -> Result<Option<SecretString>, Failure> {
+        let trimmed = |token: &SecretString| {
+            Some(token.expose_secret().trim()).filter(|token| !token.is_empty()).map(SecretString::from)
+        };
+        let written = self.token.as_ref().and_then(trimmed);
+        match self.token_file.as_ref().map(|path| files::read(&files::resolve(folder, path))) {
+            Some(Ok(read)) => Ok(trimmed(&read).or(written)),
+            Some(Err(failure)) if written.is_none() => Err(failure),
+            _ => Ok(written),
+        }
+    }
+
+    /// A key that has no certificate is ignored.
+    fn certificate(&self, folder: &Path) -> Result<Option<(String, SecretString)>, Failure> {
+        let chain = pem("client-certificate-data", &self.client_certificate_data, &self.client_certificate, folder)?;
+        let Some(chain) = chain else { return Ok(None) };
+        let key = pem("client-key-data", &self.client_key_data, &self.client_key, folder)?.ok_or_else(|| {
+            Failure::invalid("the kubeconfig's user has only half of a client certificate")
+                .with_hint("it needs both the certificate and its key")
+        })?;
+        Ok(Some((chain.expose_secret().to_owned(), key)))
     }
 }
 
@@ -71,6 +85,6 @@ fn pem(
 ) -> Result<Option<SecretString>, Failure> {
     match data.as_ref().map(ExposeSecret::expose_secret).filter(|data| !data.is_empty()) {
         Some(data) => Ok(Some(String::from_utf8_lossy(&decode_pem(key, data)?).as_ref().into())),
-        None => path.as_ref().map(|path| read_file(&folder.join(path))).transpose(),
+        None => path.as_ref().map(|path| files::read(&files::resolve(folder, path))).transpose(),
     }
 }

@@ -1,0 +1,90 @@
+//! Asks the API server whether it accepts a credential, and whose it is.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::{Request, StatusCode};
+use http_body_util::Full;
+use hyper_util::rt::TokioIo;
+use kreach_net::http::read_whole;
+use kreach_net::{Dial, Failure, Stream, causes, tls};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::{ApiServer, Cluster, Credential};
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+const WHO_AM_I: &str = r#"{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}"#;
+
+/// Who the cluster says the caller is.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub username: String,
+    #[serde(default)]
+    pub groups: Vec<String>,
+}
+
+pub(super) enum Login {
+    /// A cluster before 1.28 does not say who the caller is.
+    Accepted(Option<Identity>),
+    /// It answered 401.
+    Refused,
+}
+
+impl Cluster {
+    /// Over a new connection.
+    pub(super) async fn log_in(&self, server: &ApiServer, credential: &Credential) -> Result<Login, Failure> {
+        let config = server.tls(Some(credential))?.into();
+        let secured = tls::connect(config, server.certificate_name(), self.dial(&server.target).await?).await?;
+        self.log_in_over(Box::new(secured), server, credential).await
+    }
+
+    pub(super) async fn log_in_over(
+        &self,
+        stream: Stream,
+        server: &ApiServer,
+        credential: &Credential,
+    ) -> Result<Login, Failure> {
+        let asked = timeout(LOGIN_TIMEOUT, who_am_i(stream, server, credential)).await;
+        let login = asked.unwrap_or_else(|_| Err(Failure::unreachable("the API server does not answer")))?;
+        if let Login::Accepted(_) = login {
+            self.renewals.accepted();
+        }
+        Ok(login)
+    }
+}
+
+async fn who_am_i(stream: Stream, server: &ApiServer, credential: &Credential) -> Result<Login, Failure> {
+    let invalid = |_| Failure::invalid("the token or the server's URL holds a character that HTTP does not allow");
+    let url: http::Uri = server.url.parse().map_err(|error| invalid(http::Error::from(error)))?;
+    let path = format!("{}/apis/authentication.k8s.io/v1/selfsubjectreviews", url.path().trim_end_matches('/'));
+    let mut request =
+        Request::post(path).header(HOST, server.target.to_string()).header(CONTENT_TYPE, "application/json");
+    if let Some(token) = &credential.token {
+        request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
+    }
+    for (name, value) in server.impersonation.headers() {
+        request = request.header(name, value);
+    }
+    let request = request.body(Full::new(Bytes::from_static(WHO_AM_I.as_bytes()))).map_err(invalid)?;
+
+    let broken = |error: hyper::Error| Failure::unreachable(format!("the API server hung up: {}", causes(&error)));
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
+    let _connection = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(connection));
+    let reply = read_whole(sender.send_request(request).await.map_err(broken)?, server.target.host()).await?;
+    match reply.status() {
+        StatusCode::UNAUTHORIZED => Ok(Login::Refused),
+        StatusCode::FORBIDDEN if !server.impersonation.headers().is_empty() => {
+            Err(Failure::denied("the API server does not let this user impersonate another (403)")
+                .with_hint("remove `as` from the kubeconfig's user, or grant the `impersonate` verb"))
+        }
+        status if status.is_server_error() => Err(Failure::unreachable(format!("the API server answered {status}"))),
+        _ => {
+            let mut review: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+            let user = review.pointer_mut("/status/userInfo");
+            Ok(Login::Accepted(user.and_then(|user| serde_json::from_value(user.take()).ok())))
+        }
+    }
+}
