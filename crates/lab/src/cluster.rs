@@ -160,7 +160,8 @@ impl Cluster {
     }
 }
 
-fn kubeconfig(cluster: &Value, user: &Value) -> String {
+/// A kubeconfig whose one context, `lab`, has these entries.
+pub fn kubeconfig(cluster: &Value, user: &Value) -> String {
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",

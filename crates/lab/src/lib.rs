@@ -34,7 +34,7 @@ mod tripwire;
 mod valve;
 mod web_proxy;
 
-pub use cluster::{API_HOST, Authenticator, Cluster, User};
+pub use cluster::{API_HOST, Authenticator, Cluster, User, kubeconfig};
 pub use firewall::Firewall;
 pub use kubelet::Kubelet;
 pub use lab::Lab;

@@ -7,7 +7,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion};
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -54,8 +55,23 @@ impl Authority {
 impl Certificate {
     /// Serves this certificate; with `clients`, only to holders of a certificate from that authority.
     pub fn server_config(&self, clients: Option<&Authority>) -> Result<Arc<ServerConfig>> {
+        self.serve(clients, rustls::DEFAULT_VERSIONS)
+    }
+
+    /// Serves it over TLS 1.2 only.
+    pub fn tls12_server_config(&self) -> Result<Arc<ServerConfig>> {
+        self.serve(None, &[&rustls::version::TLS12])
+    }
+
+    /// Checks nothing about the chain or the key, so that a test can serve faulty ones.
+    fn serve(
+        &self,
+        clients: Option<&Authority>,
+        versions: &[&'static SupportedProtocolVersion],
+    ) -> Result<Arc<ServerConfig>> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let key = provider.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)?;
+        let builder = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(versions)?;
         let builder = match clients {
             Some(authority) => {
                 let mut roots = RootCertStore::empty();
@@ -66,7 +82,7 @@ impl Certificate {
             }
             None => builder.with_no_client_auth(),
         };
-        let chain = vec![CertificateDer::from_pem_slice(self.chain.as_bytes())?];
-        Ok(Arc::new(builder.with_single_cert(chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)?))
+        let chain = CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>()?;
+        Ok(Arc::new(builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key))))))
     }
 }

@@ -8,6 +8,7 @@ mod faults;
 mod identity;
 mod init;
 mod install;
+mod kubectl_parity;
 mod lambda;
 mod layout;
 mod local_proxy;
@@ -40,6 +41,7 @@ fn main() -> anyhow::Result<ExitCode> {
         identity::tests(),
         init::tests(),
         install::tests(),
+        kubectl_parity::tests(),
         lambda::tests(),
         layout::tests(),
         local_proxy::tests(),
