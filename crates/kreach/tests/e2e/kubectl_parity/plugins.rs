@@ -10,7 +10,7 @@ use kreach_lab::{API_HOST, Lab, Sshd, WebProxy, free_port, tests, wait_for};
 use serde_json::{Value, json};
 
 use super::site::Expect::{OnlyKreach, Refusal, User};
-use super::site::{ANA, EXEC_V1, Site, WHO_AM_I, exec_credential, plugin_user};
+use super::site::{ANA, EXEC_V1, KUBECONFIG, Site, WHO_AM_I, exec_credential, plugin_user};
 
 pub(super) fn tests() -> Vec<Test> {
     tests![
@@ -94,7 +94,7 @@ fn a_plugin_reaches_a_private_issuer_over_the_route(lab: &Lab) -> Result<()> {
     let issuer = format!("{API_HOST}:{}", issuer.address.port());
     let fetch = format!("kubectl --kubeconfig /dev/null --server https://{issuer} --token none get --raw /token");
     laptop.script("plugin", &format!("HTTPS_PROXY=${{KREACH_PROXY:-${{HTTPS_PROXY:?}}}} exec {fetch}"))?;
-    laptop.write(super::site::KUBECONFIG, site.cluster.kubeconfig(&plugin_user(&json!({}))))?;
+    laptop.write(KUBECONFIG, site.cluster.kubeconfig(&plugin_user(&json!({}))))?;
 
     let known = laptop.write("known_hosts", format!("* {}\n", sshd.host_key.public))?;
     let (known, key) = (known.display(), sshd.key.path.display());

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 use kreach_lab::harness::Test;
-use kreach_lab::routes::SSH;
+use kreach_lab::routes::{LAMBDA, SSH};
 use kreach_lab::{Lab, Process, Scene, free_port, tests, wait_for};
 use serde_json::json;
 
-use super::site::{Site, exec_credential};
+use super::site::{KUBECONFIG, Site, exec_credential, plugin_user};
 use crate::on_demand;
 
 pub(super) fn tests() -> Vec<Test> {
@@ -83,7 +83,8 @@ fn a_client_that_gets_a_401_has_a_new_token_for_its_next_request(lab: &Lab) -> R
 }
 
 fn a_first_token_that_is_refused_is_renewed_once(lab: &Lab) -> Result<()> {
-    let site = Site::new(lab)?;
+    let Scene { laptop, route, .. } = Scene::new(lab, LAMBDA)?;
+    let site = Site::with(lab, laptop)?;
     let laptop = &site.laptop;
     install_plugin(&site, "cp next token")?;
     let attempt = |line: &str, next: &str| {
@@ -109,6 +110,12 @@ fn a_first_token_that_is_refused_is_renewed_once(lab: &Lab) -> Result<()> {
     let (outcome, runs) = attempt("kreach run --lazy -- kubectl get namespaces", "refused")?;
     outcome.failed()?.says("logged in")?;
     ensure!(runs == 2, "{runs} runs");
+
+    // A `lambda` hop keeps a copy of the token, which must go too.
+    laptop.write(KUBECONFIG, site.cluster.kubeconfig(&plugin_user(&json!({}))))?;
+    kreach_lab::configure(laptop, json!({ "via": route.entry()["via"] }), &json!({}))?;
+    let (outcome, runs) = attempt("kreach check", &site.token("ana"))?;
+    site.check(outcome.contains("You are ana") && runs == 2, || format!("{runs} runs for {outcome}"));
     site.finish()
 }
 

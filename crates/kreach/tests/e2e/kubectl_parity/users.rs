@@ -4,7 +4,7 @@ use anyhow::Result;
 use base64::prelude::*;
 use kreach_lab::harness::Test;
 use kreach_lab::serve::{self, Server};
-use kreach_lab::{Lab, tests};
+use kreach_lab::{Lab, free_port, tests};
 use serde_json::json;
 
 use super::site::Expect::{OnlyKubectl, Refusal, User};
@@ -75,7 +75,8 @@ fn what_kreach_leaves_to_kubectl_is_named(lab: &Lab) -> Result<()> {
     site.set_user(&oidc_user(&issuer.https_url(), &id_token(&site, 1), "refresh"))?;
     let run = || site.laptop.program("kreach run -- kubectl get --raw /version").run();
     run()?.exited(125)?.says("run `kubectl version` outside kreach")?;
-    site.laptop.program("kubectl version").ok()?;
+    let closed_port = format!("https://{}:{}", lab.public_address(), free_port());
+    site.laptop.program("kubectl version --server").arg(closed_port).run()?.failed()?;
     run()?.exited(0)?;
 
     let plain = Server::http(lab, lab.public_address(), None, super::certificates::everyone_is_ana)?;
