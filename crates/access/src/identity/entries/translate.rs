@@ -30,8 +30,8 @@ pub(in crate::identity) fn kind_of(access: &Access) -> &'static str {
 
 /// The access of an entry that keeps every right of `access`. `account` is the cluster's.
 pub(in crate::identity) fn translate(principal: &Principal, access: &Access, account: &str) -> Result<Access, String> {
-    if !matches!(principal.kind, Kind::Role | Kind::User) {
-        return Err("only roles and users can have an access entry".to_owned());
+    if principal.kind == Kind::Federated {
+        return Err("a federated user cannot have an access entry".to_owned());
     }
     if access.is_node() {
         let node =

@@ -64,7 +64,7 @@ fn what_eks_would_refuse_or_lose_is_blocked_beforehand() {
         ("rolearn: ROLE/a, groups: ['iam:a']", "group iam:a"),
         ("rolearn: ROLE/a, username: 'a:{{Session}}'", "never filled in"),
         ("rolearn: ROLE/linked", "service-linked"),
-        ("rolearn: 'arn:aws:iam::111122223333:root'", "only roles and users"),
+        ("rolearn: 'arn:aws:sts::111122223333:federated-user/a'", "a federated user"),
         ("rolearn: 'arn:aws:iam::999988887777:role/AWSReservedSSO_Admin_01'", "--principal"),
     ] {
         let step = steps(&format!("- {{{entry}}}"), &[], &[("a", Some("")), ("linked", Some("aws-service-role/x/"))])

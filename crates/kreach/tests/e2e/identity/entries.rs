@@ -18,6 +18,7 @@ pub(super) fn tests() -> Vec<Test> {
         the_same_mappings_drive_access_entries_from_the_command_line_and_the_operator,
         migration_keeps_everyones_access_across_an_interruption,
         the_mixed_mode_neither_loses_an_administrator_nor_hides_an_override,
+        an_accounts_root_gets_an_entry,
         a_dead_entry_is_named_and_replaced_before_aws_auth_ends,
         what_eks_would_refuse_is_refused_first_and_a_new_role_is_waited_for,
     ]
@@ -195,6 +196,22 @@ fn the_mixed_mode_neither_loses_an_administrator_nor_hides_an_override(lab: &Lab
     prod.wait_for_reason("dev", "Overridden")?;
     prod.delete("dev")?;
     prod.wait_for_event("its access entry stays, so it keeps its access").map(drop)
+}
+
+fn an_accounts_root_gets_an_entry(lab: &Lab) -> Result<()> {
+    let prod = Prod::start(lab)?;
+    let desk = Desk::new(&prod)?;
+    let root = format!("arn:aws:iam::{ACCOUNT}:root");
+    prod.entries.add_principal(&root);
+    prod.set_roles(&format!("- {{rolearn: '{root}', groups: [owners]}}\n"))?;
+    desk.kreach("migrate --yes --mode API_AND_CONFIG_MAP").run()?.exited(0)?.never_says("blocked")?;
+    let aws = |call: &str| desk.laptop.program(&format!("aws eks {call} --cluster-name prod --principal-arn {root}"));
+    aws("describe-access-entry").run()?.exited(0)?.says("owners")?;
+
+    // The AWS CLI makes one as well, and kreach finds nothing wrong with it.
+    aws("delete-access-entry").ok()?;
+    aws("create-access-entry --kubernetes-groups owners").ok()?;
+    desk.who(&root)?.exited(0)?.says("owners")?.never_says("dead").map(drop)
 }
 
 fn a_dead_entry_is_named_and_replaced_before_aws_auth_ends(lab: &Lab) -> Result<()> {

@@ -240,7 +240,7 @@ impl State {
         let now = self.tick();
         let (account, name) = (arn.split(':').nth(4).unwrap_or_default(), arn.rsplit('/').next().unwrap_or_default());
         let (username, groups) = match kind {
-            "STANDARD" if arn.contains(":user/") => (arn.to_owned(), json!([])),
+            "STANDARD" if !arn.contains(":role/") => (arn.to_owned(), json!([])),
             "STANDARD" => (format!("arn:aws:sts::{account}:assumed-role/{name}/{{{{SessionName}}}}"), json!([])),
             _ if account != ACCOUNT || !arn.contains(":role/") => {
                 return Err(invalid("This type needs a role of this account."));
