@@ -3,6 +3,7 @@
 mod helpers;
 mod keys;
 mod pulumi;
+mod pulumi_logins;
 mod stores;
 
 use anyhow::{Result, ensure};
@@ -13,7 +14,10 @@ use serde_json::{Map, Value, json};
 use crate::azure::configure;
 
 pub(crate) fn tests() -> Vec<Test> {
-    [helpers::tests(), keys::tests(), pulumi::tests(), stores::tests()].into_iter().flatten().collect()
+    [helpers::tests(), keys::tests(), pulumi::tests(), pulumi_logins::tests(), stores::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// A run that prints the value of each reference on a line. Its cluster is never needed.

@@ -35,7 +35,8 @@ async fn run(address: &Address, why: &str, show_secrets: bool) -> Result<Map<Str
     let mut command = Command::new("pulumi");
     command.args(["stack", "output", "--json", "--non-interactive", &format!("--stack={}", address.name)]);
     command.args(show_secrets.then_some("--show-secrets")).current_dir(&address.folder);
-    command.env("PULUMI_BACKEND_URL", &address.backend).env("PULUMI_SKIP_UPDATE_CHECK", "true");
+    command.envs(address.backend.iter().map(|url| ("PULUMI_BACKEND_URL", url)));
+    command.env("PULUMI_SKIP_UPDATE_CHECK", "true");
     let printed = cli::output(&mut command).await.map_err(|error| match error {
         CliError::Failed(failure) => failure,
         CliError::NotInstalled => {

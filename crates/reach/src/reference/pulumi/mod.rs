@@ -6,6 +6,7 @@ mod bucket;
 mod cli;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
+mod logins;
 mod options;
 mod secrets;
 mod service;
@@ -114,11 +115,12 @@ impl Stack {
 }
 
 async fn fetch(address: &Address, clouds: &Clouds) -> Result<(Deployment, Option<Service>), Error> {
-    let (bytes, service) = if address.backend.starts_with("https://") || address.backend.starts_with("http://") {
-        let service = Service::new(address, clouds.http()?)?;
+    let backend = address.backend.as_deref().ok_or_else(|| Error::NeedsCli(logins::ENCRYPTED.into()))?;
+    let (bytes, service) = if backend.starts_with("https://") || backend.starts_with("http://") {
+        let service = Service::new(address, backend, clouds.http()?)?;
         (service.export().await?, Some(service))
     } else {
-        (Store::open(address, clouds).await?.checkpoint(address).await?, None)
+        (Store::open(address, backend, clouds).await?.checkpoint(address).await?, None)
     };
     let name = format!("the state of the stack {}", address.name);
     Ok((blocking(move || Deployment::parse(&name, &bytes)).await?, service))

@@ -10,16 +10,18 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request};
 use kreach_cloud::path_segment;
 use kreach_cloud::variable;
-use kreach_net::http::HttpClient;
+use kreach_net::http::{HttpClient, HttpError};
 use kreach_net::{Backoff, Failure, FailureKind};
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::Error;
-use super::workspace::{Account, Address, Credentials};
+use super::logins::{Account, ENCRYPTED, Logins};
+use super::workspace::{Address, PULUMI_CLOUD};
 
 const ATTEMPTS: u32 = 3;
+const EXPIRED: &str = "a login that has expired";
 
 /// One stack in the service. The token goes only to the back end that the user chose, never to one that a state names.
 #[derive(Clone)]
@@ -30,35 +32,35 @@ pub(super) struct Service {
     token: SecretString,
     /// The token came from a login that the CLI can renew.
     renewable: bool,
+    /// The user told the CLI not to verify this server's certificate, which kreach always does.
+    insecure: bool,
     plaintexts: Arc<Mutex<HashMap<String, SecretSlice<u8>>>>,
 }
 
 impl Service {
-    pub(super) fn new(address: &Address, http: HttpClient) -> Result<Self, Error> {
-        let base = match address.backend_shown().trim_end_matches('/') {
-            "https://app.pulumi.com" => "https://api.pulumi.com".to_owned(),
-            // The token goes to no other host than the one that the user named.
-            named => named.to_owned(),
-        };
+    pub(super) fn new(address: &Address, backend: &str, http: HttpClient) -> Result<Self, Error> {
+        let base = api_url(backend)?;
         let project = address.project.as_deref().ok_or_else(|| address.lacks_project())?;
+        let account = account(backend, &base)?;
+        let token = match account.access_token.filter(|token| !token.expose_secret().is_empty()) {
+            Some(token) => token,
+            None if account.refresh_token.is_some() => return Err(Error::NeedsCli(EXPIRED.into())),
+            None => {
+                return Err(Failure::denied(format!("the stack {} needs a login to {base}", address.name))
+                    .with_hint("run `pulumi login` or set PULUMI_ACCESS_TOKEN; if it is kept elsewhere, give `backend`")
+                    .into());
+            }
+        };
         let organization = address.organization.as_ref();
         let organization = organization.ok_or_else(|| Error::NeedsCli("a name without its organization".into()))?;
-        let account = match variable("PULUMI_ACCESS_TOKEN") {
-            Some(token) => Some(Account { access_token: Some(token.into()), refresh_token: None }),
-            None => Credentials::read()?.account(&base),
-        };
-        let Some(Account { access_token: Some(token), refresh_token }) = account else {
-            return Err(Failure::denied(format!("the stack {} needs a login to {base}", address.name))
-                .with_hint("run `pulumi login` or set PULUMI_ACCESS_TOKEN; if it is kept elsewhere, give `backend`")
-                .into());
-        };
         let url = format!("{base}/api/stacks/{organization}/{}/{}", path_segment(project), address.stack);
         Ok(Self {
             http,
             stack: address.name.clone(),
             url,
             token,
-            renewable: refresh_token.is_some(),
+            renewable: account.refresh_token.is_some(),
+            insecure: account.insecure,
             plaintexts: Arc::default(),
         })
     }
@@ -99,10 +101,13 @@ impl Service {
     }
 
     async fn attempt(&self, verb: &str, request: Request<Bytes>) -> Result<Bytes, Error> {
-        let reply = self.http.fetch(request).await.map_err(|error| Failure::from(error).on_the_way())?;
+        let reply = self.http.fetch(request).await.map_err(|error| match error {
+            HttpError::NotSent(_) if self.insecure => Error::NeedsCli("a login with --insecure".into()),
+            error => Failure::from(error).on_the_way().into(),
+        })?;
         let (kind, hint) = match reply.status().as_u16() {
             200 => return Ok(reply.into_body()),
-            401 if self.renewable => return Err(Error::NeedsCli("a login that has expired".into())),
+            401 if self.renewable => return Err(Error::NeedsCli(EXPIRED.into())),
             401 => (FailureKind::Denied, "run `pulumi login`, or set PULUMI_ACCESS_TOKEN to a current token"),
             403 => (FailureKind::Denied, "the caller needs read access to the stack"),
             404 => (FailureKind::Missing, "check its name with `pulumi stack ls --all`, and that you may read it"),
@@ -111,5 +116,44 @@ impl Service {
         };
         let message = format!("cannot {verb} the stack {}: Pulumi Cloud answered {}", self.stack, reply.status());
         Err(Failure::new(kind, message).with_hint(hint).into())
+    }
+}
+
+/// The back end without its user and options. The token goes to no other host than the one that the user named.
+fn api_url(backend: &str) -> Result<String, Failure> {
+    let url = url::Url::parse(backend).map_err(|error| {
+        Failure::invalid(format!("the Pulumi back end is not a URL: {error}"))
+            .with_hint("write it as `pulumi login` takes it")
+    })?;
+    Ok(match format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/')) {
+        console if console == "https://app.pulumi.com" => PULUMI_CLOUD.to_owned(),
+        named => named,
+    })
+}
+
+/// `PULUMI_ACCESS_TOKEN` outranks a stored login. Pulumi files that under the URL as it was written.
+fn account(backend: &str, api_url: &str) -> Result<Account, Error> {
+    let stored = Logins::read().map(|logins| {
+        let keys = [backend.strip_suffix('/').unwrap_or(backend), api_url];
+        logins.map(|logins| keys.into_iter().find_map(|url| logins.account(url)).unwrap_or_default())
+    });
+    let Some(token) = variable("PULUMI_ACCESS_TOKEN") else {
+        return stored?.ok_or_else(|| Error::NeedsCli(ENCRYPTED.into()));
+    };
+    let insecure = stored.ok().flatten().is_some_and(|account| account.insecure);
+    Ok(Account { access_token: Some(token.into()), refresh_token: None, insecure })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_token_goes_to_the_host_that_was_named() {
+        for (backend, expected) in [
+            ("https://pulumi.example/at@other.example/", "https://pulumi.example/at@other.example"),
+            ("https://ops:hunter2@pulumi.example:8443?a=b", "https://pulumi.example:8443"),
+            ("https://app.pulumi.com/", "https://api.pulumi.com"),
+        ] {
+            assert_eq!(super::api_url(backend).unwrap(), expected);
+        }
     }
 }

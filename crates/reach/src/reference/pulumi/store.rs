@@ -36,8 +36,8 @@ enum Lookup {
 }
 
 impl Store {
-    pub(super) async fn open(address: &Address, clouds: &Clouds) -> Result<Self, Error> {
-        let url = ResourceUrl::parse(&address.backend);
+    pub(super) async fn open(address: &Address, backend: &str, clouds: &Clouds) -> Result<Self, Error> {
+        let url = ResourceUrl::parse(backend);
         let (name, prefix) = url.path.split_once('/').unwrap_or((url.path, ""));
         let prefix = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
         match url.scheme {

@@ -1,17 +1,15 @@
-//! Finds a stack's back end, project and login where the Pulumi CLI finds them.
+//! Finds a stack's back end and project where the Pulumi CLI finds them.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use kreach_cloud::variable;
 use kreach_input::Text;
 use kreach_net::Failure;
-use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::super::output::unreadable;
+use super::logins::Logins;
 
-const PULUMI_CLOUD: &str = "https://api.pulumi.com";
+pub(super) const PULUMI_CLOUD: &str = "https://api.pulumi.com";
 
 /// Where a stack is kept.
 pub(super) struct Address {
@@ -20,7 +18,8 @@ pub(super) struct Address {
     pub organization: Option<String>,
     pub project: Option<String>,
     pub stack: String,
-    pub backend: String,
+    /// `None` if only an encrypted login file knows it.
+    pub backend: Option<String>,
     /// What a relative `file://` back end is relative to, and where the CLI runs.
     pub folder: PathBuf,
 }
@@ -36,20 +35,32 @@ struct Backend {
     url: Option<String>,
 }
 
+impl Project {
+    fn backend_url(&self) -> Option<String> {
+        self.backend.as_ref()?.url.clone().filter(|url| !url.is_empty())
+    }
+}
+
+/// The last login outranks `PULUMI_API`, which only takes the place of the public service.
+fn default_backend(last_login: Option<&str>) -> String {
+    last_login.map(str::to_owned).or_else(|| variable("PULUMI_API")).unwrap_or_else(|| PULUMI_CLOUD.to_owned())
+}
+
 impl Address {
     pub(super) fn find(name: &str, backend: Option<&str>, folder: &Path) -> Result<Self, Failure> {
         let name = name.trim();
         let (organization, project, stack) = split(name)?;
-        let chosen = backend.map(|url| url.trim().to_owned()).or_else(|| variable("PULUMI_BACKEND_URL"));
+        let chosen = backend
+            .map(str::trim)
+            .filter(|url| !url.is_empty())
+            .map(str::to_owned)
+            .or_else(|| variable("PULUMI_BACKEND_URL"));
         let nearest = if project.is_none() || chosen.is_none() { nearest_project(folder)? } else { None };
-        let of_project =
-            nearest.as_ref().and_then(|(folder, project)| Some((project.backend.as_ref()?.url.clone()?, *folder)));
+        let of_project = nearest.as_ref().and_then(|(folder, project)| Some((project.backend_url()?, *folder)));
         let (backend, folder) = match (chosen, of_project) {
-            (Some(url), _) => (url, folder),
-            (None, Some(of_project)) => of_project,
-            (None, None) => {
-                (Credentials::read()?.current.filter(|url| !url.is_empty()).unwrap_or(PULUMI_CLOUD.into()), folder)
-            }
+            (Some(url), _) => (Some(url), folder),
+            (None, Some((url, folder))) => (Some(url), folder),
+            (None, None) => (Logins::read()?.map(|logins| default_backend(logins.current())), folder),
         };
         Ok(Self {
             name: name.to_owned(),
@@ -63,7 +74,7 @@ impl Address {
 
     /// The back end without its options and user, which may hold credentials.
     pub(super) fn backend_shown(&self) -> String {
-        let url = self.backend.split('?').next().unwrap_or_default();
+        let url = self.backend.as_deref().unwrap_or_default().split('?').next().unwrap_or_default();
         match (url.split_once("://"), url.rsplit_once('@')) {
             (Some((scheme, _)), Some((_, rest))) if scheme != "file" => format!("{scheme}://{rest}"),
             _ => url.to_owned(),
@@ -103,40 +114,6 @@ fn nearest_project(folder: &Path) -> Result<Option<(&Path, Project)>, Failure> {
     let Some((folder, path)) = candidates.find(|(_, path)| path.is_file()) else { return Ok(None) };
     let project = Text::read(&path).and_then(|text| text.secret().yaml());
     Ok(project.map_err(|error| Failure::invalid(error.to_string()))?.map(|project| (folder, project)))
-}
-
-/// What `pulumi login` wrote.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Credentials {
-    current: Option<String>,
-    accounts: BTreeMap<String, Account>,
-    access_tokens: BTreeMap<String, SecretString>,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Account {
-    pub access_token: Option<SecretString>,
-    pub refresh_token: Option<SecretString>,
-}
-
-impl Credentials {
-    pub(super) fn read() -> Result<Self, Failure> {
-        let folder = ["PULUMI_CREDENTIALS_PATH", "PULUMI_HOME"].into_iter().find_map(variable).map(PathBuf::from);
-        let folder = folder.or_else(|| Some(std::env::home_dir()?.join(".pulumi")));
-        let Some(path) = folder.map(|folder| folder.join("credentials.json")).filter(|path| path.exists()) else {
-            return Ok(Self::default());
-        };
-        let text = Text::read(&path).map_err(|error| Failure::invalid(error.to_string()))?;
-        serde_json::from_str(text.as_str())
-            .map_err(|error| unreadable(text.name(), "Pulumi's login file", &error).with_hint("run `pulumi login`"))
-    }
-
-    pub(super) fn account(&self, url: &str) -> Option<Account> {
-        let older = || Some(Account { access_token: Some(self.access_tokens.get(url)?.clone()), refresh_token: None });
-        self.accounts.get(url).cloned().or_else(older)
-    }
 }
 
 #[cfg(test)]
