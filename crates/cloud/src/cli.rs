@@ -11,6 +11,8 @@ use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 use crate::helper::{self, Job, RunError};
 
 const DEADLINE: Duration = Duration::from_secs(120);
+/// For a program that may wait for a browser, a dialog or a touch.
+const DEADLINE_IF_ASKING: Duration = Duration::from_secs(600);
 const MAX_OUTPUT_BYTES: usize = 128 << 20;
 const KEPT_STDERR_BYTES: usize = 64 << 10;
 const MAX_COMPLAINT_CHARS: usize = 600;
@@ -30,14 +32,19 @@ pub async fn output(command: &mut Command) -> Result<Vec<u8>, CliError> {
 pub(crate) async fn output_for(job: Job, command: &mut Command) -> Result<Vec<u8>, CliError> {
     let name = command.as_std().get_program().to_string_lossy().into_owned();
     let id = format!("{:?}", command.as_std());
-    // In a group of its own, a Ctrl-C meant for the user's command does not end it.
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
-    let outcome = helper::run(&id, job, || finish(&name, command.spawn())).await;
+    let may_ask = job == Job::LoginThatMayAsk;
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    if !may_ask {
+        // In a group of its own, a Ctrl-C meant for the user's command does not end it.
+        command.stdin(Stdio::null()).process_group(0);
+    }
+    let deadline = if may_ask { DEADLINE_IF_ASKING } else { DEADLINE };
+    let outcome = helper::run(&id, job, || finish(&name, command.spawn(), deadline)).await;
     outcome.map_err(CliError::Failed)?.ok_or(CliError::NotInstalled)
 }
 
 /// `None` if the tool is not installed.
-async fn finish(name: &str, spawned: io::Result<Child>) -> Result<Option<Vec<u8>>, RunError> {
+async fn finish(name: &str, spawned: io::Result<Child>, deadline: Duration) -> Result<Option<Vec<u8>>, RunError> {
     let mut child = match spawned {
         Ok(child) => child,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -45,7 +52,7 @@ async fn finish(name: &str, spawned: io::Result<Child>) -> Result<Option<Vec<u8>
     };
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let running = async { tokio::try_join!(whole(stdout), tail(stderr), child.wait()) };
-    let failure = match tokio::time::timeout(DEADLINE, running).await {
+    let failure = match tokio::time::timeout(deadline, running).await {
         Ok(Ok((stdout, _, status))) if status.success() => return Ok(Some(stdout)),
         Ok(Ok((_, stderr, status))) => {
             let said = complaint(&stderr);
@@ -54,7 +61,7 @@ async fn finish(name: &str, spawned: io::Result<Child>) -> Result<Option<Vec<u8>
         }
         Ok(Err(error)) => Failure::invalid(format!("cannot read the output of `{name}`: {error}"))
             .with_hint("run it by hand to see what it prints"),
-        Err(_) => Failure::unreachable(format!("`{name}` did not finish within {DEADLINE:?}")),
+        Err(_) => Failure::unreachable(format!("`{name}` did not finish within {deadline:?}")),
     };
     Err(RunError::Final(failure))
 }

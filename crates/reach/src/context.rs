@@ -100,8 +100,21 @@ impl Context {
         &*self.ui
     }
 
-    /// The caller that `own` describes. Its region and its credentials each default to the cluster's.
+    /// A hop's caller, which `own` describes. Its region and its credentials each default to the cluster's.
     pub(crate) async fn aws(&self, own: &AwsChoice) -> Result<Aws, Failure> {
+        let aws = self.aws_caller(own).await?;
+        if aws.may_ask_for_code() {
+            // The cluster's exec plugin may be asking for the same code, and then leaves its session in the cache.
+            self.turn_to_ask().await;
+        }
+        Ok(aws)
+    }
+
+    pub(crate) async fn aws_of_cluster(&self) -> Result<Aws, Failure> {
+        self.aws_caller(&AwsChoice::default()).await
+    }
+
+    async fn aws_caller(&self, own: &AwsChoice) -> Result<Aws, Failure> {
         let login = if own.profile.is_some() || own.role_arn.is_some() { own } else { &self.cluster_aws };
         let (region, profile, role_arn) = tokio::try_join!(
             self.resolver.optional(own.region.as_ref().or(self.cluster_aws.region.as_ref())),

@@ -23,6 +23,7 @@ mod ui;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use cluster::Cluster;
+pub use reference::mfa_prompt;
 pub use tunnel::Tunnel;
 pub use ui::Ui;
 

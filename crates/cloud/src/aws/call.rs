@@ -87,7 +87,9 @@ impl Aws {
     }
 
     async fn attempt(&self, operation: &Operation, mut request: Request<Bytes>) -> Result<Response<Bytes>, AwsError> {
-        self.sign(operation.service.name, &mut request).await.map_err(HttpError::NotSent)?;
+        if self.cache.is_some() {
+            self.sign(operation.service.name, &mut request).await.map_err(HttpError::NotSent)?;
+        }
         let reply = self.http().fetch(request).await?;
         tracing::debug!(action = operation.action(), status = %reply.status(), "AWS call");
         if reply.status().is_success() {
@@ -99,8 +101,8 @@ impl Aws {
     /// Reads an error reply. Credentials that it blames are fetched afresh for the next call.
     pub(super) async fn refusal(&self, operation: &Operation, reply: &Response<Bytes>) -> Refusal {
         let refusal = Refusal::read(operation, reply);
-        if refusal.blames_credentials() {
-            self.cache.forget().await;
+        if let Some(cache) = self.cache.as_ref().filter(|_| refusal.blames_credentials()) {
+            cache.forget().await;
         }
         refusal
     }
@@ -120,7 +122,7 @@ fn attempts_allowed(operation: &Operation, error: &AwsError) -> u32 {
     }
 }
 
-fn from_json<T: DeserializeOwned>(operation: &Operation, reply: &Response<Bytes>) -> Result<T, AwsError> {
+pub(super) fn from_json<T: DeserializeOwned>(operation: &Operation, reply: &Response<Bytes>) -> Result<T, AwsError> {
     let body = if reply.body().is_empty() { b"{}" } else { &reply.body()[..] };
     // serde's own messages could quote a secret value.
     let mut document = serde_json::from_slice(body).map_err(|_| unreadable(operation, &"it is not JSON"))?;

@@ -1,8 +1,7 @@
-//! AWS. The official crates supply the credential chain and the signer; each service module adds its own calls.
+//! AWS. Settings and logins follow the AWS CLI, the official crate signs, and each service module adds its own calls.
 
 mod call;
-mod chain;
-mod console;
+mod config;
 mod credentials;
 pub mod ec2;
 pub mod eks;
@@ -10,18 +9,20 @@ pub mod elb;
 mod error;
 pub mod iam;
 pub mod lambda;
+mod login;
 mod operation;
 mod partition;
-mod profiles;
 pub mod s3;
-mod sdk_http;
 pub mod secrets;
 mod session;
 mod sign;
 pub mod ssm;
 pub mod sts;
 
+#[cfg(feature = "fuzz")]
+pub use config::fuzz;
 pub use error::{AwsError, Refusal};
+pub use login::MfaPrompt;
 pub use operation::{Operation, Service};
 pub use partition::Partition;
 pub use session::{Aws, AwsSettings};

@@ -36,7 +36,7 @@ impl Partition {
         // These ordinary endpoints of GovCloud are its FIPS ones, and have no `-fips` twin.
         let is_fips_already = self.id == "aws-us-gov"
             && !dual_stack
-            && matches!(prefix, "sts" | "eks" | "ssm" | "ec2" | "elasticloadbalancing");
+            && matches!(prefix, "sts" | "eks" | "ssm" | "ec2" | "elasticloadbalancing" | "portal.sso" | "oidc");
         let service = match prefix {
             _ if !fips || is_fips_already => prefix.to_owned(),
             "eks" if self.id == "aws" && !dual_stack => "fips.eks".to_owned(),

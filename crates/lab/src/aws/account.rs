@@ -28,6 +28,8 @@ pub struct Account {
     throttled: Mutex<HashMap<String, u32>>,
     unanswered: Mutex<HashMap<String, u32>>,
     calls: Mutex<Vec<String>>,
+    /// By role: the parameters that AssumeRole must have, with their values.
+    conditions: Mutex<HashMap<String, Vec<(String, String)>>>,
     clock_ahead: Mutex<SignedDuration>,
 }
 
@@ -63,6 +65,16 @@ impl Account {
 
     pub fn allow(&self, action: &str) {
         lock(&self.denied).remove(action);
+    }
+
+    /// Lets the role of this name be assumed only with these parameters, as conditions in its trust policy would.
+    pub fn require_for_role(&self, role: &str, parameters: &[(&str, &str)]) {
+        let owned = parameters.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned()));
+        lock(&self.conditions).insert(role.to_owned(), owned.collect());
+    }
+
+    pub(super) fn conditions(&self, role: &str) -> Vec<(String, String)> {
+        lock(&self.conditions).get(role).cloned().unwrap_or_default()
     }
 
     /// Throttles the next `times` calls of an action.

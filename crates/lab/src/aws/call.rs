@@ -39,7 +39,7 @@ impl Call {
     fn may_be_unsigned(&self) -> bool {
         let path = self.request.uri().path();
         self.parameter("Action").as_deref() == Some("AssumeRoleWithWebIdentity")
-            || path == "/federation/credentials"
+            || matches!(path, "/federation/credentials" | "/token")
             // The installable session-manager-plugin predates signed upgrades.
             || path.starts_with("/v1/data-channel/")
     }

@@ -1,4 +1,4 @@
-//! STS, and the one call of IAM Identity Center that exchanges an SSO login for keys.
+//! STS, and the calls of IAM Identity Center that renew an SSO login and exchange it for keys.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,13 +11,14 @@ use crate::serve::{self, Response, header};
 
 /// The only web identity token and SSO access token that are accepted.
 const VALID_LOGIN: &str = "valid-login";
+const VALID_REFRESH_TOKEN: &str = "valid-refresh";
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub(super) struct Sts;
 
 impl Service for Sts {
     fn answer<'a>(self: Arc<Self>, call: &'a mut Call) -> BoxFuture<'a, Option<Response>> {
-        Box::pin(async { sso(call).or_else(|| sts(call)) })
+        Box::pin(async { sso(call).or_else(|| oidc(call)).or_else(|| sts(call)) })
     }
 }
 
@@ -31,8 +32,12 @@ fn sts(call: &Call) -> Option<Response> {
             return Some(call.error(400, "InvalidIdentityToken", "The web identity token is not valid"));
         }
         ("sts", "AssumeRole") | ("", "AssumeRoleWithWebIdentity") => {
-            let keys =
-                session(call, call.parameter("RoleArn")?.rsplit('/').next()?, &call.parameter("RoleSessionName")?);
+            let (arn, name) = (call.parameter("RoleArn")?, call.parameter("RoleSessionName")?);
+            let role = arn.rsplit('/').next()?;
+            if let Some(refusal) = refuse_role(call, role, &name) {
+                return Some(refusal);
+            }
+            let keys = session(call, role, &name);
             format!(
                 "<Credentials><AccessKeyId>{}</AccessKeyId><SecretAccessKey>{}</SecretAccessKey>\
                  <SessionToken>{}</SessionToken><Expiration>{:.0}</Expiration></Credentials>\
@@ -47,12 +52,43 @@ fn sts(call: &Call) -> Option<Response> {
     Some(serve::reply(200, "text/xml", body))
 }
 
+fn refuse_role(call: &Call, role: &str, session_name: &str) -> Option<Response> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_+=,.@-".contains(&byte);
+    if !(2..=64).contains(&session_name.len()) || !session_name.bytes().all(is_allowed) {
+        return Some(call.error(400, "ValidationError", "Value at 'roleSessionName' failed to satisfy constraint"));
+    }
+    let (unmet, _) =
+        call.account.conditions(role).into_iter().find(|(name, value)| call.parameter(name).as_ref() != Some(value))?;
+    let message = match call.parameter("TokenCode") {
+        Some(_) if unmet == "TokenCode" => {
+            "MultiFactorAuthentication failed with invalid MFA one time pass code.".to_owned()
+        }
+        _ => format!("User: {} is not authorized to perform: sts:AssumeRole", call.caller_arn()),
+    };
+    Some(call.error(403, "AccessDenied", &message))
+}
+
+fn oidc(call: &Call) -> Option<Response> {
+    if call.request.uri().path() != "/token" {
+        return None;
+    }
+    let input = call.json();
+    Some(if input["grantType"] == "refresh_token" && input["refreshToken"] == VALID_REFRESH_TOKEN {
+        serve::json(200, &json!({ "accessToken": VALID_LOGIN, "tokenType": "Bearer", "expiresIn": HOUR.as_secs() }))
+    } else {
+        call.error(400, "InvalidGrantException", "Invalid refresh token provided")
+    })
+}
+
 fn sso(call: &Call) -> Option<Response> {
     if call.request.uri().path() != "/federation/credentials" {
         return None;
     }
     if header(&call.request, "x-amz-sso_bearer_token") != Some(VALID_LOGIN) {
         return Some(call.error(401, "UnauthorizedException", "Session token not found or invalid"));
+    }
+    if call.parameter("account_id")? != ACCOUNT {
+        return Some(call.error(403, "ForbiddenException", "No access"));
     }
     let keys = session(call, &format!("AWSReservedSSO_{}_0123456789abcdef", call.parameter("role_name")?), "sso-user");
     let credentials = json!({

@@ -3,22 +3,33 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use kreach_cloud::aws::{Aws, AwsSettings};
+use kreach_cloud::aws::{Aws, AwsSettings, MfaPrompt};
 use kreach_cloud::azure::Azure;
 use kreach_net::http::{Connector, HttpClient};
 use kreach_net::tls::Trust;
 use kreach_net::{Dial, Failure};
 use tokio::sync::Mutex;
 
+use crate::Ui;
+
+/// Asks `ui` for the codes of AWS profiles that want one.
+pub fn mfa_prompt(ui: Arc<dyn Ui>) -> MfaPrompt {
+    Arc::new(move |prompt| {
+        let ui = ui.clone();
+        Box::pin(async move { ui.passphrase(&prompt).await })
+    })
+}
+
 pub(crate) struct Clouds {
     dial: Arc<dyn Dial>,
+    prompt: MfaPrompt,
     aws: Mutex<HashMap<AwsSettings, Aws>>,
     azure: OnceLock<Result<Azure, Failure>>,
 }
 
 impl Clouds {
-    pub(crate) fn new(dial: Arc<dyn Dial>) -> Self {
-        Self { dial, aws: Mutex::default(), azure: OnceLock::new() }
+    pub(crate) fn new(dial: Arc<dyn Dial>, ui: Arc<dyn Ui>) -> Self {
+        Self { dial, prompt: mfa_prompt(ui), aws: Mutex::default(), azure: OnceLock::new() }
     }
 
     pub(crate) async fn aws(&self, settings: AwsSettings) -> Result<Aws, Failure> {
@@ -26,7 +37,7 @@ impl Clouds {
         if let Some(aws) = loaded.get(&settings) {
             return Ok(aws.clone());
         }
-        let aws = Aws::load(&settings, self.dial.clone()).await?;
+        let aws = Aws::load_with_prompt(&settings, self.dial.clone(), Some(self.prompt.clone())).await?;
         Ok(loaded.entry(settings).or_insert(aws).clone())
     }
 

@@ -15,6 +15,7 @@ mod value;
 
 use std::fmt;
 
+pub use clouds::mfa_prompt;
 pub(crate) use reading::{input_failure, read_file};
 pub(crate) use resolver::Resolver;
 use schemars::JsonSchema;

@@ -34,12 +34,13 @@ pub(super) struct Project {
 }
 
 impl Project {
-    pub(super) fn at(root: &Path) -> Arc<Self> {
+    /// Its cloud logins put their questions to the `ui` of whichever cluster came first.
+    pub(super) fn at(root: &Path, ui: &Arc<dyn Ui>) -> Arc<Self> {
         static IN_USE: Mutex<Vec<Weak<Project>>> = Mutex::new(Vec::new());
         let mut in_use = lock(&IN_USE);
         in_use.retain(|project| project.strong_count() > 0);
         in_use.iter().filter_map(Weak::upgrade).find(|project| project.root == root).unwrap_or_else(|| {
-            let clouds = Arc::new(Clouds::new(Arc::new(EnvironmentProxy::from_env())));
+            let clouds = Arc::new(Clouds::new(Arc::new(EnvironmentProxy::from_env()), ui.clone()));
             let (slots, values, warnings) = Default::default();
             let project = Arc::new(Self { root: root.to_owned(), clouds, slots, values, warnings });
             in_use.push(Arc::downgrade(&project));

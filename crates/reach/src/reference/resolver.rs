@@ -23,7 +23,7 @@ pub(crate) struct Resolver {
 
 impl Resolver {
     pub(crate) fn new(root: &Path, ui: Arc<dyn Ui>, aws: AwsSettings) -> Self {
-        Self { project: Project::at(root), ui, aws }
+        Self { project: Project::at(root, &ui), ui, aws }
     }
 
     /// The folder of kreach.yaml.

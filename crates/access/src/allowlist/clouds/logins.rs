@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use kreach_cloud::aws::{Aws, AwsSettings};
+use kreach_cloud::aws::{Aws, AwsSettings, MfaPrompt};
 use kreach_cloud::outscale::{Outscale, Profile};
 use kreach_net::proxy::EnvironmentProxy;
 use kreach_net::{Dial, Failure, causes};
@@ -23,6 +23,7 @@ pub(crate) enum Login {
 pub struct Clouds {
     dial: Arc<dyn Dial>,
     kubernetes: OnceCell<Client>,
+    mfa_prompt: Option<MfaPrompt>,
     aws: RefCell<HashMap<AwsSettings, Aws>>,
     /// A client remembers that its keys were refused, so it must outlive a run.
     outscale: RefCell<Vec<Outscale>>,
@@ -32,7 +33,12 @@ impl Clouds {
     /// Without a client, Cluster API objects are read through the current context.
     pub fn new(kubernetes: Option<Client>) -> Self {
         let (dial, kubernetes) = (Arc::new(EnvironmentProxy::from_env()), OnceCell::new_with(kubernetes));
-        Self { dial, kubernetes, aws: RefCell::default(), outscale: RefCell::default() }
+        Self { dial, kubernetes, mfa_prompt: None, aws: RefCell::default(), outscale: RefCell::default() }
+    }
+
+    #[must_use]
+    pub fn with_mfa_prompt(self, prompt: MfaPrompt) -> Self {
+        Self { mfa_prompt: Some(prompt), ..self }
     }
 
     pub(crate) fn dial(&self) -> Arc<dyn Dial> {
@@ -54,7 +60,7 @@ impl Clouds {
         if let Some(known) = self.aws.borrow().get(settings) {
             return Ok(known.clone());
         }
-        let aws = Aws::load(settings, self.dial()).await?;
+        let aws = Aws::load_with_prompt(settings, self.dial(), self.mfa_prompt.clone()).await?;
         self.aws.borrow_mut().insert(settings.clone(), aws.clone());
         Ok(aws)
     }

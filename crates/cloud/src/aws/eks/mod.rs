@@ -36,10 +36,17 @@ pub struct Cluster {
     pub access_config: Option<AccessConfig>,
     kubernetes_network_config: Option<NetworkConfig>,
     remote_network_config: Option<RemoteNetworkConfig>,
+    id: Option<String>,
+    outpost_config: Option<serde::de::IgnoredAny>,
     pub tags: BTreeMap<String, String>,
 }
 
 impl Cluster {
+    /// A local cluster on Outposts takes tokens that are signed for its id, and not for its name.
+    pub fn outpost_id(&self) -> Option<&str> {
+        self.outpost_config.and(self.id.as_deref())
+    }
+
     /// Whether nodes outside AWS may join it. They use the public endpoint whenever that is on.
     pub fn has_hybrid_nodes(&self) -> bool {
         let networks = self.remote_network_config.as_ref().and_then(|config| config.remote_node_networks.as_ref());

@@ -14,6 +14,7 @@ use kreach_net::Failure;
 use crate::confirm::Confirm;
 use crate::error::{Error, Result, found_if};
 use crate::output;
+use crate::terminal::Terminal;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -113,7 +114,7 @@ pub(crate) struct Planning {
 
 impl Command {
     pub(crate) async fn run(self) -> Result {
-        let clouds = Clouds::new(None);
+        let clouds = Clouds::new(None).with_mfa_prompt(kreach_reach::mfa_prompt(Terminal::new()));
         match self {
             Self::Plan { planning, check } => {
                 let run = planning.open(&clouds).await?;

@@ -1,5 +1,8 @@
 //! What all calls to AWS share, held against what AWS's own SDKs do.
 
+mod logins;
+mod roles;
+
 use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,18 +16,19 @@ use kreach_lab::harness::Test;
 use kreach_lab::pulumi::Stack;
 use kreach_lab::routes::{LAMBDA, LambdaRoute};
 use kreach_lab::serve::{self, Response};
-use kreach_lab::{Lab, Laptop, Program, Scene, configure, tests};
+use kreach_lab::{Lab, Laptop, Program, Scene, WebProxy, configure, tests};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub(crate) fn tests() -> Vec<Test> {
-    tests![
+    let own = tests![
         endpoints_and_throttling_codes_are_botocores,
         a_call_refused_for_expired_keys_is_sent_again_with_new_ones,
-        a_console_login_is_used_and_a_role_that_wants_mfa_is_explained,
+        a_console_login_is_used,
         a_web_identity_follows_the_fips_and_dual_stack_settings,
         a_bucket_in_another_region_is_found,
-    ]
+    ];
+    [own, logins::tests(), roles::tests()].into_iter().flatten().collect()
 }
 
 fn endpoints_and_throttling_codes_are_botocores(lab: &Lab) -> Result<()> {
@@ -58,7 +62,7 @@ fn a_call_refused_for_expired_keys_is_sent_again_with_new_ones(lab: &Lab) -> Res
         let keys = json!({ "Version": 1, "AccessKeyId": id, "SecretAccessKey": secret, "SessionToken": token });
         scene.laptop.write(name, keys.to_string())
     };
-    let config = "[profile rotating]\ncredential_process = cat keys && cp new-keys keys\n";
+    let config = "[profile rotating]\ncredential_process = sh -c 'cat keys && cp new-keys keys'\n";
     scene.laptop.write(scene.laptop.home().join(".aws/config"), config)?;
     cloud.serve(FarBucket::new()?);
     for keys in [
@@ -92,7 +96,7 @@ fn token(laptop: &Laptop) -> Program {
     laptop.program("kreach token prod")
 }
 
-fn a_console_login_is_used_and_a_role_that_wants_mfa_is_explained(lab: &Lab) -> Result<()> {
+fn a_console_login_is_used(lab: &Lab) -> Result<()> {
     /// The AWS CLI names it for the SHA-256 of the session.
     const CACHE: &str = ".aws/login/cache/7793a3f7daa9f66b693841f502099b250dca67e9d164a8696ae25af1317f7645.json";
     let (cloud, cluster, session) =
@@ -111,19 +115,10 @@ fn a_console_login_is_used_and_a_role_that_wants_mfa_is_explained(lab: &Lab) -> 
     laptop.write(laptop.home().join(CACHE), cached.to_string())?;
     let credential: Value = serde_json::from_str(&token(&laptop).ok()?)?;
     let signed = credential["status"]["token"].as_str().context("no token")?;
-    cluster.kubectl("auth whoami --token").arg(signed).run()?.exited(0)?.says(&session)?;
-
-    cloud.account.deny("sts:AssumeRole");
-    let iam = format!("arn:aws:iam::{ACCOUNT}");
-    let laptop = with_profile(
-        lab,
-        &cloud,
-        &format!("source_profile = base\nrole_arn = {iam}:role/work\nmfa_serial = {iam}:mfa/me"),
-    )?;
-    token(&laptop).run()?.exited(1)?.says("without an MFA code")?.says("export-credentials").map(drop)
+    cluster.kubectl("auth whoami --token").arg(signed).run()?.exited(0)?.says(&session).map(drop)
 }
 
-/// AWS's SDKs refuse either setting beside an endpoint of one's own, which shows that it reached the chain's STS client.
+/// The proxy leads nowhere but to the lab, so the error tells which host was wanted.
 fn a_web_identity_follows_the_fips_and_dual_stack_settings(lab: &Lab) -> Result<()> {
     let cloud = Cloud::start(lab)?;
     let laptop = with_profile(lab, &cloud, "")?;
@@ -131,10 +126,14 @@ fn a_web_identity_follows_the_fips_and_dual_stack_settings(lab: &Lab) -> Result<
     laptop.set_env("AWS_WEB_IDENTITY_TOKEN_FILE", laptop.write("oidc", "valid-login")?);
     laptop.set_env("AWS_ROLE_ARN", format!("arn:aws:iam::{ACCOUNT}:role/ci"));
     token(&laptop).ok()?;
-    for (variable, said) in
-        [("AWS_USE_FIPS_ENDPOINT", "FIPS and custom"), ("AWS_USE_DUALSTACK_ENDPOINT", "Dualstack and custom")]
-    {
-        token(&laptop).env(variable, "true").run()?.exited(1)?.says(said)?;
+    let proxy = WebProxy::start(lab)?;
+    laptop.set_env("HTTPS_PROXY", proxy.url());
+    laptop.unset_env("AWS_ENDPOINT_URL");
+    for (variable, host) in [
+        ("AWS_USE_FIPS_ENDPOINT", "sts-fips.eu-west-1.amazonaws.com"),
+        ("AWS_USE_DUALSTACK_ENDPOINT", "sts.eu-west-1.api.aws"),
+    ] {
+        token(&laptop).env(variable, "true").run()?.exited(1)?.says(host)?;
     }
     Ok(())
 }

@@ -9,7 +9,8 @@ from botocore.exceptions import EndpointResolutionError
 from botocore.retries.standard import ThrottledRetryableChecker
 
 SERVICES = ["ec2", "eks", "elb", "elbv2", "iam", "kms", "lambda", "s3", "secretsmanager", "ssm", "sts"]
-PREFIXES = {"elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}
+SERVICES += ["sso", "sso-oidc"]
+PREFIXES = {"elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing", "sso": "portal.sso", "sso-oidc": "oidc"}
 
 loader = botocore.session.get_session().get_component("data_loader")
 partitions = loader.load_data("partitions")

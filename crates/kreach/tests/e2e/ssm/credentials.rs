@@ -35,7 +35,7 @@ fn credentials_come_from_the_whole_chain(lab: &Lab) -> Result<()> {
         account.configure(&json!({ "eks": eks })).and_then(|()| account.check())
     };
     let role = |name: &str| format!("arn:aws:iam::{ACCOUNT}:role/{name}");
-    with(json!({ "role-arn": role("deployer") }))?.exited(0)?.says("assumed-role/deployer/kreach")?;
+    with(json!({ "role-arn": role("deployer") }))?.exited(0)?.says("assumed-role/deployer/admin")?;
 
     let keys = account.route.cloud.account.issue_keys(&format!("arn:aws:iam::{ACCOUNT}:user/stored"), None);
     let config = format!(

@@ -92,6 +92,11 @@ fn with_nulls(mut cluster: Value) -> Value {
     cluster
 }
 
+/// Who signed `token`, if a cluster with this name or id would accept it.
+pub fn signer(cloud: &Cloud, cluster: &str, token: &str) -> Option<Keys> {
+    token::verify(token, cluster, &cloud.account)
+}
+
 /// Every signer is an administrator named by their ARN.
 pub fn everyone_is_admin(keys: &Keys) -> Option<User> {
     Some(User { name: keys.arn.clone(), groups: vec!["system:masters".to_owned()], arn: Some(keys.arn.clone()) })

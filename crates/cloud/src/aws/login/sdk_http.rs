@@ -1,6 +1,7 @@
-//! Lends our HTTP client to the credential chain, so that it needs no second HTTP or TLS stack.
+//! Lends our HTTP client to the SDK's providers, so that they need no second HTTP or TLS stack.
 
 use std::fmt;
+use std::sync::Arc;
 
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
@@ -10,21 +11,23 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 use http::{Request, Response};
-use kreach_net::Failure;
 use kreach_net::http::HttpClient;
+use kreach_net::{Direct, Failure};
 
-use super::error::{PAUSES, THROTTLED_ATTEMPTS};
-use super::{Operation, Refusal, Service};
+use crate::aws::error::{PAUSES, THROTTLED_ATTEMPTS};
+use crate::aws::{Aws, Operation, Refusal, Service};
 
-/// STS or Identity Center. Only the code of a refusal is read here, so it does not matter which.
-const LOGIN_SERVICE: Service = Service { id: "STS", name: "sts" };
+/// Identity Center or a container's agent. Only the code of a refusal is read here, so it does not matter which.
+const LOGIN_SERVICE: Service = Service { id: "SSO OIDC", name: "oidc" };
 
-/// `local` serves instance and container metadata, which only this machine can ask for; `remote` serves the rest.
-pub(super) fn client(remote: HttpClient, local: HttpClient) -> SharedHttpClient {
-    http_client_fn(move |settings, _| {
+/// Instance and container metadata, which only this machine can ask for, bypass any proxy.
+pub(super) fn client(aws: &Aws) -> Result<SharedHttpClient, Failure> {
+    let remote = aws.http().clone();
+    let local = aws.through(Arc::new(Direct))?.http().clone();
+    Ok(http_client_fn(move |settings, _| {
         let timeout = settings.read_timeout().map(|read| read + settings.connect_timeout().unwrap_or_default());
         SharedHttpConnector::new(Bridge { remote: remote.clone(), local: local.clone(), timeout })
-    })
+    }))
 }
 
 #[derive(Clone)]
@@ -57,7 +60,7 @@ impl Bridge {
             if reply.status().is_success() {
                 return Ok(reply);
             }
-            let refusal = Refusal::read(&Operation::read(LOGIN_SERVICE, "AssumeRole", "*"), &reply);
+            let refusal = Refusal::read(&Operation::read(LOGIN_SERVICE, "CreateToken", "*"), &reply);
             let busy = || {
                 let host = request.uri().host().unwrap_or_default();
                 Failure::unreachable(format!("{host} answered {}", refusal.code)).with_hint("try again shortly")

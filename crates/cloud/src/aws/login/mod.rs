@@ -1,0 +1,137 @@
+//! Gets AWS credentials: [`chain`] chooses a source as the AWS CLI would, and the other modules each fetch from one.
+
+mod chain;
+mod keys;
+mod metadata;
+mod mfa;
+mod process;
+mod role;
+mod sdk_http;
+mod sso;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use chain::Source;
+use kreach_net::{Dial, Failure, FailureKind};
+pub use mfa::MfaPrompt;
+use role::Role;
+
+use super::config::Config;
+use super::credentials::{Fetching, Login};
+use super::{Aws, AwsError, AwsSettings};
+
+impl Aws {
+    /// Reads settings only: credentials are fetched at the first call.
+    pub async fn load(settings: &AwsSettings, dial: Arc<dyn Dial>) -> Result<Self, Failure> {
+        Self::load_with_prompt(settings, dial, None).await
+    }
+
+    /// The same, with a way to ask for the code of a profile that has an `mfa_serial`.
+    pub async fn load_with_prompt(
+        settings: &AwsSettings,
+        dial: Arc<dyn Dial>,
+        prompt: Option<MfaPrompt>,
+    ) -> Result<Self, Failure> {
+        let anonymous = Self::anonymous(Config::read(settings.profile.as_deref())?, dial)?;
+        let region = match settings.region.clone().or_else(|| anonymous.config.region()) {
+            Some(region) => region,
+            None => metadata::instance_region(&anonymous).await?.ok_or_else(|| {
+                Failure::invalid("no AWS region is set").with_hint("give `region`, or set AWS_REGION")
+            })?,
+        };
+        let anonymous = anonymous.in_region(&region)?;
+        let caller =
+            anonymous.acting_as(Chain { anonymous: anonymous.clone(), profile: settings.profile.clone(), prompt });
+        Ok(match &settings.role_arn {
+            Some(role) => caller.assuming(role, None).await,
+            None => caller,
+        })
+    }
+
+    /// The caller that this one becomes by assuming `role`, in a session that is named for this one.
+    pub async fn assuming(&self, role: &str, external_id: Option<&str>) -> Self {
+        let external_id = external_id.map(str::to_owned);
+        self.acting_as(GivenRole { caller: self.clone(), arn: role.to_owned(), external_id })
+    }
+}
+
+/// The login that the variables and files describe.
+struct Chain {
+    /// Has the region and endpoints to log in at.
+    anonymous: Aws,
+    profile: Option<String>,
+    prompt: Option<MfaPrompt>,
+}
+
+impl Login for Chain {
+    fn fetch(&self) -> Fetching<'_> {
+        Box::pin(async {
+            // Read each time, because login tools rewrite the files.
+            let source = chain::choose(&Config::read(self.profile.as_deref())?, self.profile.is_some())?;
+            source.fetch(&self.anonymous, self.prompt.as_ref()).await
+        })
+    }
+}
+
+/// A role that kreach was told to assume, on top of another login.
+struct GivenRole {
+    caller: Aws,
+    arn: String,
+    external_id: Option<String>,
+}
+
+impl Login for GivenRole {
+    fn fetch(&self) -> Fetching<'_> {
+        Box::pin(async {
+            let session_name = Some(role::session_name_for(&self.caller).await?);
+            let role =
+                Role { arn: self.arn.clone(), external_id: self.external_id.clone(), session_name, ..Role::default() };
+            Ok(role.assume(&self.caller, None).await?.credentials())
+        })
+    }
+}
+
+impl Source {
+    fn fetch<'a>(&'a self, aws: &'a Aws, prompt: Option<&'a MfaPrompt>) -> Fetching<'a> {
+        Box::pin(async move {
+            match self {
+                Self::Keys(keys) => Ok(keys.clone()),
+                Self::Role { profile, role, source } => {
+                    let caller = async { Ok(aws.acting_as(source.fetch(aws, prompt).await?)) };
+                    match &role.mfa_serial {
+                        Some(serial) => mfa::credentials(profile, role, serial, caller, prompt).await,
+                        None => Ok(role.assume(&caller.await?, None).await?.credentials()),
+                    }
+                }
+                Self::WebIdentity { role, token_file } => role.assume_with_web_identity(aws, token_file).await,
+                Self::Sso(sso) => sso.credentials(aws).await,
+                Self::Console { profile } => process::console_credentials(profile).await,
+                Self::Process { profile, command } => process::credentials(profile, command).await,
+                Self::Container => metadata::container_credentials(aws).await,
+                Self::Instance => metadata::instance_credentials(aws).await,
+            }
+        })
+    }
+}
+
+/// Whatever a login service refuses is a refused login, which `hint` helps with unless the cause is known better.
+fn refused_login(error: AwsError, hint: &str) -> Failure {
+    let is_explained = error.refusal().is_none_or(|refusal| refusal.blames_credentials());
+    match Failure::from(error) {
+        failure if is_explained || failure.kind == FailureKind::Unreachable => failure,
+        failure => Failure::denied(failure.message).with_hint(hint),
+    }
+}
+
+/// Where the AWS CLI keeps `key`, in its cache `cli` or `sso`.
+fn cache_file(cache: &str, key: &str) -> Option<PathBuf> {
+    let name = hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, key.as_bytes()));
+    Some(std::env::home_dir()?.join(format!(".aws/{cache}/cache/{name}.json")))
+}
+
+/// A profile's name as it is typed in a shell.
+fn quoted(profile: &str) -> String {
+    shlex::try_quote(profile).unwrap_or_default().into_owned()
+}
