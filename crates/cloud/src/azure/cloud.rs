@@ -26,11 +26,13 @@ pub(super) struct Cloud {
 
 impl Cloud {
     pub(super) fn from_env() -> Result<Self, Failure> {
+        let metadata_host = ["ARM_METADATA_HOSTNAME", "ARM_METADATA_HOST"].into_iter().find_map(variable);
         let mut cloud = match variable("AZURE_ENVIRONMENT_FILEPATH") {
             Some(path) => Self::from_file(Path::new(&path))?,
             None => {
                 let named = ["AZURE_ENVIRONMENT", "ARM_ENVIRONMENT", "AZURE_CLOUD_NAME"].into_iter().find_map(variable);
-                let name = named.or_else(|| ini_value(&az_file("config"), "cloud", "name"));
+                let of_host = || metadata_host.as_deref().and_then(Self::name_at).map(str::to_owned);
+                let name = of_host().or(named).or_else(|| ini_value(&az_file("config"), "cloud", "name"));
                 Self::named(name.as_deref().unwrap_or("AzureCloud"), &az_file("clouds.config"))?
             }
         };
@@ -43,7 +45,24 @@ impl Cloud {
             }
             url.truncate(url.trim_end_matches('/').len());
         }
-        Ok(cloud)
+        match metadata_host {
+            // Terraform would log in to that cloud, and its credentials must not go to this one.
+            Some(host) if !cloud.is_managed_at(&host) => Err(Failure::invalid(format!(
+                "ARM_METADATA_HOSTNAME names the Azure cloud at {host}, which kreach does not know"
+            ))
+            .with_hint("describe it in AZURE_ENVIRONMENT_FILEPATH, or with `az cloud register` and `az cloud set`")),
+            _ => Ok(cloud),
+        }
+    }
+
+    fn is_managed_at(&self, host: &str) -> bool {
+        self.resource_manager.eq_ignore_ascii_case(&format!("https://{}", host.trim_end_matches('/')))
+    }
+
+    /// The built-in cloud whose Resource Manager is at `host`.
+    fn name_at(host: &str) -> Option<&'static str> {
+        let names = ["public", "usgovernment", "china"];
+        names.into_iter().find(|name| Self::named(name, "").is_ok_and(|cloud| cloud.is_managed_at(host)))
     }
 
     fn from_file(path: &Path) -> Result<Self, Failure> {

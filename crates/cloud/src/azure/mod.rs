@@ -12,6 +12,8 @@ mod resource;
 mod session;
 pub mod vault;
 
+#[cfg(feature = "fuzz")]
+pub use login::fuzz;
 pub use login::{Account, Token};
 pub use resource::ResourceId;
 pub use session::Azure;

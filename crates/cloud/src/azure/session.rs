@@ -41,13 +41,10 @@ impl Azure {
     pub async fn default_subscription(&self) -> Result<String, Failure> {
         match ["AZURE_SUBSCRIPTION_ID", "ARM_SUBSCRIPTION_ID"].into_iter().find_map(crate::variable) {
             Some(subscription) => Ok(subscription),
-            None => {
-                let token = self.token(self.cloud.resource_manager_audience(), &Account::Default).await?;
-                token.subscription.ok_or_else(|| {
-                    Failure::invalid("no Azure subscription is set")
-                        .with_hint("give `subscription`, or set AZURE_SUBSCRIPTION_ID")
-                })
-            }
+            None => self.login.subscription(self.cloud.resource_manager_audience()).await?.ok_or_else(|| {
+                Failure::invalid("no Azure subscription is set")
+                    .with_hint("give `subscription`, or set AZURE_SUBSCRIPTION_ID")
+            }),
         }
     }
 }

@@ -10,6 +10,7 @@ use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::pipelines::Pipelines;
 use super::{CLIENT, TENANT, pairs, query, random, segments};
 use crate::lock;
 use crate::serve::{self, Request, Response, header};
@@ -21,6 +22,8 @@ pub struct Entra {
     pub federated_token: String,
     /// What App Service puts in `IDENTITY_HEADER`.
     pub identity_header: String,
+    /// The CI systems whose ID tokens the application trusts too.
+    pub pipelines: Pipelines,
     state: Mutex<State>,
 }
 
@@ -29,6 +32,7 @@ struct State {
     tokens: HashMap<String, Grant>,
     lifetime: i64,
     refusals: usize,
+    logins: Vec<String>,
     /// The statuses of the next replies from managed identity, last first.
     updating: Vec<u16>,
     wants_chain: bool,
@@ -45,7 +49,13 @@ struct Grant {
 impl Default for Entra {
     fn default() -> Self {
         let state = Mutex::new(State { lifetime: 3600, ..State::default() });
-        Self { secret: format!("s&e=c+{}", random()), federated_token: random(), identity_header: random(), state }
+        Self {
+            secret: format!("s&e=c+{}", random()),
+            federated_token: random(),
+            identity_header: random(),
+            pipelines: Pipelines::default(),
+            state,
+        }
     }
 }
 
@@ -77,6 +87,11 @@ impl Entra {
 
     pub fn issued_for(&self, audience: &str) -> usize {
         lock(&self.state).tokens.values().filter(|grant| grant.audience == audience).count()
+    }
+
+    /// What each login since the last call was made with, such as `secret` or `certificate`.
+    pub fn take_logins(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.state).logins)
     }
 
     /// How many logins were refused.
@@ -116,6 +131,9 @@ impl Entra {
     }
 
     pub(super) fn answer(&self, request: &Request) -> Response {
+        if let Some(response) = self.pipelines.answer(request) {
+            return response;
+        }
         let base = format!("https://{}/{TENANT}", header(request, "host").unwrap_or_default());
         let token_url = format!("{base}/oauth2/v2.0/token");
         let granted = match (request.method().as_str(), &segments(request)[..]) {
@@ -147,14 +165,18 @@ impl Entra {
         }
         let audience = field("scope").strip_suffix("/.default");
         let audience = audience.ok_or((400, "invalid_scope", "AADSTS1002012: The scope must end in /.default."))?;
-        if field("client_assertion_type") == "urn:ietf:params:oauth:client-assertion-type:jwt-bearer" {
+        let proof = if field("client_assertion_type") == "urn:ietf:params:oauth:client-assertion-type:jwt-bearer" {
             let assertion = field("client_assertion");
-            if assertion != self.federated_token && self.verify(assertion, token_url).is_none() {
-                return Err((401, "invalid_client", "AADSTS700027: Client assertion is not valid."));
-            }
-        } else if field("client_secret") != self.secret {
+            let federated = (assertion == self.federated_token).then_some("federated token");
+            let signed = || self.verify(assertion, token_url).map(|()| "certificate");
+            let proof = federated.or_else(|| self.pipelines.issuer(assertion)).or_else(signed);
+            proof.ok_or((401, "invalid_client", "AADSTS700027: Client assertion is not valid."))?
+        } else if field("client_secret") == self.secret {
+            "secret"
+        } else {
             return Err((401, "invalid_client", "AADSTS7000215: Invalid client secret provided."));
-        }
+        };
+        lock(&self.state).logins.push(proof.to_owned());
         let lifetime = lock(&self.state).lifetime;
         Ok(json!({ "token_type": "Bearer", "expires_in": lifetime, "access_token": self.issue(CLIENT, audience).0 }))
     }
@@ -181,7 +203,10 @@ impl Entra {
         UnparsedPublicKey::new(algorithm, public_key).verify(signed.as_bytes(), &decode(signature)?).ok()?;
         let is_ours = claims["aud"] == token_url && claims["iss"] == CLIENT && claims["sub"] == CLIENT;
         let is_fresh = claims["jti"].is_string() && claims["exp"].as_f64()? > Timestamp::now().as_second() as f64;
-        ((names("x5t#S256", &SHA256) || names("x5t", &SHA1_FOR_LEGACY_USE_ONLY)) && is_ours && is_fresh).then_some(())
+        // Terraform gives the thumbprint as `kid`.
+        let is_named =
+            names("x5t#S256", &SHA256) || ["x5t", "kid"].iter().any(|field| names(field, &SHA1_FOR_LEGACY_USE_ONLY));
+        (is_named && is_ours && is_fresh).then_some(())
     }
 
     fn managed(&self, request: &Request, version: &str, (name, value): (&str, &str)) -> Result<Value, Refusal> {
@@ -193,6 +218,8 @@ impl Entra {
             header(request, name) == Some(value) && query.get("api-version").is_some_and(|given| given == version);
         let resource = query.get("resource").filter(|_| is_proper);
         let resource = resource.ok_or((400, "invalid_request", "A required header or parameter is missing."))?;
+        let chosen = query.get("client_id").map(|client| format!(" {client}")).unwrap_or_default();
+        lock(&self.state).logins.push(format!("managed identity{chosen}"));
         let (token, expires) = self.issue("managed-identity", resource);
         Ok(
             json!({ "token_type": "Bearer", "access_token": token, "expires_on": expires.to_string(), "resource": resource }),

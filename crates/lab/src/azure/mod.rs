@@ -6,6 +6,7 @@ mod arm;
 mod bastion;
 mod blob;
 mod entra;
+mod pipelines;
 mod vault;
 
 use std::collections::HashMap;
@@ -17,6 +18,7 @@ pub use arm::{Accounts, Arm};
 pub use bastion::{Bastion, Upgrade};
 pub use blob::Storage;
 pub use entra::Entra;
+pub use pipelines::Pipelines;
 use serde_json::json;
 pub use vault::Vault;
 
@@ -46,9 +48,13 @@ impl Azure {
         let entra = Arc::new(Entra::default());
         let arm = Arc::new(Arm::new(entra.clone()));
         let (for_login, for_management) = (entra.clone(), arm.clone());
+        let login = Server::public(lab, move |request| std::future::ready(for_login.answer(&request)))?;
+        let login_url = login.https_url();
+        let manage =
+            move |request: Request| metadata(&request, &login_url).unwrap_or_else(|| for_management.answer(&request));
         let azure = Self {
-            login: Server::public(lab, move |request| std::future::ready(for_login.answer(&request)))?,
-            management: Server::public(lab, move |request| std::future::ready(for_management.answer(&request)))?,
+            login,
+            management: Server::public(lab, move |request| std::future::ready(manage(request)))?,
             vault: Vault::start(lab, entra.clone())?,
             storage: Storage::start(lab, entra.clone())?,
             folder: lab.new_folder("azure")?,
@@ -70,6 +76,11 @@ impl Azure {
     /// Entra, and managed identity's endpoints too.
     pub fn login_url(&self) -> String {
         self.login.https_url()
+    }
+
+    /// What Terraform takes as `ARM_METADATA_HOSTNAME`.
+    pub fn metadata_host(&self) -> String {
+        self.management.address.to_string()
     }
 
     /// Points a laptop at this cloud, with no credentials.
@@ -94,13 +105,31 @@ impl Azure {
         for audience in [ARM_AUDIENCE, AKS_AUDIENCE, &self.vault.url(), blob::AUDIENCE] {
             let (token, expires) = self.entra.issue("teammate@lab.test", audience);
             let file = self.folder.join(format!("az-token-{}", random()));
-            let printed = json!({ "accessToken": token, "expires_on": expires, "subscription": SUBSCRIPTION });
+            let printed = json!({ "accessToken": token, "expires_on": expires, "tenant": TENANT });
             fs_err::write(&file, printed.to_string())?;
-            cases += &format!("'account get-access-token '*'--scope={audience}/.default'*) cat {file:?};;\n");
+            let call = format!("'account get-access-token '*'--scope={audience}/.default'*");
+            // Asked for a tenant, the real one names no subscription.
+            cases += &format!("{call}--tenant*) cat {file:?};;\n");
+            cases += &format!("{call}) sed 's/^{{/{{\"subscription\":\"{SUBSCRIPTION}\",/' {file:?};;\n");
         }
         laptop.script("az", &format!("echo \"$*\" >> {calls:?}\ncase \"$*\" in\n{cases}*) exit 2;;\nesac"))?;
         Ok(calls)
     }
+}
+
+/// Resource Manager's description of its own cloud, which needs no login.
+fn metadata(request: &Request, login_url: &str) -> Option<Response> {
+    let host = serve::header(request, "host").filter(|_| request.uri().path() == "/metadata/endpoints")?;
+    let cloud = json!({
+        "name": "Lab",
+        "resourceManager": format!("https://{host}/"),
+        "microsoftGraphResourceId": "https://graph.azure.test/",
+        "authentication": {
+            "loginEndpoint": login_url, "audiences": [ARM_AUDIENCE], "tenant": "common", "identityProvider": "AAD",
+        },
+        "suffixes": { "storage": "storage.azure.test", "keyVaultDns": "vault.azure.test" },
+    });
+    Some(serve::json(200, &cloud))
 }
 
 /// A resource's id in [`SUBSCRIPTION`].

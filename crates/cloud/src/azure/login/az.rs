@@ -7,24 +7,48 @@ use kreach_net::{Failure, FailureKind};
 use secrecy::SecretString;
 use serde::Deserialize;
 use tokio::process::Command;
+use uuid::Uuid;
 
 use super::{Account, Token};
 use crate::cli::{self, CliError};
 use crate::helper::Job;
 
 pub(super) async fn token(audience: &str, account: &Account, tenant: Option<&str>) -> Result<Token, Failure> {
-    let mut command = Command::new("az");
-    command.args(["account", "get-access-token", "--output=json", &format!("--scope={audience}/.default")]);
-    command.args(match account {
+    let selector = match account {
         Account::Subscription(subscription) => Some(format!("--subscription={subscription}")),
         Account::Tenant(tenant) => Some(format!("--tenant={tenant}")),
         Account::Default => tenant.map(|tenant| format!("--tenant={tenant}")),
-    });
-    match cli::output_for(Job::Login, &mut command).await {
-        Ok(printed) => parse(&printed, TimeZone::system()).ok_or_else(|| {
-            Failure::invalid("`az account get-access-token` printed no token")
-                .with_hint("check that it works by itself")
-        }),
+    };
+    parse(&get_access_token(audience, selector).await?, TimeZone::system()).ok_or_else(no_token)
+}
+
+/// The current subscription, which must be one of `tenant`. Given `--tenant`, `az` would print none.
+pub(super) async fn subscription_in(tenant: &str, audience: &str) -> Result<Option<String>, Failure> {
+    #[derive(Deserialize)]
+    struct Printed {
+        subscription: Option<String>,
+        tenant: Option<String>,
+    }
+    let printed: Printed = serde_json::from_slice(&get_access_token(audience, None).await?).map_err(|_| no_token())?;
+    // A tenant that is named by its domain cannot be compared.
+    match printed.tenant.filter(|_| Uuid::parse_str(tenant).is_ok()) {
+        Some(current) if !current.eq_ignore_ascii_case(tenant) => Err(Failure::invalid(format!(
+            "the current subscription of `az` is in the tenant {current}, not in {tenant}"
+        ))
+        .with_hint("give `subscription`, or set AZURE_SUBSCRIPTION_ID")),
+        _ => Ok(printed.subscription),
+    }
+}
+
+fn no_token() -> Failure {
+    Failure::invalid("`az account get-access-token` printed no token").with_hint("check that it works by itself")
+}
+
+async fn get_access_token(audience: &str, selector: Option<String>) -> Result<Vec<u8>, Failure> {
+    let mut command = Command::new("az");
+    command.args(["account", "get-access-token", "--output=json", &format!("--scope={audience}/.default")]);
+    match cli::output_for(Job::Login, command.args(selector)).await {
+        Ok(printed) => Ok(printed),
         Err(CliError::NotInstalled) => Err(Failure::denied("no Azure credentials were found").with_hint(
             "install the Azure CLI and run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET",
         )),

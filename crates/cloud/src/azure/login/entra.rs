@@ -12,7 +12,9 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Token, assertion};
+use super::certificate::Certificate;
+use super::pipeline::Pipeline;
+use super::{Token, Variables, assertion};
 use crate::azure::error::Refusal;
 use crate::azure::request::{Purpose, form, persistently};
 use crate::path_segment;
@@ -24,24 +26,40 @@ pub(super) struct Application {
     pub client: String,
     pub proof: Proof,
     /// For an application that trusts a certificate by its subject and issuer, and so has no copy of it.
-    pub sends_chain: bool,
+    sends_chain: bool,
 }
 
 pub(super) enum Proof {
     Secret(SecretString),
-    Certificate(PathBuf),
+    Certificate(Certificate),
     /// Read at each login, because the kubelet replaces it.
     TokenFile(PathBuf),
     Token(SecretString),
+    /// Asked at each login, because its tokens last only minutes.
+    Pipeline(Pipeline),
+}
+
+/// Which proofs of an application count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Proofs {
+    Any,
+    Federated,
 }
 
 impl Application {
+    pub(super) fn new(tenant: String, client: String, proof: Proof, variables: Variables) -> Self {
+        Self { tenant, client, proof, sends_chain: variables.is_on("AZURE_CLIENT_SEND_CERTIFICATE_CHAIN") }
+    }
+
     pub(super) async fn token(&self, http: &HttpClient, authority: &str, audience: &str) -> Result<Token, Failure> {
         let url = format!("{authority}/{}/oauth2/v2.0/token", path_segment(&self.tenant));
         let proof = match &self.proof {
             Proof::Secret(proof) | Proof::Token(proof) => proof.clone(),
-            Proof::Certificate(path) => assertion::sign(&read(path)?, &self.client, &url, self.sends_chain)?,
-            Proof::TokenFile(path) => read(path)?.as_str().trim().into(),
+            Proof::Certificate(certificate) => {
+                assertion::sign(&certificate.open()?, &self.client, &url, self.sends_chain)?
+            }
+            Proof::TokenFile(path) => read(path)?.into(),
+            Proof::Pipeline(pipeline) => pipeline.token(http).await?,
         };
         let (scope, proof) = (format!("{audience}/.default"), proof.expose_secret());
         let mut fields = vec![("grant_type", "client_credentials"), ("client_id", &self.client), ("scope", &scope)];
@@ -55,11 +73,13 @@ impl Application {
     }
 }
 
-fn read(path: &Path) -> Result<Text, Failure> {
-    Text::read(path).map_err(|error| {
+/// The one value that a file holds.
+pub(super) fn read(path: &Path) -> Result<String, Failure> {
+    let text = Text::read(path).map_err(|error| {
         Failure::invalid(format!("cannot read the Azure credential: {error}"))
-            .with_hint("give a token file or an unencrypted PEM file; `openssl pkcs12 -noenc` converts a PFX file")
-    })
+            .with_hint("check the variable that names it")
+    })?;
+    Ok(text.as_str().trim().to_owned())
 }
 
 /// Reads a token endpoint's reply to `who`, who sent `proof`.

@@ -26,7 +26,13 @@ pub(super) struct ManagedIdentity {
 }
 
 impl ManagedIdentity {
-    pub(super) fn new(client: Option<String>, variable: Variables) -> Result<Self, Failure> {
+    /// An endpoint of the user's own choice, which speaks as instance metadata does.
+    pub(super) fn at(url: String, client: Option<String>) -> Self {
+        Self { url, api_version: "2018-02-01", header: ("metadata", "true".into()), client }
+    }
+
+    pub(super) fn new(client: Option<String>, variables: Variables) -> Result<Self, Failure> {
+        let variable = |name| variables.get(name);
         let has = |name| variable(name).is_some();
         // These hosts have protocols of their own. Instance metadata might answer there, for another identity.
         let other_host = match (has("IDENTITY_ENDPOINT"), has("IDENTITY_HEADER")) {
@@ -44,7 +50,7 @@ impl ManagedIdentity {
         }
         let host = variable("AZURE_POD_IDENTITY_AUTHORITY_HOST").unwrap_or_else(|| INSTANCE_METADATA.to_owned());
         let url = format!("{}/metadata/identity/oauth2/token", host.trim_end_matches('/'));
-        Ok(Self { url, api_version: "2018-02-01", header: ("metadata", "true".into()), client })
+        Ok(Self::at(url, client))
     }
 
     pub(super) async fn token(&self, audience: &str) -> Result<Token, Failure> {

@@ -1,10 +1,19 @@
 //! Who the caller is, and their Entra tokens, kept in memory until they near their end.
 
+mod asn1;
 mod assertion;
 mod az;
+mod certificate;
 mod entra;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod managed;
+mod pbe;
+mod pipeline;
+mod pkcs12;
 mod source;
+mod terraform;
+mod variables;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,15 +24,14 @@ use kreach_net::http::HttpClient;
 use kreach_net::{Failure, FailureKind};
 use secrecy::{ExposeSecret, SecretString};
 use source::Source;
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
+use variables::Variables;
 
 /// Less than the five minutes at which `az` renews its own, or it would hand back the same token on every call.
 const RENEW_BEFORE_EXPIRY: SignedDuration = SignedDuration::from_mins(4);
 /// How long a refusal answers everyone who asks, so that many connections do not become many failed logins.
 const REFUSAL_STANDS: Duration = Duration::from_secs(5);
-
-/// Looks up an environment variable.
-type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Which of a person's accounts to use. A service principal or a managed identity has only one.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -38,7 +46,7 @@ pub struct Token {
     pub secret: SecretString,
     pub expires: Timestamp,
     /// The subscription that `az` used.
-    pub(super) subscription: Option<String>,
+    subscription: Option<String>,
 }
 
 impl Token {
@@ -61,15 +69,17 @@ pub(super) struct Login {
     authority: String,
     http: HttpClient,
     slots: Mutex<HashMap<(String, Account), SharedSlot>>,
+    subscription_in_tenant: OnceCell<Option<String>>,
 }
 
 impl Login {
     pub(super) fn from_env(authority: &str, http: HttpClient) -> Self {
         Self {
-            source: Source::choose(&crate::variable),
+            source: Source::choose(Variables(&|name| std::env::var(name).ok())),
             authority: authority.to_owned(),
             http,
             slots: Mutex::default(),
+            subscription_in_tenant: OnceCell::new(),
         }
     }
 
@@ -91,6 +101,16 @@ impl Login {
             },
         };
         slot.token.clone().filter(|token| token.lasts(SignedDuration::ZERO)).ok_or(failure)
+    }
+
+    /// The current subscription of `az`, if that is the login. A token for `audience` tells it.
+    pub(super) async fn subscription(&self, audience: &str) -> Result<Option<String>, Failure> {
+        match self.source.as_ref().map_err(Clone::clone)? {
+            Source::Az { tenant: Some(tenant) } => {
+                self.subscription_in_tenant.get_or_try_init(|| az::subscription_in(tenant, audience)).await.cloned()
+            }
+            _ => Ok(self.token(audience, &Account::Default).await?.subscription),
+        }
     }
 
     /// Drops a token that a service refused, unless another call has replaced it already.

@@ -4,9 +4,11 @@
 
 use kreach_net::Failure;
 
-use super::Variables;
-use super::entra::{Application, Proof};
+use super::certificate::{Certificate, Location};
+use super::entra::{Application, Proof, Proofs};
 use super::managed::ManagedIdentity;
+use super::variables::incomplete;
+use super::{Variables, terraform};
 
 pub(super) enum Source {
     Application(Application),
@@ -15,19 +17,17 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub(super) fn choose(variable: Variables) -> Result<Self, Failure> {
-        let either = |name: &str| variable(&format!("AZURE_{name}")).or_else(|| variable(&format!("ARM_{name}")));
-        let az = || Self::Az { tenant: either("TENANT_ID") };
-        let managed = || ManagedIdentity::new(either("CLIENT_ID"), variable).map(Self::Managed);
-        let asked = variable("AZURE_TOKEN_CREDENTIALS").unwrap_or_default();
-        let needs_application = match asked.to_lowercase().as_str() {
-            "azureclicredential" | "dev" => return Ok(az()),
-            "managedidentitycredential" => return managed(),
-            "" if variable("ARM_USE_MSI").is_some_and(|value| is_on(&value)) => {
-                return managed();
+    pub(super) fn choose(variables: Variables) -> Result<Self, Failure> {
+        let asked = variables.get("AZURE_TOKEN_CREDENTIALS").unwrap_or_default();
+        let application = match asked.to_lowercase().as_str() {
+            "" => return Self::by_default(variables),
+            "azureclicredential" | "dev" => return Ok(Self::az(variables)),
+            "managedidentitycredential" => {
+                let client = variables.first(&["AZURE_CLIENT_ID", "ARM_CLIENT_ID"]);
+                return ManagedIdentity::new(client, variables).map(Self::Managed);
             }
-            "" => false,
-            "environmentcredential" | "workloadidentitycredential" | "prod" => true,
+            "environmentcredential" | "prod" => application(variables, Proofs::Any)?,
+            "workloadidentitycredential" => application(variables, Proofs::Federated)?,
             _ => {
                 return Err(Failure::invalid(format!("AZURE_TOKEN_CREDENTIALS={asked} is not supported")).with_hint(
                     "use EnvironmentCredential, WorkloadIdentityCredential, ManagedIdentityCredential or \
@@ -35,51 +35,64 @@ impl Source {
                 ));
             }
         };
-        match application(variable, asked.eq_ignore_ascii_case("WorkloadIdentityCredential"))? {
-            Some(application) => Ok(Self::Application(application)),
-            None if needs_application => {
-                Err(Failure::invalid(format!("AZURE_TOKEN_CREDENTIALS={asked}, but no such credential is set"))
-                    .with_hint("set AZURE_CLIENT_SECRET, AZURE_CLIENT_CERTIFICATE_PATH or AZURE_FEDERATED_TOKEN_FILE"))
-            }
-            None => Ok(az()),
-        }
+        application.map(Self::Application).ok_or_else(|| {
+            Failure::invalid(format!("AZURE_TOKEN_CREDENTIALS={asked}, but no such credential is set"))
+                .with_hint("set AZURE_CLIENT_SECRET, AZURE_CLIENT_CERTIFICATE_PATH or AZURE_FEDERATED_TOKEN_FILE")
+        })
     }
-}
 
-fn is_on(value: &str) -> bool {
-    value == "1" || value.eq_ignore_ascii_case("true")
-}
-
-fn application(variable: Variables, only_federated: bool) -> Result<Option<Application>, Failure> {
-    type Make = fn(String) -> Proof;
-    let proofs: [(&str, &str, Make); 7] = [
-        ("AZURE", "CLIENT_SECRET", |secret| Proof::Secret(secret.into())),
-        ("AZURE", "CLIENT_CERTIFICATE_PATH", |path| Proof::Certificate(path.into())),
-        ("AZURE", "FEDERATED_TOKEN_FILE", |path| Proof::TokenFile(path.into())),
-        ("ARM", "CLIENT_SECRET", |secret| Proof::Secret(secret.into())),
-        ("ARM", "CLIENT_CERTIFICATE_PATH", |path| Proof::Certificate(path.into())),
-        ("ARM", "OIDC_TOKEN_FILE_PATH", |path| Proof::TokenFile(path.into())),
-        ("ARM", "OIDC_TOKEN", |token| Proof::Token(token.into())),
-    ];
-    for (family, name, make) in proofs {
-        let Some(proof) = variable(&format!("{family}_{name}")).map(make) else { continue };
-        if only_federated && !matches!(proof, Proof::TokenFile(_) | Proof::Token(_)) {
-            continue;
-        }
-        let needed = |other: &str| {
-            variable(&format!("{family}_{other}")).ok_or_else(|| {
-                Failure::invalid(format!("{family}_{name} is set, but {family}_{other} is not"))
-                    .with_hint(format!("set it, or unset {family}_{name} to use `az login`"))
-            })
+    /// When `AZURE_TOKEN_CREDENTIALS` names no source.
+    fn by_default(variables: Variables) -> Result<Self, Failure> {
+        let uses_managed = variables.is_on("ARM_USE_MSI");
+        // With either switch, the SDKs' variables describe this machine's identity, and not a login of their own.
+        let application = if uses_managed || variables.is_on(terraform::USE_AKS) {
+            terraform::application(variables, Proofs::Any)?
+        } else {
+            application(variables, Proofs::Any)?
         };
-        return Ok(Some(Application {
-            tenant: needed("TENANT_ID")?,
-            client: needed("CLIENT_ID")?,
-            proof,
-            sends_chain: variable("AZURE_CLIENT_SEND_CERTIFICATE_CHAIN").is_some_and(|value| is_on(&value)),
-        }));
+        if let Some(application) = application {
+            Ok(Self::Application(application))
+        } else if uses_managed {
+            terraform::managed_identity(variables).map(Self::Managed)
+        } else if variables.flag("ARM_USE_CLI") == Some(false) {
+            Err(Failure::invalid("ARM_USE_CLI is false, and no other Azure login is set")
+                .with_hint("set a service principal's variables, or AZURE_TOKEN_CREDENTIALS=AzureCliCredential"))
+        } else {
+            Ok(Self::az(variables))
+        }
     }
-    Ok(None)
+
+    fn az(variables: Variables) -> Self {
+        Self::Az { tenant: variables.first(&["AZURE_TENANT_ID", "ARM_TENANT_ID"]) }
+    }
+}
+
+fn application(variables: Variables, proofs: Proofs) -> Result<Option<Application>, Failure> {
+    match sdk_application(variables, proofs)? {
+        Some(application) => Ok(Some(application)),
+        None => terraform::application(variables, proofs),
+    }
+}
+
+/// In the order of the SDKs' `DefaultAzureCredential`.
+fn sdk_application(variables: Variables, proofs: Proofs) -> Result<Option<Application>, Failure> {
+    let unless_federated = |name| variables.get(name).filter(|_| proofs == Proofs::Any);
+    let (name, proof) = if let Some(secret) = unless_federated("AZURE_CLIENT_SECRET") {
+        ("AZURE_CLIENT_SECRET", Proof::Secret(secret.into()))
+    } else if let Some(path) = unless_federated("AZURE_CLIENT_CERTIFICATE_PATH") {
+        let certificate = Certificate::new(Location::File(path.into()), "AZURE_CLIENT_CERTIFICATE_PASSWORD", variables);
+        ("AZURE_CLIENT_CERTIFICATE_PATH", Proof::Certificate(certificate))
+    } else if ["AZURE_CLIENT_ID", "AZURE_USERNAME", "AZURE_PASSWORD"].map(unless_federated).iter().all(Option::is_some)
+    {
+        return Err(Failure::invalid("kreach cannot log in to Azure with AZURE_USERNAME and AZURE_PASSWORD")
+            .with_hint("run `az login`, and set AZURE_TOKEN_CREDENTIALS=AzureCliCredential"));
+    } else if let Some(path) = variables.get("AZURE_FEDERATED_TOKEN_FILE") {
+        ("AZURE_FEDERATED_TOKEN_FILE", Proof::TokenFile(path.into()))
+    } else {
+        return Ok(None);
+    };
+    let needed = |other| variables.get(other).ok_or_else(|| incomplete(name, other));
+    Ok(Some(Application::new(needed("AZURE_TENANT_ID")?, needed("AZURE_CLIENT_ID")?, proof, variables)))
 }
 
 #[cfg(test)]
@@ -89,7 +102,7 @@ mod tests {
     fn chosen(set: &str) -> String {
         let variable =
             |name: &str| set.split(' ').find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.into()));
-        match Source::choose(&variable) {
+        match Source::choose(Variables(&variable)) {
             Ok(Source::Application(application)) => application.client,
             Ok(Source::Managed(_)) => "managed".into(),
             Ok(Source::Az { .. }) => "az".into(),

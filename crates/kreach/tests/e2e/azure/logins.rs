@@ -84,7 +84,11 @@ fn az_is_asked_once_for_each_token_and_changes_nothing(lab: &Lab) -> Result<()> 
     // With no subscription anywhere, it is the one that `az` is set to.
     let via = json!([{ "azure-bastion": { "name": route.bastion.id } }]);
     configure(&laptop, &json!({ "aks": { "resource-group": "data", "name": "analytics" }, "via": via }))?;
-    laptop.program("kreach check").ok().map(drop)
+    laptop.program("kreach check").ok()?;
+    // Asked for a tenant's token, `az` would name none.
+    laptop.program("kreach check").env("ARM_TENANT_ID", TENANT).ok()?;
+    let elsewhere = laptop.program("kreach check").env("ARM_TENANT_ID", CLIENT);
+    elsewhere.run()?.failed()?.says(&format!("is in the tenant {TENANT}, not in {CLIENT}")).map(drop)
 }
 
 fn a_cluster_with_local_accounts_needs_no_entra_token(lab: &Lab) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Azure: its stand-ins, logins, AKS clusters and the Bastion hop. The shared suites run over its two routes as well.
 
 mod bastion;
+mod differential;
 mod jumpbox;
 mod logins;
 mod stand_ins;
@@ -11,7 +12,10 @@ use kreach_lab::harness::Test;
 use serde_json::{Value, json};
 
 pub(crate) fn tests() -> Vec<Test> {
-    [bastion::tests(), jumpbox::tests(), logins::tests(), stand_ins::tests()].into_iter().flatten().collect()
+    [bastion::tests(), differential::tests(), jumpbox::tests(), logins::tests(), stand_ins::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Writes a kreach.yaml with this one cluster.
