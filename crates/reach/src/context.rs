@@ -1,8 +1,8 @@
 //! What a cluster's source and hops share: references, the user, and cloud credentials.
 
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use kreach_cloud::aws::{Aws, AwsSettings};
 use kreach_cloud::azure::{Azure, ResourceId};
