@@ -59,7 +59,7 @@ fn a_password_comes_from_askpass_and_a_wrong_one_is_sent_once(lab: &Lab) -> Resu
     door.answer_with("exit 1")?;
     door.kreach("door").run()?.exited(1)?.says("none was given")?;
     door.answer_with("echo hunter2")?;
-    door.kreach("door").arg("-vv").run()?.exited(1)?.says(", a password")?.never_says("hunter2")?;
+    door.kreach("door").arg("-vv").run()?.exited(1)?.says("with: a password")?.never_says("hunter2")?;
     ensure!(failures() == 1 && door.times_asked()? == 1, "{}", door.sshd.log());
 
     door.answer_with(&format!("echo {}", Sshd::PASSWORD))?;

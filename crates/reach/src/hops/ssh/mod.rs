@@ -7,6 +7,7 @@ pub(crate) mod fuzz;
 mod handshake;
 mod host_key;
 mod identity;
+mod interfaces;
 mod key_cost;
 mod key_text;
 mod keyring;
@@ -108,6 +109,6 @@ impl Hop for SshSpec {
     }
 
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {
-        Box::new(server::Ssh::new(self.clone(), hop))
+        server::connector(self.clone(), hop, 0)
     }
 }

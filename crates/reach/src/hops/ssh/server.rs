@@ -29,7 +29,17 @@ use crate::spec::parse_port;
 /// Connections to a server that hangs up before it greets: about five seconds' worth. None of them is a login.
 const TRIES_WHILE_BUSY: usize = 7;
 
-pub(super) struct Ssh {
+pub(super) fn connector(spec: SshSpec, hop: HopContext, jump_depth: usize) -> Box<dyn Connect> {
+    Box::new(Ssh {
+        spec,
+        way: Way::new(hop, jump_depth, connector),
+        adopted: Mutex::default(),
+        needs_the_user: AtomicBool::new(false),
+        warned: Once::new(),
+    })
+}
+
+struct Ssh {
     spec: SshSpec,
     way: Way,
     /// Host keys accepted in this run, by name, since known_hosts may be /dev/null or read-only.
@@ -77,20 +87,6 @@ impl Connect for Ssh {
 }
 
 impl Ssh {
-    pub(super) fn new(spec: SshSpec, hop: HopContext) -> Self {
-        Self::at_jump_depth(spec, hop, 0)
-    }
-
-    pub(super) fn at_jump_depth(spec: SshSpec, hop: HopContext, jump_depth: usize) -> Self {
-        Self {
-            spec,
-            way: Way::new(hop, jump_depth),
-            adopted: Mutex::default(),
-            needs_the_user: AtomicBool::new(false),
-            warned: Once::new(),
-        }
-    }
-
     async fn config(&self) -> Result<Arc<HostConfig>, Failure> {
         let context = &self.way.hop.context;
         let (alias, port, user) = tokio::try_join!(

@@ -9,21 +9,24 @@ use tokio::process::Command;
 use tokio::time::{Instant, sleep_until};
 
 use super::config::{HostConfig, Line, Proxy, user_shell};
-use super::server::Ssh;
 use super::{SshSpec, source_address};
 use crate::hops::{Hop, HopContext, piped};
 use crate::lock;
-use crate::route::Healing;
+use crate::route::{Connect, Healing};
 
 const DEEPEST_JUMP: usize = 8;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// For a program that may be waiting for the user to sign in.
 const SIGN_IN_TIMEOUT: Duration = Duration::from_mins(5);
 
+/// Makes the hop for a host of ProxyJump, at this depth.
+type MakeJump = fn(SshSpec, HopContext, usize) -> Box<dyn Connect>;
+
 pub(super) struct Way {
     pub hop: HopContext,
     /// How many ProxyJump lines led to this hop.
     pub jump_depth: usize,
+    make_jump: MakeJump,
     /// The hops that ProxyJump has added, by its list. `Match exec` may choose another list on another network.
     jumps: Mutex<Vec<(String, Vec<Healing>)>>,
     /// How long the last handshake took.
@@ -31,8 +34,8 @@ pub(super) struct Way {
 }
 
 impl Way {
-    pub(super) fn new(hop: HopContext, jump_depth: usize) -> Self {
-        Self { hop, jump_depth, jumps: Mutex::default(), last_handshake: Mutex::default() }
+    pub(super) fn new(hop: HopContext, jump_depth: usize, make_jump: MakeJump) -> Self {
+        Self { hop, jump_depth, make_jump, jumps: Mutex::default(), last_handshake: Mutex::default() }
     }
 
     pub(super) async fn open(&self, config: &HostConfig) -> Result<Stream, Failure> {
@@ -75,8 +78,8 @@ impl Way {
             let spec = spec.ok_or_else(|| line.invalid("is not a list of hosts", "write [USER@]HOST[:PORT],..."))?;
             let step = format!("ProxyJump ({})", spec.label());
             let hop = HopContext { before: jumps.last().cloned(), is_last: false, facade: None, ..self.hop.clone() };
-            let ssh = Ssh::at_jump_depth(spec, hop, self.jump_depth + 1);
-            jumps.push(Healing::new(step, Box::new(ssh), false, self.hop.context.clone(), Default::default()));
+            let ssh = (self.make_jump)(spec, hop, self.jump_depth + 1);
+            jumps.push(Healing::new(step, ssh, false, self.hop.context.clone(), Default::default()));
         }
         let last = jumps.last().cloned().ok_or_else(|| line.invalid("has no value", "name a host"));
         made.push((list.to_owned(), jumps));

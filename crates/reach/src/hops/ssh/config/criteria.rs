@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use kreach_net::Failure;
 
 use super::{HostConfig, Line, Machine, matches_host_list, matches_list};
-use crate::hops::ssh::source_address::local_addresses;
+use crate::hops::ssh::interfaces::local_addresses;
 
 const WITHOUT_ARGUMENT: [&str; 3] = ["all", "canonical", "final"];
 

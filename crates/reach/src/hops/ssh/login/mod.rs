@@ -81,6 +81,13 @@ pub(super) async fn log_in(
                 return Ok(login.effort);
             }
             Some(AuthResult::Failure { remaining_methods, partial_success }) => {
+                // A first key is offered before the server has said whether it takes any.
+                if offered.is_none()
+                    && !remaining_methods.is_empty()
+                    && !remaining_methods.contains(&MethodKind::PublicKey)
+                {
+                    login.attempts.refused.clear();
+                }
                 if partial_success {
                     keys.start_again();
                 }
