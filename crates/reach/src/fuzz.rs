@@ -1,11 +1,10 @@
-//! The fuzz targets of this crate's private parsers, each written beside its parser.
+//! The fuzz targets of the private parsers in this crate and those below it, each written beside its parser.
 
-pub use crate::hops::lambda::fuzz::request_path;
-pub use crate::hops::lambda::logs::fuzz::seam;
-pub use crate::hops::lambda::watch::fuzz::{watch_json, watch_protobuf};
-pub use crate::hops::ssh::fuzz::{key, known_hosts, ssh_config};
-pub use crate::hops::ssm::fuzz::{smux, ssm_handshake, ssm_message};
+pub use kreach_cluster::fuzz::{request_path, seam, watch_json, watch_protobuf};
+pub use kreach_route::hops::ssm::fuzz::{smux, ssm_handshake, ssm_message};
+pub use kreach_ssh::fuzz::{key, known_hosts, ssh_config};
+pub use kreach_values::fuzz::terraform_state;
+pub use kreach_values::pulumi::fuzz::pulumi_state;
+
 pub use crate::on_demand::fuzz::splice;
 pub use crate::proxy::fuzz::proxy_server;
-pub use crate::reference::fuzz::terraform_state;
-pub use crate::reference::pulumi::fuzz::pulumi_state;

@@ -29,7 +29,10 @@ fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
     let found = cycles(&sample, "crate::")?;
     ensure!(found.len() == 1 && found[0].ends_with(r#"["a", "b", "c"]"#), "the check itself is wrong: {found:?}");
 
-    for name in ["access", "cloud", "input", "kreach", "net", "provider", "reach", "relay"] {
+    for name in [
+        "access", "cloud", "cluster", "input", "kreach", "net", "os", "provider", "reach", "relay", "route", "ssh",
+        "values",
+    ] {
         let found = cycles(&Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src"), "crate::")?;
         ensure!(found.is_empty(), "these modules use each other; move what they share below them: {found:#?}");
     }

@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::digest::digest;
-use crate::paths;
+use kreach_cluster::digest::digest;
+use kreach_os::paths;
 
 /// For each kubeconfig.
 const MOST: usize = 3;

@@ -5,16 +5,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use kreach_cluster::source::{ON_DEMAND_EXTENSION, users_kubeconfigs};
 use kreach_input::{MAX_FILE_BYTES, Text};
 use kreach_net::Failure;
+use kreach_os::paths;
+use kreach_values::input_failure;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::splice::{self, Item};
 use super::{POLL, Proposal, Slot, backups, local};
-use crate::paths;
-use crate::reference::input_failure;
-use crate::source::{ON_DEMAND_EXTENSION, users_kubeconfigs};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kreach_input::{InputError, Text};
+use kreach_cluster::Cluster;
+use kreach_cluster::config::{Config, Entry};
+use kreach_cluster::digest::digest;
+use kreach_cluster::hops::LocalIdentity;
+use kreach_cluster::source::{Impersonation, KubeconfigSpec, Origin};
+use kreach_input::{InputError, Text, Ui};
 use kreach_net::Failure;
 use kreach_net::tls::Trust;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-use crate::config::{Config, Entry};
-use crate::digest::digest;
-use crate::hops::LocalIdentity;
-use crate::source::{Impersonation, KubeconfigSpec, Origin};
-use crate::{Cluster, Ui};
 
 /// Holds digests, since an entry may have a secret written out in it.
 #[derive(Clone, Serialize, Deserialize)]

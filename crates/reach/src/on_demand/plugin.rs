@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
+use kreach_cluster::source::Credential;
+use kreach_input::Ui;
 use kreach_net::Failure;
 use secrecy::ExposeSecret;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -14,8 +16,6 @@ use tokio::process::Command;
 use super::record::{LAST_FAILURE, Record, STARTING};
 use super::wire::{Reply, Request, Startup};
 use super::{Slot, local};
-use crate::Ui;
-use crate::source::Credential;
 use crate::tunnel::control::server_target;
 use crate::tunnel::lend_route_to_plugin;
 

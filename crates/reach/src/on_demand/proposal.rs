@@ -6,7 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use kreach_cluster::Cluster;
+use kreach_cluster::source::ON_DEMAND_EXTENSION;
+use kreach_input::Ui;
 use kreach_net::Failure;
+use kreach_values::input_failure;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
@@ -14,10 +18,8 @@ use super::pin::{self, Pin};
 use super::record::{Record, StoredCertificate};
 use super::wire::Request;
 use super::{FORMAT_VERSION, Slot, local};
-use crate::proxy::{self, Client, Password};
-use crate::reference::input_failure;
-use crate::source::ON_DEMAND_EXTENSION;
-use crate::{Cluster, Ui};
+use crate::proxy;
+use crate::proxy::{Client, Password};
 
 const DEFAULT_IDLE: Duration = Duration::from_secs(15 * 60);
 /// Below the ports that outgoing connections and NodePort services take.

@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kreach_cluster::digest::digest;
+use kreach_cluster::hops::LocalIdentity;
 use kreach_net::Failure;
+use kreach_os::paths;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
@@ -14,9 +17,6 @@ use serde_json::{Value, json};
 
 use super::pin::Pin;
 use super::{FORMAT_VERSION, POLL, local};
-use crate::digest::digest;
-use crate::hops::LocalIdentity;
-use crate::paths;
 
 const RECORD: &str = "record.json";
 /// Where the running tunnel's socket is.

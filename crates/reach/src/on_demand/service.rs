@@ -5,7 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kreach_cluster::Cluster;
+use kreach_cluster::source::Credential;
+use kreach_input::Ui;
 use kreach_net::{Failure, FailureKind};
+use kreach_os::lock;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -15,9 +19,8 @@ use super::record::{ADDRESS, Record};
 use super::tenancy::Tenancy;
 use super::wire::{Activity, Address, Reply, Request};
 use super::{POLL, Slot, backups, local};
-use crate::source::Credential;
+use crate::Tunnel;
 use crate::tunnel::{Trouble, TroubleKind, control};
-use crate::{Cluster, Tunnel, Ui, lock};
 
 const API_VERSION: &str = "client.authentication.k8s.io/v1";
 const TICK: Duration = Duration::from_secs(1);

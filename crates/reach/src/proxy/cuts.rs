@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use kreach_net::{Failure, Target};
+use kreach_os::lock;
 use tokio::time::Instant;
 
 use super::lookup::Peer;
-use crate::lock;
 
 /// Finding a client's process is slow, and a thousand connections can be cut at once.
 const MOST_FOR_ONE_TARGET: usize = 16;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kreach_cluster::Cluster;
+use kreach_cluster::source::PLACEHOLDER_DOMAIN;
 use kreach_net::{Backoff, Failure, FailureKind, Target};
+use kreach_os::awake;
 use tokio::time::Instant;
 
 use super::Client;
 use super::handshake::Refusal;
-use crate::source::PLACEHOLDER_DOMAIN;
-use crate::{Cluster, awake};
 
 pub(crate) struct Directory(pub Vec<Arc<Cluster>>);
 

@@ -5,11 +5,11 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
+use kreach_cluster::Cluster;
+use kreach_route::context::ProxyLoan;
 use tokio::task::JoinSet;
 
 use super::{Alarm, Client, Cuts, Directory, Entrance, Password, Proxy, bind};
-use crate::Cluster;
-use crate::context::ProxyLoan;
 
 /// From now on, the exec plugin of this cluster's kubeconfig finds a proxy over its route in `KREACH_PROXY`.
 pub fn lend_route_to_plugin(cluster: &Arc<Cluster>) {

@@ -23,7 +23,10 @@ pub use cuts::Cut;
 pub(crate) use cuts::Cuts;
 pub(crate) use directory::Directory;
 use handshake::{Protocol, Refusal};
+use kreach_cluster::Cluster;
+use kreach_cluster::config::DEFAULT_ROUTE_TIMEOUT;
 use kreach_net::{Failure, FailureKind, Stream, Target};
+use kreach_os::awake;
 pub use loan::lend_route_to_plugin;
 pub use lookup::ClientLookup;
 use lookup::Peer;
@@ -35,9 +38,6 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 pub(crate) use trouble::Alarm;
 pub use trouble::{Trouble, TroubleKind};
-
-use crate::config::DEFAULT_ROUTE_TIMEOUT;
-use crate::{Cluster, awake};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const BACKLOG: u32 = 4096;

@@ -5,7 +5,10 @@ use std::io;
 use std::pin::pin;
 use std::sync::Mutex;
 
+use kreach_cluster::Cluster;
 use kreach_net::{Failure, FailureKind, Stream};
+use kreach_os::lock;
+use kreach_route::Forewarning;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -13,8 +16,6 @@ use tokio::time::Instant;
 
 use super::cuts::CutReporter;
 use super::{Alarm, Client, TroubleKind};
-use crate::route::Forewarning;
-use crate::{Cluster, lock};
 
 const CHUNK_BYTES: usize = 64 << 10;
 

@@ -4,12 +4,12 @@ use std::future::pending;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use kreach_cluster::config::DEFAULT_ROUTE_TIMEOUT;
 use kreach_net::Failure;
+use kreach_os::{awake, lock};
 use tokio::time::{Instant, sleep};
 
 use super::pump::{Activity, End, Pump};
-use crate::config::DEFAULT_ROUTE_TIMEOUT;
-use crate::{awake, lock};
 
 const TICK: Duration = Duration::from_millis(500);
 /// client-go fails for good when a TLS handshake takes 10 s, but retries after a reset.

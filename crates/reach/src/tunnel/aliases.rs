@@ -1,9 +1,8 @@
 //! The names by which the user already knows a cluster, so that `--context` and `config_context` go on working.
 
+use kreach_cluster::Cluster;
+use kreach_cluster::source::{ContextSummary, OwnContext};
 use kreach_net::tls::Trust;
-
-use crate::Cluster;
-use crate::source::{ContextSummary, OwnContext};
 
 /// One context of a tunnel's kubeconfigs, with the names of its cluster and its user.
 pub(super) struct Alias {

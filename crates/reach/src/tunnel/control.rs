@@ -5,7 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kreach_cluster::Cluster;
+use kreach_cluster::source::placeholder_host;
 use kreach_net::{Failure, Target};
+use kreach_os::awake;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,8 +18,6 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::proxy::{Client, Proxy, TroubleKind};
-use crate::source::placeholder_host;
-use crate::{Cluster, awake};
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);

@@ -5,7 +5,8 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::paths::{self, RUN_FOLDER_PREFIX as PREFIX};
+use kreach_os::paths;
+use kreach_os::paths::RUN_FOLDER_PREFIX as PREFIX;
 
 /// Leaves room for the socket's name in `sun_path`, which is 104 bytes on macOS.
 const LONGEST_PARENT: usize = 70;

@@ -4,15 +4,15 @@
 //! is for. So a user here is always an exec plugin, and with several clusters the current context has only the proxy.
 
 use base64::prelude::*;
+use kreach_cluster::Cluster;
+use kreach_cluster::source::{ContextSummary, placeholder_host};
 use kreach_net::tls::Trust;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::aliases::{self, Alias};
 use super::{Tunnel, no_proxy};
-use crate::Cluster;
 use crate::proxy::Client;
-use crate::source::{ContextSummary, placeholder_host};
 
 /// The extension that marks a file as kreach's, and gives the version of its layout.
 const MARK: &str = "kreach.dev/generated";

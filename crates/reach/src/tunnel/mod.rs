@@ -14,7 +14,12 @@ use std::time::Duration;
 
 use folder::RunFolder;
 use futures_util::future::{join_all, try_join_all};
+use kreach_cluster::Cluster;
+use kreach_cluster::config::EXPORTED_VARIABLES;
+use kreach_cluster::source::{ContextSummary, OUTER_KUBECONFIG, contexts_at_hand};
+use kreach_input::Ui;
 use kreach_net::{Failure, FailureKind, Target};
+use kreach_os::paths;
 pub(crate) use kubeconfig::server as cluster_entry;
 pub use kubeconfig::{Names, is_generated};
 use secrecy::{ExposeSecret, SecretString};
@@ -22,11 +27,9 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::config::EXPORTED_VARIABLES;
-use crate::proxy::{self, Alarm, Client, Cuts, Directory, Entrance, Password, Proxy};
+use crate::proxy;
+use crate::proxy::{Alarm, Client, Cuts, Directory, Entrance, Password, Proxy};
 pub use crate::proxy::{CAN_CHECK_OWNER, ClientLookup, Cut, Trouble, TroubleKind, lend_route_to_plugin};
-use crate::source::{ContextSummary, OUTER_KUBECONFIG, contexts_at_hand};
-use crate::{Cluster, Ui, paths};
 
 pub struct Tunnel {
     proxy: Arc<Proxy>,

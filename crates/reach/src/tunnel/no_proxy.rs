@@ -6,9 +6,8 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use kreach_cluster::source::ApiServer;
 use kreach_net::Target;
-
-use crate::source::ApiServer;
 
 /// Another URL for the server, if this process's `NO_PROXY` matches its own.
 pub(super) fn unmatched_url(cluster: &str, server: &ApiServer) -> Option<String> {

@@ -1,0 +1,258 @@
+//! A cluster: where its API server is, how to log in to it, and the route that leads there.
+
+mod ahead;
+mod login;
+mod proof;
+mod renewal;
+mod waiting;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use kreach_cloud::aws::Aws;
+use kreach_input::Ui;
+use kreach_net::http::Connector;
+use kreach_net::proxy::{EnvironmentProxy, Proxy};
+use kreach_net::{Dial, Direct, Failure, Stream, Target};
+use kreach_os::lock;
+use kreach_route::Route;
+use kreach_route::context::Context;
+pub use login::Identity;
+pub use proof::{Proof, Step};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::config::{Destination, Entry};
+use crate::hops::{self, LocalIdentity};
+use crate::lambda::Facade;
+pub use crate::source::{ApiServer, Credential, EksSpec};
+use crate::source::{KubeconfigSpec, Origin, Source};
+
+/// The least time between two look-ups of the same cluster.
+const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
+/// How long the programs of `command` hops get to end their own sessions.
+const PROGRAMS_GRACE: Duration = Duration::from_secs(3);
+
+/// Dialling it makes one attempt over its route. Call [`Cluster::close`] when done, so that cloud sessions end.
+pub struct Cluster {
+    entry: Entry,
+    context: Arc<Context>,
+    source: Arc<dyn Source>,
+    facade: Option<Arc<Facade>>,
+    route: Route,
+    server: std::sync::Mutex<Option<Arc<ApiServer>>>,
+    looked_up: Mutex<Option<Instant>>,
+    credential: Mutex<Option<Credential>>,
+    login_proven: AtomicBool,
+    renewals: renewal::Renewals,
+    queues: waiting::Queues,
+    ahead: ahead::Ahead,
+}
+
+impl Cluster {
+    /// Reads nothing and connects nothing yet.
+    pub fn new(entry: Entry, ui: Arc<dyn Ui>) -> Arc<Self> {
+        Self::with_identity(entry, ui, None)
+    }
+
+    /// Where the route ends TLS on this machine, it shows clients `identity`, or else a new one.
+    pub fn with_identity(entry: Entry, ui: Arc<dyn Ui>, identity: Option<LocalIdentity>) -> Arc<Self> {
+        let spec = &entry.spec;
+        let context = Context::new(&entry.root, ui, spec.source().aws(), spec.source().azure());
+        let real: Arc<dyn Source> = spec.source().build(&context).into();
+        let facade = spec.ends_tls().then(|| {
+            let identity = identity.unwrap_or_else(|| LocalIdentity::generate(&entry.name));
+            Arc::new(Facade::new(real.clone(), identity, spec.route_timeout()))
+        });
+        let source = facade.clone().map_or(real, |facade| facade);
+        let route = hops::route(spec.via.iter().map(|hop| &hop.value), &context, facade.as_ref());
+        let (server, looked_up, credential, login_proven, renewals, queues, ahead) = Default::default();
+        Arc::new(Self {
+            entry,
+            context,
+            source,
+            facade,
+            route,
+            server,
+            looked_up,
+            credential,
+            login_proven,
+            renewals,
+            queues,
+            ahead,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.entry.name
+    }
+
+    /// The folder of kreach.yaml.
+    pub fn root(&self) -> &Path {
+        &self.entry.root
+    }
+
+    /// Whether it is allowed not to exist yet.
+    pub fn is_lazy(&self) -> bool {
+        self.entry.spec.lazy
+    }
+
+    pub fn route_timeout(&self) -> Duration {
+        self.entry.spec.route_timeout()
+    }
+
+    /// What clients see in place of the API server's certificate, where the route ends TLS on this machine.
+    /// It is known before the cluster exists.
+    pub fn local_identity(&self) -> Option<&LocalIdentity> {
+        self.facade.as_ref().map(|facade| &facade.identity)
+    }
+
+    /// Why `target` cannot be served, if it is the real name of an API server that clients know by a local one.
+    pub fn refuse_real_name(&self, target: &Target) -> Option<Failure> {
+        self.facade.as_ref()?.refuse_real_name(target)
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
+    /// Looks the API server up the first time.
+    pub async fn server(&self) -> Result<Arc<ApiServer>, Failure> {
+        match self.known_server() {
+            Some(server) => Ok(server),
+            None => self.look_up().await,
+        }
+    }
+
+    pub fn known_server(&self) -> Option<Arc<ApiServer>> {
+        lock(&self.server).clone()
+    }
+
+    /// Whether `target` is its API server under [`ApiServer::other_spelling`].
+    pub fn is_other_spelling(&self, target: &Target) -> bool {
+        self.known_server().is_some_and(|server| {
+            server.other_spelling(self.name()) == target.host() && server.target.port() == target.port()
+        })
+    }
+
+    /// Asks the source again, since a cluster can be replaced while kreach runs.
+    pub async fn look_up(&self) -> Result<Arc<ApiServer>, Failure> {
+        let mut looked_up = self.looked_up.lock().await;
+        if let Some(server) =
+            self.known_server().filter(|_| looked_up.is_some_and(|at| at.elapsed() < LOOK_UP_INTERVAL))
+        {
+            return Ok(server);
+        }
+        let server = Arc::new(self.source.server().await?);
+        *looked_up = Some(Instant::now());
+        *lock(&self.server) = Some(server.clone());
+        Ok(server)
+    }
+
+    /// Renewed before it expires. `None` for a user who has no credential.
+    pub async fn credential(&self) -> Result<Option<Credential>, Failure> {
+        let mut held = self.credential.lock().await;
+        if held.as_ref().is_none_or(Credential::is_stale) {
+            match self.source.credential().await {
+                Ok(renewed) => *held = renewed,
+                Err(failure) if held.as_ref().is_some_and(Credential::is_valid) => {
+                    tracing::debug!("not renewed: {failure}")
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(held.clone())
+    }
+
+    /// The last credential, if it is still good. Fetches nothing.
+    pub async fn held_credential(&self) -> Option<Credential> {
+        self.credential.lock().await.clone().filter(|credential| !credential.is_stale())
+    }
+
+    /// Takes a credential that another process has fetched.
+    pub async fn keep_credential(&self, credential: Credential) {
+        *self.credential.lock().await = Some(credential);
+    }
+
+    /// The API server's own address, even where clients know it by a local name.
+    pub async fn real_target(&self) -> Result<Target, Failure> {
+        match &self.facade {
+            Some(facade) => facade.real_server().await,
+            None => Ok(self.server().await?.target.clone()),
+        }
+    }
+
+    /// The caller and the cluster's name in EKS, for an `eks` cluster.
+    pub async fn eks(&self) -> Result<Option<(Aws, String)>, Failure> {
+        match &self.entry.spec.eks {
+            Some(spec) => spec.locate(&self.context).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Where a cluster that comes from a kubeconfig is found now. Runs no plugin.
+    pub async fn origin(&self) -> Result<Option<Origin>, Failure> {
+        let spec = &self.entry.spec;
+        if spec.eks.is_some() || spec.aks.is_some() {
+            return Ok(None);
+        }
+        spec.kubeconfig.clone().unwrap_or(KubeconfigSpec::CURRENT).origin(&self.context).await.map(Some)
+    }
+
+    /// Connects to the API server over the route, with the user's client certificate if they have one.
+    pub async fn connector(self: &Arc<Self>) -> Result<Connector, Failure> {
+        let (server, credential) = tokio::try_join!(self.server(), self.credential())?;
+        Ok(Connector::new(self.clone(), server.tls(credential.as_ref())?).with_server_name(server.tls_name.clone()))
+    }
+
+    /// The cluster's `env`, with references resolved.
+    pub async fn env(&self) -> Result<Vec<(String, SecretString)>, Failure> {
+        try_join_all(self.entry.spec.env.iter().map(async |(name, value)| {
+            let value = SecretString::from(self.context.resolver.text(value).await?);
+            if value.expose_secret().contains('\0') {
+                return Err(Failure::invalid(format!("the value of {name} holds a NUL byte")));
+            }
+            Ok((name.clone(), value))
+        }))
+        .await
+    }
+
+    pub async fn has_destination(&self, target: &Target) -> Result<bool, Failure> {
+        for destination in &self.entry.spec.destinations {
+            if self.context.resolver.text(&destination.value).await?.parse::<Destination>()?.admits(target) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub async fn close(&self) {
+        self.route.close().await;
+        self.context.programs.close();
+        let _ = tokio::time::timeout(PROGRAMS_GRACE, self.context.programs.wait()).await;
+    }
+}
+
+#[async_trait]
+impl Dial for Cluster {
+    async fn dial(&self, target: &Target) -> Result<Stream, Failure> {
+        let Some(server) = self.known_server().filter(|_| self.route.hops().is_empty()) else {
+            return self.route.dial(target).await;
+        };
+        // With no route of its own, it connects as kubectl would.
+        let trust = server.trust.clone();
+        match server.proxy.clone() {
+            Some(url) => Proxy::new(url, Arc::new(Direct)).for_cluster(trust).dial(target).await,
+            None => EnvironmentProxy::from_env().for_cluster(trust).dial(target).await,
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Proves that a cluster can be used: look-up, each hop, TLS, and login, with the time that each took.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use kreach_net::{Dial, Failure, FailureKind, Stream, tls};
+use tokio::time::Instant;
+
+use super::login::{Identity, Login};
+use super::{ApiServer, Cluster, Credential};
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub name: String,
+    /// What it added to the whole, since some steps overlap.
+    pub took: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Proof {
+    /// The steps that succeeded, in order.
+    pub steps: Vec<Step>,
+    /// Unknown without a credential, and on clusters before 1.28.
+    pub identity: Option<Identity>,
+    pub failure: Option<Failure>,
+    /// The route works, and only the login failed.
+    pub reached: bool,
+}
+
+impl Proof {
+    fn passed(&mut self, name: impl Into<String>, since: &mut Instant, at: Instant) {
+        self.steps.push(Step { name: name.into(), took: at.saturating_duration_since(*since) });
+        *since = at.max(*since);
+    }
+}
+
+impl Cluster {
+    /// Makes one attempt, and leaves the route up.
+    pub async fn prove(&self) -> Proof {
+        // aws-lc gathers entropy for some 35 ms at its first use, which can pass while the first packets travel.
+        drop(tokio::task::spawn_blocking(|| aws_lc_rs::rand::fill(&mut [0])));
+        let mut proof = Proof::default();
+        let prefetch = async {
+            let values = self.entry.spec.via.iter().flat_map(|hop| hop.value.hop().values());
+            self.context.resolver.prefetch(values.collect()).await;
+            std::future::pending().await
+        };
+        proof.failure = tokio::select! {
+            taken = self.take_steps(&mut proof) => taken.err(),
+            never = prefetch => never,
+        };
+        self.login_proven.fetch_or(proof.failure.is_none(), Ordering::Relaxed);
+        proof
+    }
+
+    async fn take_steps(&self, proof: &mut Proof) -> Result<(), Failure> {
+        let mut since = Instant::now();
+        let look_up = async {
+            let (server, credential) = tokio::try_join!(self.server(), self.credential())?;
+            proof.passed(format!("look up {}", server.url), &mut since, Instant::now());
+            Ok((server, credential))
+        };
+        // A cluster that is allowed to be missing must cause no login, and no question, while it is.
+        let ((server, credential), connected) = if self.is_lazy() {
+            (look_up.await?, Ok(()))
+        } else {
+            let connect = async { Ok(self.route.connect_ahead().await) };
+            tokio::try_join!(biased; self.context.before_questions(look_up), connect)?
+        };
+
+        let dialled = async {
+            connected?;
+            self.dial(&server.target).await
+        }
+        .await;
+        for hop in self.route.hops() {
+            hop.first_opened().into_iter().for_each(|at| proof.passed(hop.step(), &mut since, at));
+        }
+        if self.route.hops().is_empty() && dialled.is_ok() {
+            proof.passed("direct connection", &mut since, Instant::now());
+        }
+        let dialled = dialled.map_err(|failure| match failure.kind {
+            FailureKind::Unreachable if self.route.hops().is_empty() && server.proxy.is_none() => {
+                failure.with_hint("this cluster has no route; if it is private, give it one with `via` or --via")
+            }
+            _ => failure,
+        });
+
+        let (config, stream) = (server.tls(credential.as_ref())?.into(), dialled?);
+        self.ahead.wanted.notify_one();
+        let secured =
+            tls::connect(config, server.certificate_name(), stream).await.map_err(|failure| self.blame(failure))?;
+        proof.passed(format!("TLS with {}", server.certificate_name()), &mut since, Instant::now());
+        proof.reached = true;
+
+        if let Some(credential) = credential {
+            let identity = self.identify(Box::new(secured), &server, &credential).await;
+            proof.identity = identity.map_err(|failure| failure.in_step("login"))?;
+            proof.passed("login", &mut since, Instant::now());
+        }
+        Ok(())
+    }
+
+    async fn identify(
+        &self,
+        stream: Stream,
+        server: &ApiServer,
+        credential: &Credential,
+    ) -> Result<Option<Identity>, Failure> {
+        let progress = self.context.ui.progress("logging in");
+        let mut login = self.log_in_over(stream, server, credential).await?;
+        // The plugin may need the terminal.
+        drop(progress);
+        if let Login::Refused = login
+            && let Some(renewed) = self.renew_refused(credential).await?
+        {
+            login = self.log_in(server, &renewed).await?;
+        }
+        match login {
+            Login::Accepted(identity) => Ok(identity),
+            Login::Refused => Err(Failure::denied("the API server does not accept the credential (401)")
+                .with_hint("renew it; on EKS, the caller needs an access entry or a line in aws-auth")),
+        }
+    }
+
+    /// Whether the API server answers at all. Its certificate is for the client to judge.
+    pub(super) async fn probe(&self, server: &ApiServer) -> Result<(), Failure> {
+        let stream = self.dial(&server.target).await?;
+        let config = tls::Trust::Anyone.client_config()?.into();
+        let secured = tls::connect(config, server.certificate_name(), stream).await;
+        // A hop that rejects a stream only after opening it may have an old address, which its next link will not.
+        secured.map(drop).map_err(|failure| self.blame(failure.on_the_way()))
+    }
+
+    /// Some hops cannot confirm a stream, so a failure to reach the target shows only as a broken one.
+    pub fn blame(&self, failure: Failure) -> Failure {
+        match self.route.hops().last() {
+            Some(last) if failure.kind != FailureKind::Denied => {
+                let hint = failure.hint.clone().or_else(|| last.silent_target_hint().map(str::to_owned));
+                Failure { hint, ..failure }.in_step(last.step())
+            }
+            _ => failure,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! One entry under `clusters`.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use kreach_input::InputError;
+use kreach_route::hops::Place;
+use kreach_values::Value;
+use kreach_values::spec::{Problem, nullable};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_saphyr::{Location, Spanned};
+
+use super::Destination;
+use crate::hops::HopSpec;
+use crate::source::{AksSpec, EksSpec, KubeconfigSpec, SourceSpec};
+
+/// What `Tunnel::env` sets, in order, and so what a cluster's `env` may not.
+pub const EXPORTED_VARIABLES: [&str; 5] =
+    ["KUBECONFIG", "KUBE_CONFIG_PATH", "KREACH_PROXY", "KREACH_CLUSTER", "KREACH_ROOT"];
+/// Below the 32 s after which client-go gives up on discovery.
+pub const DEFAULT_ROUTE_TIMEOUT: Duration = Duration::from_secs(25);
+/// Terraform's providers give up on a connection at about 60 s, and then forget releases.
+const LONGEST_ROUTE_TIMEOUT: Duration = Duration::from_secs(45);
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
+pub struct ClusterSpec {
+    /// An EKS cluster, looked up with your AWS login.
+    pub eks: Option<EksSpec>,
+    /// An AKS cluster, looked up with your Azure login.
+    pub aks: Option<AksSpec>,
+    /// A context of a kubeconfig. With none of `eks`, `aks` and `kubeconfig`: your current context.
+    pub kubeconfig: Option<KubeconfigSpec>,
+    /// The hops, in order. With none: direct.
+    #[serde(deserialize_with = "nullable")]
+    #[schemars(with = "Option<Vec<HopSpec>>")]
+    pub via: Vec<Spanned<HopSpec>>,
+    /// What the proxy may reach besides the API server, each as HOST:PORT. The host may hold `*` or be a CIDR range,
+    /// and the port may be `*`.
+    #[serde(deserialize_with = "nullable")]
+    #[schemars(with = "Option<Vec<Value>>")]
+    pub destinations: Vec<Spanned<Value>>,
+    /// Variables for the child of `run` and `shell`.
+    #[serde(deserialize_with = "nullable")]
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
+    pub env: BTreeMap<String, Value>,
+    /// Start even if the cluster or its route does not exist yet, as `--lazy` does.
+    pub lazy: bool,
+    /// Keep a connection to the API server ready, which saves kubectl and helm a round trip. One that starts just
+    /// after the network has changed then gets a reset, where it would otherwise wait.
+    pub open_ahead: bool,
+    /// How long a connection waits for a route that is down, from 1s to 45s. Without it: 25s. `--route-timeout`
+    /// overrides it.
+    #[schemars(with = "Option<super::schema::Time>")]
+    pub route_timeout: Option<RouteTimeout>,
+}
+
+impl ClusterSpec {
+    /// Replaces the route with hops from the command line.
+    pub fn set_route(&mut self, hops: Vec<HopSpec>) -> Result<(), InputError> {
+        self.via = hops.into_iter().map(|hop| Spanned::new(hop, Location::UNKNOWN, Location::UNKNOWN)).collect();
+        self.check().map_err(|problem| InputError::new(format!("--via: {}", problem.message)).with_hint(problem.hint))
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &dyn SourceSpec> {
+        let eks = self.eks.as_ref().map(|spec| spec as &dyn SourceSpec);
+        [eks, self.aks.as_ref().map(|spec| spec as _), self.kubeconfig.as_ref().map(|spec| spec as _)]
+            .into_iter()
+            .flatten()
+    }
+
+    /// With none named, the current context of the user's kubeconfig.
+    pub(crate) fn source(&self) -> &dyn SourceSpec {
+        static CURRENT: KubeconfigSpec = KubeconfigSpec::CURRENT;
+        self.sources().next().unwrap_or(&CURRENT)
+    }
+
+    /// Whether its route ends TLS on this machine, so that clients must trust a local CA.
+    pub fn ends_tls(&self) -> bool {
+        self.via.iter().any(|hop| hop.value.hop().ends_tls())
+    }
+
+    pub fn route_timeout(&self) -> Duration {
+        self.route_timeout.map_or(DEFAULT_ROUTE_TIMEOUT, |timeout| timeout.0)
+    }
+
+    fn check(&self) -> Result<(), Problem> {
+        self.problems().into_iter().next().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn problems(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if self.sources().count() > 1 {
+            problems.push(Problem::new("it has more than one source", "keep one of `eks`, `aks` and `kubeconfig`"));
+        }
+        problems.extend(self.source().check().err());
+        for (index, hop) in self.via.iter().enumerate() {
+            let neighbour = |index: Option<usize>| Some(self.via.get(index?)?.value.hop());
+            let place = Place {
+                before: neighbour(index.checked_sub(1)),
+                after: neighbour(Some(index + 1)),
+                to_aks: self.aks.is_some(),
+                has_destinations: !self.destinations.is_empty(),
+            };
+            problems.extend(hop.value.hop().check(&place).err().map(|problem| {
+                Problem { message: format!("hop {}: {}", index + 1, problem.message), ..problem }.at(hop.referenced)
+            }));
+        }
+        if let Some(destination) = self.destinations.first().filter(|_| self.ends_tls()) {
+            let hint = "remove `destinations`, or use an `ssm` hop";
+            problems.push(Problem::new("a `lambda` hop leads only to the API server", hint).at(destination.referenced));
+        }
+        for destination in &self.destinations {
+            let problem = destination.value.check(Destination::from_str).err();
+            problems.extend(problem.map(|problem| problem.at(destination.referenced)));
+        }
+        problems.extend(self.env.keys().filter_map(|name| check_variable(name).err()));
+        problems
+    }
+}
+
+fn check_variable(name: &str) -> Result<(), Problem> {
+    if EXPORTED_VARIABLES.contains(&name) {
+        return Err(Problem::new(format!("kreach sets {name} itself"), "remove it from `env`"));
+    }
+    if name.is_empty() || name.contains(['=', '\0']) {
+        return Err(Problem::new(format!("{name:?} is not a variable's name"), "write `NAME: value` under `env`"));
+    }
+    Ok(())
+}
+
+/// How long a connection waits for a route that is down.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RouteTimeout(pub Duration);
+
+impl FromStr for RouteTimeout {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let seconds = text.parse().ok().map(Duration::from_secs);
+        let duration = seconds.or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
+        duration.filter(|time| (Duration::from_secs(1)..=LONGEST_ROUTE_TIMEOUT).contains(time)).map(Self).ok_or_else(
+            || {
+                format!(
+                    "the route timeout must be between 1s and {LONGEST_ROUTE_TIMEOUT:?}; \
+                 past that, Terraform gives up before kreach can stop it"
+                )
+            },
+        )
+    }
+}
+
+impl TryFrom<String> for RouteTimeout {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}

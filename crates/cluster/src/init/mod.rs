@@ -1,0 +1,147 @@
+//! Drafts a kreach.yaml from the user's kubeconfig. Asking and writing are left to the caller.
+
+mod recognise;
+
+use std::fmt::Write;
+use std::path::Path;
+
+use kreach_input::{Text, nearest};
+use kreach_net::Failure;
+use kreach_values::input_failure;
+use serde_json::{Value, json};
+
+use crate::config::{ClusterSpec, Config};
+use crate::hops::HopSpec;
+use crate::source::users_contexts;
+
+const HEADER: &str = "\
+# Where each cluster is, and how to get there. This file holds no secret, so check it in.
+# Paths are relative to it. Any string may be a reference, such as {file: PATH} or {env: NAME}.
+# `kreach schema` prints a JSON Schema of it for your editor.
+version: 1
+clusters:
+";
+const NO_ROUTE: &str = "    # With no `via`, kreach connects directly. List the hops in order, for example:
+    # via:
+    #   - ssh: {host: bastion.example.com, user: ops}
+";
+
+/// One cluster of the file to be.
+pub struct Draft {
+    pub name: String,
+    pub context: String,
+    /// Its key in kreach.yaml, and what goes under that.
+    source: (&'static str, Value),
+    via: Vec<Value>,
+}
+
+/// One for each of these contexts, or with none named for every context.
+pub fn drafts(wanted: &[String]) -> Result<Vec<Draft>, Failure> {
+    let mut contexts = users_contexts()?;
+    let names = || contexts.iter().map(|context| context.name.as_str());
+    if let Some(unknown) = wanted.iter().find(|name| names().all(|known| known != *name)) {
+        let hint = nearest(unknown, names()).map_or_else(
+            || "`kubectl config get-contexts` lists them".into(),
+            |meant| format!("did you mean `{meant}`?"),
+        );
+        return Err(Failure::invalid(format!("the kubeconfig has no usable context `{unknown}`")).with_hint(hint));
+    }
+    contexts.retain(|context| wanted.is_empty() || wanted.contains(&context.name));
+    let mut drafts: Vec<Draft> = Vec::new();
+    for context in contexts {
+        let (stem, source) = recognise::cluster(&context);
+        let mut names = (1..).map(|n| if n == 1 { stem.clone() } else { format!("{stem}-{n}") });
+        let name = names.find(|name| drafts.iter().all(|draft| draft.name != *name)).unwrap_or_default();
+        drafts.push(Draft { name, context: context.name, source, via: Vec::new() });
+    }
+    if drafts.is_empty() {
+        return Err(Failure::invalid("the kubeconfig has no context to start from")
+            .with_hint("add one, for example with `aws eks update-kubeconfig` or `az aks get-credentials`"));
+    }
+    Ok(drafts)
+}
+
+impl Draft {
+    /// Takes hops in their `--via` form.
+    pub fn set_route(&mut self, hops: &[impl AsRef<str>]) -> Result<(), Failure> {
+        let (mut specs, mut via) = (Vec::new(), Vec::new());
+        for hop in hops.iter().map(AsRef::as_ref) {
+            let spec: HopSpec = hop.parse().map_err(Failure::invalid)?;
+            via.push(written(&spec, hop)?);
+            specs.push(spec);
+        }
+        ClusterSpec::default().set_route(specs).map_err(input_failure)?;
+        self.via = via;
+        Ok(())
+    }
+}
+
+fn written(spec: &HopSpec, url: &str) -> Result<Value, Failure> {
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest.trim_end_matches('/'));
+    match spec {
+        HopSpec::Ssh(ssh) => Ok(json!({ "ssh": ssh.authority_keys() })),
+        HopSpec::Ssm(_) => Ok(json!({ "ssm": { "instance": rest } })),
+        HopSpec::Lambda(_) => Ok(json!({ "lambda": { "function": rest } })),
+        HopSpec::Proxy(_) if !rest.contains('@') => Ok(json!({ "proxy": url })),
+        HopSpec::Proxy(_) => Err(Failure::invalid("a proxy's password does not belong in kreach.yaml")
+            .with_hint("give the proxy without it, then change the hop to `proxy: {env: NAME}`")),
+        _ => Err(Failure::invalid("`init` cannot write this kind of hop").with_hint("add it to the file afterwards")),
+    }
+}
+
+/// The file's text, which kreach is known to accept.
+pub fn render(drafts: &[Draft]) -> Result<String, Failure> {
+    let mut text = HEADER.to_owned();
+    for Draft { name, context, source: (kind, source), via } in drafts {
+        let _ = writeln!(text, "  # From the context {}.\n  {}:", json!(context), flow(&json!(name)));
+        if *kind == "aks" {
+            text += "    # Add `subscription` unless the cluster is in your default one.\n";
+        }
+        let _ = writeln!(text, "    {kind}: {}", flow(source));
+        text += if via.is_empty() { NO_ROUTE } else { "    # The hops, in order.\n    via:\n" };
+        for (kind, hop) in via.iter().filter_map(Value::as_object).flatten() {
+            let _ = writeln!(text, "      - {kind}: {}", flow(hop));
+        }
+    }
+    let read = Text::from_bytes("the new kreach.yaml", text.as_bytes());
+    read.and_then(|text| Config::parse(&text, Path::new("."))).map_err(input_failure)?;
+    Ok(text)
+}
+
+/// YAML on one line, with quotes around all but the plainest words. Empty keys are left out.
+fn flow(value: &Value) -> String {
+    const KEYWORDS: [&str; 12] =
+        ["true", "false", "null", "yes", "no", "on", "off", "y", "n", "inf", "nan", "infinity"];
+    match value {
+        Value::Object(keys) => {
+            let given = keys.iter().filter(|(_, value)| !value.is_null());
+            format!(
+                "{{ {} }}",
+                given.map(|(key, value)| format!("{key}: {}", flow(value))).collect::<Vec<_>>().join(", ")
+            )
+        }
+        Value::String(word)
+            if word.starts_with(|c: char| c.is_ascii_alphabetic())
+                && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+                && !KEYWORDS.contains(&&*word.to_lowercase()) =>
+        {
+            word.clone()
+        }
+        other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn awkward_text_stays_text() {
+        for word in ["no", "1.10", "a: b # c", "two\nlines", "{x}", "*y", "é\"", "null", "007"] {
+            let source = ("kubeconfig", json!({ "context": word }));
+            let text = render(&[Draft { name: "no".into(), context: word.into(), source, via: Vec::new() }]).unwrap();
+            let read: Value = Text::from_bytes("f", text.as_bytes()).unwrap().yaml().unwrap().unwrap();
+            assert_eq!(read["clusters"], json!({ "no": { "kubeconfig": { "context": word } } }));
+        }
+    }
+}

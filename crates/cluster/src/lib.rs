@@ -1,0 +1,14 @@
+//! A [`Cluster`] as kreach.yaml describes it: where its API server is, how to log in, and requests to it over a route
+//! or through Lambda. Lending it to other programs is left to `kreach-reach`.
+
+pub mod cluster;
+pub mod config;
+pub mod digest;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
+pub mod hops;
+pub mod init;
+mod lambda;
+pub mod source;
+
+pub use cluster::Cluster;

@@ -1,0 +1,100 @@
+//! `eks` clusters: the endpoint and CA from DescribeCluster, and a token signed in process.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kreach_cloud::aws::{Aws, eks, sts};
+use kreach_net::Failure;
+use kreach_net::tls::Trust;
+use kreach_route::context::{AwsChoice, Context};
+use kreach_values::Value;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::Mutex;
+
+use super::{ApiServer, Credential, Source, SourceSpec, decode_pem};
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct EksSpec {
+    /// The cluster's name in EKS.
+    name: Value,
+    /// Without it: the region of your environment or profile.
+    region: Option<Value>,
+    /// An AWS profile. Without it: the standard chain of credentials.
+    profile: Option<Value>,
+    /// A role to assume first.
+    role_arn: Option<Value>,
+    /// The id of a local cluster on Outposts. Without it: the one that DescribeCluster gives.
+    cluster_id: Option<Value>,
+}
+
+impl EksSpec {
+    /// With the region and credentials of the environment.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), region: None, profile: None, role_arn: None, cluster_id: None }
+    }
+
+    pub(crate) async fn locate(&self, context: &Context) -> Result<(Aws, String), Failure> {
+        tokio::try_join!(context.aws_of_cluster(), context.resolver.text(&self.name))
+    }
+}
+
+impl SourceSpec for EksSpec {
+    fn aws(&self) -> AwsChoice {
+        AwsChoice { region: self.region.clone(), profile: self.profile.clone(), role_arn: self.role_arn.clone() }
+    }
+
+    fn build(&self, context: &Arc<Context>) -> Box<dyn Source> {
+        Box::new(Eks { spec: self.clone(), context: context.clone(), outpost_id: Mutex::default() })
+    }
+}
+
+struct Eks {
+    spec: EksSpec,
+    context: Arc<Context>,
+    /// From the last look-up. It is locked during one, so that a token that is wanted at the same time waits for it.
+    /// A token by itself causes no look-up, and so needs no permission.
+    outpost_id: Mutex<Option<String>>,
+}
+
+#[async_trait]
+impl Source for Eks {
+    async fn server(&self) -> Result<ApiServer, Failure> {
+        let mut outpost_id = self.outpost_id.lock().await;
+        let (aws, name) = self.spec.locate(&self.context).await?;
+        let cluster = match eks::describe_cluster(&aws, &name).await {
+            Err(error) if error.code() == Some("ResourceNotFoundException") => {
+                return Err(Failure::missing(format!(
+                    "there is no EKS cluster {name} in {}",
+                    sts::whereabouts(&aws).await
+                ))
+                .with_hint("check its name, region and profile"));
+            }
+            described => described?,
+        };
+        *outpost_id = cluster.outpost_id().map(str::to_owned);
+        match cluster.endpoint.zip(cluster.certificate_authority.and_then(|authority| authority.data)) {
+            Some((url, authority)) => {
+                let server = ApiServer::new(&url, Trust::Bundle(decode_pem("the cluster's CA", &authority)?))?;
+                // `aws eks update-kubeconfig` gives all three this name.
+                Ok(server.known_as(&cluster.arn, &cluster.arn, &cluster.arn))
+            }
+            None => Err(Failure::missing(format!(
+                "the EKS cluster {name} in {} has no endpoint: its status is {}",
+                sts::whereabouts(&aws).await,
+                cluster.status
+            ))),
+        }
+    }
+
+    async fn credential(&self) -> Result<Option<Credential>, Failure> {
+        let (aws, name) = self.spec.locate(&self.context).await?;
+        let id = match self.context.resolver.optional(self.spec.cluster_id.as_ref()).await? {
+            Some(id) => Some(id),
+            None => self.outpost_id.lock().await.clone(),
+        };
+        let token = eks::token(&aws, &id.unwrap_or(name)).await?;
+        Ok(Credential::new(Some(token.value), None, Some(token.expires)))
+    }
+}

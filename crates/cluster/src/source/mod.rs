@@ -1,0 +1,196 @@
+//! What every kind of cluster must be able to tell: its API server, and a credential for it. Neither needs a route.
+
+mod aks;
+mod credential;
+mod eks;
+mod kubeconfig;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) use aks::AksSpec;
+use async_trait::async_trait;
+use base64::Engine;
+use base64::alphabet::STANDARD;
+use base64::engine::general_purpose::{GeneralPurpose, PAD};
+pub use credential::Credential;
+pub use eks::EksSpec;
+use kreach_net::proxy::ProxyUrl;
+use kreach_net::tls::Trust;
+use kreach_net::{Failure, Target};
+use kreach_route::context::{AwsChoice, AzureChoice, Context};
+use kreach_values::spec::{Problem, nullable};
+pub use kubeconfig::{
+    ContextSummary, KubeconfigSpec, ON_DEMAND_EXTENSION, OUTER_KUBECONFIG, Origin, contexts_at_hand, users_contexts,
+    users_kubeconfigs,
+};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub const PLACEHOLDER_DOMAIN: &str = ".kreach.invalid";
+
+/// Stands in a kubeconfig for an API server whose name is not known.
+pub fn placeholder_host(name: &str) -> String {
+    let label: String =
+        name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(63).collect();
+    format!(
+        "{}{PLACEHOLDER_DOMAIN}",
+        Some(label.trim_matches('-')).filter(|label| !label.is_empty()).unwrap_or("cluster")
+    )
+}
+
+/// A source as it is written in kreach.yaml.
+pub(crate) trait SourceSpec {
+    fn check(&self) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// The defaults for hops that call AWS.
+    fn aws(&self) -> AwsChoice {
+        AwsChoice::default()
+    }
+
+    /// The defaults for hops that call Azure.
+    fn azure(&self) -> AzureChoice {
+        AzureChoice::default()
+    }
+
+    fn build(&self, context: &Arc<Context>) -> Box<dyn Source>;
+}
+
+#[async_trait]
+pub(crate) trait Source: Send + Sync {
+    /// Fails with `Missing` if the cluster does not exist yet.
+    async fn server(&self) -> Result<ApiServer, Failure>;
+
+    /// Needs no route.
+    async fn credential(&self) -> Result<Option<Credential>, Failure>;
+
+    /// The API server has refused the last credential, so a source that keeps one must not give it again.
+    async fn forget_credential(&self) {}
+}
+
+#[derive(Debug, Clone)]
+pub struct ApiServer {
+    /// Without a final slash.
+    pub url: String,
+    pub target: Target,
+    pub trust: Trust,
+    /// The name on its certificate, where that is not its host.
+    pub tls_name: Option<String>,
+    pub namespace: Option<String>,
+    pub impersonation: Impersonation,
+    pub proxy: Option<ProxyUrl>,
+    pub own_context: Option<OwnContext>,
+}
+
+/// The context by which a cluster's source knows it, or that its cloud's own tool would write.
+#[derive(Debug, Clone)]
+pub struct OwnContext {
+    pub name: String,
+    pub cluster: String,
+    pub user: String,
+    /// The real server, even where clients know it by a local name.
+    pub url: String,
+    pub trust: Trust,
+}
+
+impl ApiServer {
+    pub fn new(url: &str, trust: Trust) -> Result<Self, Failure> {
+        // kubectl drops a query and a fragment.
+        let url = url.split(['?', '#']).next().unwrap_or_default().trim().trim_end_matches('/');
+        let (scheme, rest) = url.split_once("://").unwrap_or(("https", url));
+        let url = format!("https://{rest}");
+        if !scheme.eq_ignore_ascii_case("https") {
+            return Err(
+                Failure::invalid("the API server's URL is not https").with_hint("kreach carries only TLS to it")
+            );
+        }
+        let target = Target::of_url(&url).map_err(|failure| failure.in_step("the API server's URL"))?;
+        Ok(Self {
+            url,
+            target,
+            trust,
+            tls_name: None,
+            namespace: None,
+            impersonation: Default::default(),
+            proxy: None,
+            own_context: None,
+        })
+    }
+
+    pub(crate) fn known_as(self, context: &str, cluster: &str, user: &str) -> Self {
+        let own_context = OwnContext {
+            name: context.to_owned(),
+            cluster: cluster.to_owned(),
+            user: user.to_owned(),
+            url: self.url.clone(),
+            trust: self.trust.clone(),
+        };
+        Self { own_context: Some(own_context), ..self }
+    }
+
+    /// A second host for it that only kreach's proxy knows, for when a client would not send the first to a proxy.
+    pub fn other_spelling(&self, cluster: &str) -> String {
+        match self.target.host() {
+            address if address.parse::<std::net::IpAddr>().is_ok() => format!("api.{}", placeholder_host(cluster)),
+            // Still the same name to a server that routes by the Host header.
+            name => format!("{name}."),
+        }
+    }
+
+    pub fn certificate_name(&self) -> &str {
+        self.tls_name.as_deref().unwrap_or(self.target.host())
+    }
+
+    pub fn tls(&self, credential: Option<&Credential>) -> Result<rustls::ClientConfig, Failure> {
+        match credential.and_then(|credential| credential.certificate.as_ref()) {
+            Some((chain, key)) => self.trust.api_server_config_as(chain.as_bytes(), key.expose_secret().as_bytes()),
+            None => self.trust.api_server_config(),
+        }
+    }
+}
+
+/// A kubeconfig user's `as` keys. Dropping them would quietly give the user more rights than they chose.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Impersonation {
+    #[serde(rename = "as", skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(rename = "as-uid", skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    #[serde(rename = "as-groups", skip_serializing_if = "Vec::is_empty", deserialize_with = "nullable")]
+    pub groups: Vec<String>,
+    #[serde(rename = "as-user-extra", skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "lists_by_key")]
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+fn lists_by_key<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Vec<String>>, D::Error> {
+    let lists: BTreeMap<String, Option<Vec<String>>> = nullable(from)?;
+    Ok(lists.into_iter().map(|(key, list)| (key, list.unwrap_or_default())).collect())
+}
+
+impl Impersonation {
+    /// The request headers that say the same.
+    pub fn headers(&self) -> Vec<(String, &str)> {
+        let named = |name: &str, value| (format!("Impersonate-{name}"), String::as_str(value));
+        let escape = |key| percent_encoding::utf8_percent_encode(key, percent_encoding::NON_ALPHANUMERIC);
+        let is_set = |value: &&String| !value.is_empty();
+        let mut headers: Vec<_> = self.user.iter().filter(is_set).map(|user| named("User", user)).collect();
+        headers.extend(self.uid.iter().filter(is_set).map(|uid| named("Uid", uid)));
+        headers.extend(self.groups.iter().map(|group| named("Group", group)));
+        for (key, values) in &self.extra {
+            headers.extend(values.iter().map(|value| named(&format!("Extra-{}", escape(key)), value)));
+        }
+        headers
+    }
+}
+
+/// PEM as kubeconfigs and cloud APIs carry it: in base64, perhaps wrapped over lines.
+fn decode_pem(what: &str, encoded: &str) -> Result<Vec<u8>, Failure> {
+    // Go does not mind what the last character holds beyond the data.
+    const LENIENT: GeneralPurpose = GeneralPurpose::new(&STANDARD, PAD.with_decode_allow_trailing_bits(true));
+    LENIENT.decode(encoded.split_whitespace().collect::<String>()).map_err(|_| {
+        Failure::invalid(format!("{what} is not base64")).with_hint("it holds the whole PEM file, encoded once more")
+    })
+}

@@ -1,0 +1,159 @@
+//! What a cluster's source and hops share: references, the user, and cloud credentials.
+
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
+
+use kreach_cloud::aws::{Aws, AwsSettings};
+use kreach_cloud::azure::{Azure, ResourceId};
+use kreach_input::Ui;
+use kreach_net::proxy::EnvironmentProxy;
+use kreach_net::{Dial, Failure};
+use kreach_values::{Resolver, Value};
+use secrecy::SecretString;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::TaskTracker;
+
+/// The AWS keys of a cluster or a hop in kreach.yaml.
+#[derive(Debug, Clone, Default)]
+pub struct AwsChoice {
+    pub region: Option<Value>,
+    pub profile: Option<Value>,
+    pub role_arn: Option<Value>,
+}
+
+/// The keys that name an Azure resource, in a cluster or a hop in kreach.yaml.
+#[derive(Debug, Clone, Default)]
+pub struct AzureChoice {
+    pub name: Option<Value>,
+    pub subscription: Option<Value>,
+    pub resource_group: Option<Value>,
+}
+
+/// A local proxy over the cluster's route, open until this is dropped.
+pub struct ProxyLoan {
+    pub url: SecretString,
+    pub _tasks: JoinSet<()>,
+}
+
+pub type LendProxy = Box<dyn Fn() -> std::io::Result<ProxyLoan> + Send + Sync>;
+
+pub struct Context {
+    pub resolver: Resolver,
+    pub ui: Arc<dyn Ui>,
+    /// From this machine, honouring `HTTPS_PROXY`.
+    pub internet: Arc<dyn Dial>,
+    /// Watches over the programs that hops have started.
+    pub programs: TaskTracker,
+    /// Opens a proxy for a kubeconfig's exec plugin.
+    pub plugin_proxy: OnceLock<LendProxy>,
+    /// Counts what those programs have said to the user while they were connecting.
+    pub program_messages: AtomicUsize,
+    questions_held: watch::Sender<bool>,
+    cluster_aws: AwsChoice,
+    cluster_azure: AzureChoice,
+}
+
+impl Context {
+    pub fn new(root: &Path, ui: Arc<dyn Ui>, cluster_aws: AwsChoice, cluster_azure: AzureChoice) -> Arc<Self> {
+        // Only what is written out can be a default for references: the rest are references themselves.
+        let written = |value: &Option<Value>| Some(value.as_ref()?.literal()?.to_owned());
+        let AwsChoice { region, profile, role_arn } = &cluster_aws;
+        let aws = AwsSettings { region: written(region), profile: written(profile), role_arn: written(role_arn) };
+        let resolver = Resolver::new(root, ui.clone(), aws);
+        let internet = Arc::new(EnvironmentProxy::from_env());
+        Arc::new(Self {
+            resolver,
+            ui,
+            internet,
+            programs: TaskTracker::new(),
+            program_messages: AtomicUsize::new(0),
+            plugin_proxy: OnceLock::new(),
+            questions_held: watch::Sender::new(false),
+            cluster_aws,
+            cluster_azure,
+        })
+    }
+
+    /// Keeps hops off the terminal until `work` has succeeded. It may need the terminal itself, and if it fails, no
+    /// prompt must be left open beside the error.
+    pub async fn before_questions<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        self.questions_held.send_replace(true);
+        let done = work.await?;
+        self.questions_held.send_replace(false);
+        Ok(done)
+    }
+
+    /// For when that work turns out to need the route itself.
+    pub fn allow_questions(&self) {
+        self.questions_held.send_if_modified(std::mem::take);
+    }
+
+    /// A hop waits for this before it asks anything, or starts a program that might.
+    pub async fn turn_to_ask(&self) -> &dyn Ui {
+        let _ = self.questions_held.subscribe().wait_for(|held| !held).await;
+        &*self.ui
+    }
+
+    /// A hop's caller, which `own` describes. Its region and its credentials each default to the cluster's.
+    pub async fn aws(&self, own: &AwsChoice) -> Result<Aws, Failure> {
+        let aws = self.aws_caller(own).await?;
+        if aws.may_ask_for_code() {
+            // The cluster's exec plugin may be asking for the same code, and then leaves its session in the cache.
+            self.turn_to_ask().await;
+        }
+        Ok(aws)
+    }
+
+    pub async fn aws_of_cluster(&self) -> Result<Aws, Failure> {
+        self.aws_caller(&AwsChoice::default()).await
+    }
+
+    async fn aws_caller(&self, own: &AwsChoice) -> Result<Aws, Failure> {
+        let login = if own.profile.is_some() || own.role_arn.is_some() { own } else { &self.cluster_aws };
+        let (region, profile, role_arn) = tokio::try_join!(
+            self.resolver.optional(own.region.as_ref().or(self.cluster_aws.region.as_ref())),
+            self.resolver.optional(login.profile.as_ref().or(self.cluster_aws.profile.as_ref())),
+            self.resolver.optional(login.role_arn.as_ref()),
+        )?;
+        self.resolver.clouds().aws(AwsSettings { region, profile, role_arn }).await
+    }
+
+    pub fn azure(&self) -> Result<Azure, Failure> {
+        self.resolver.clouds().azure()
+    }
+
+    /// The resource of this `kind` that `own` names. Each key that it leaves out defaults to the cluster's.
+    pub async fn azure_resource(&self, kind: &str, own: &AzureChoice) -> Result<ResourceId, Failure> {
+        let (own, cluster) = tokio::try_join!(self.azure_keys(own), self.azure_keys(&self.cluster_azure))?;
+        let [name, subscription, group] = std::array::from_fn(|key| own[key].clone().or(cluster[key].clone()));
+        let name = name.unwrap_or_default();
+        if name.starts_with('/') {
+            let id = name.parse::<ResourceId>()?;
+            return if id.is_a(kind) { Ok(id) } else { Err(Failure::invalid(format!("{id} is not one of {kind}"))) };
+        }
+        let group = group.ok_or_else(|| {
+            Failure::invalid("an Azure resource has no `resource-group`")
+                .with_hint("give one, or its whole id as `name`")
+        })?;
+        let subscription = match subscription {
+            Some(subscription) => subscription,
+            None => self.azure()?.default_subscription().await?,
+        };
+        ResourceId::new(&subscription, &group, kind, &name)
+    }
+
+    /// The name, subscription and resource group. A name that is a whole id gives the other two.
+    async fn azure_keys(&self, choice: &AzureChoice) -> Result<[Option<String>; 3], Failure> {
+        let (name, subscription, group) = tokio::try_join!(
+            self.resolver.optional(choice.name.as_ref()),
+            self.resolver.optional(choice.subscription.as_ref()),
+            self.resolver.optional(choice.resource_group.as_ref()),
+        )?;
+        Ok(match name.as_ref().and_then(|name| name.parse::<ResourceId>().ok()) {
+            Some(id) => [id.to_string(), id.subscription().to_owned(), id.group().to_owned()].map(Some),
+            None => [name, subscription, group],
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! The `ssm` hop: Session Manager port forwarding, with no AWS CLI or plugin.
+//!
+//! The layers are a WebSocket, then sequenced and acknowledged [`message`]s, then [`smux`], then each stream's bytes.
+//! Wire facts come from amazon-ssm-agent (`agent/session`) and session-manager-plugin (`src/message`).
+
+mod bastion;
+mod channel;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
+mod handshake;
+mod lag;
+mod lease;
+mod link;
+mod message;
+mod reliable;
+mod smux;
+mod socket;
+mod start;
+mod streams;
+
+use std::collections::BTreeMap;
+
+use kreach_values::Value;
+use kreach_values::spec::{Problem, nullable};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Hop, HopContext, Place};
+use crate::Connect;
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
+pub struct SsmSpec {
+    /// The bastion's instance id.
+    instance: Option<Value>,
+    /// In place of `instance`: tags that it has, all of them. Of several, the longest running one that is connected is
+    /// used.
+    #[serde(deserialize_with = "nullable")]
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
+    tags: BTreeMap<String, Value>,
+    /// A `Port` session document of your own, in place of AWS's. It takes `host` and `portNumber`, or fixes both.
+    document: Option<Value>,
+    /// The bastion's region. Without it: the cluster's.
+    region: Option<Value>,
+    /// The AWS profile to call it with. Without it: the cluster's.
+    profile: Option<Value>,
+    /// A role to assume for that. Without it: the cluster's.
+    role_arn: Option<Value>,
+}
+
+impl SsmSpec {
+    pub fn instance(id: &str) -> Self {
+        Self { instance: Some(id.trim_end_matches('/').into()), ..Self::default() }
+    }
+}
+
+impl Hop for SsmSpec {
+    fn label(&self) -> String {
+        let tags = self.tags.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.literal()?)));
+        let instance = self.instance.as_ref().and_then(Value::literal).map(str::to_owned);
+        ["ssm".to_owned()].into_iter().chain(instance).chain(tags).collect::<Vec<_>>().join(" ")
+    }
+
+    fn check(&self, _: &Place<'_>) -> Result<(), Problem> {
+        if self.instance.is_some() != self.tags.is_empty() {
+            return Err(Problem::new("`ssm` needs one way to find its bastion", "give either `instance` or `tags`"));
+        }
+        self.instance.iter().try_for_each(|id| id.check(bastion::checked_id))
+    }
+
+    fn ends_on_a_machine(&self) -> bool {
+        true
+    }
+
+    fn values(&self) -> Vec<&Value> {
+        let keys = [&self.instance, &self.document, &self.region, &self.profile, &self.role_arn];
+        keys.into_iter().flatten().chain(self.tags.values()).collect()
+    }
+
+    fn build(&self, hop: HopContext) -> Box<dyn Connect> {
+        Box::new(start::Ssm::new(self.clone(), hop))
+    }
+}

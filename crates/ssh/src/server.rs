@@ -1,0 +1,195 @@
+//! Makes an `ssh` hop's link: works out which server it means, verifies that server, and logs in.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kreach_net::{Backoff, Failure, Target};
+use kreach_os::lock;
+use kreach_route::hops::HopContext;
+use kreach_route::{Connect, Link};
+use kreach_values::Value;
+use kreach_values::spec::parse_port;
+use russh::keys::PublicKey;
+
+use super::config::{self, Account, HostConfig, Proxy, Request, ThisMachine};
+use super::handshake::{NoSession, Session, handshake};
+use super::host_key::{Objection, Record, Verifier};
+use super::identity::{self, Sources};
+use super::keyring::StoredKey;
+use super::link::SshLink;
+use super::login::{Effort, log_in};
+use super::prompt::Prompter;
+use super::turns::{Destination, Turn};
+use super::way::Way;
+use super::{SshSpec, algorithms, check_alias};
+
+/// Connections to a server that hangs up before it greets: about five seconds' worth. None of them is a login.
+const TRIES_WHILE_BUSY: usize = 7;
+
+pub(crate) fn connector(spec: SshSpec, hop: HopContext, jump_depth: usize) -> Box<dyn Connect> {
+    Box::new(Ssh {
+        spec,
+        way: Way::new(hop, jump_depth, connector),
+        adopted: Mutex::default(),
+        needs_the_user: AtomicBool::new(false),
+        warned: Once::new(),
+    })
+}
+
+struct Ssh {
+    spec: SshSpec,
+    way: Way,
+    /// Host keys accepted in this run, by name, since known_hosts may be /dev/null or read-only.
+    adopted: Mutex<HashMap<String, PublicKey>>,
+    /// The last login took a code or an approval.
+    needs_the_user: AtomicBool,
+    warned: Once,
+}
+
+#[async_trait]
+impl Connect for Ssh {
+    async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
+        let context = &self.way.hop.context;
+        let (config, chosen, pinned) =
+            tokio::try_join!(self.config(), self.chosen_key(), context.resolver.optional(self.spec.host_key.as_ref()))?;
+        let prompter = Prompter { context, is_batch: config.flag("batchmode", false)? };
+        if self.needs_the_user.load(Ordering::Relaxed) && !prompter.can_ask() {
+            // Not a refusal: nothing was tried, and a session that is only quiet may still come back.
+            return Err(Failure::unreachable("a new SSH login needs a new code, and there is nobody to ask")
+                .with_hint("run the command again; with SSH_ASKPASS, kreach can ask while a command runs"));
+        }
+        let sources = Sources::new(&config, chosen)?;
+        log_settings(&config, &sources)?;
+
+        let turn = Turn::at(self.destination(&config)?).await;
+        let identities = identity::gather(&sources).await?;
+        let mut session = self.verified_session(&config, pinned.as_deref(), prompter).await?;
+        let mut effort = log_in(&mut session, &config, identities, prompter).await?;
+        turn.logged_in();
+        self.needs_the_user.store(effort == Effort::OneTime, Ordering::Relaxed);
+        if !context.programs.is_empty() {
+            // A program that carries the session may ask for a password of its own each time.
+            effort = effort.max(Effort::Attended);
+        }
+        Ok(Arc::new(SshLink::new(session, effort)))
+    }
+
+    fn leads_anywhere(&self) -> bool {
+        true
+    }
+
+    async fn close(&self) {
+        self.way.close().await;
+    }
+}
+
+impl Ssh {
+    async fn config(&self) -> Result<Arc<HostConfig>, Failure> {
+        let context = &self.way.hop.context;
+        let (alias, port, user) = tokio::try_join!(
+            context.resolver.optional(self.spec.host.as_ref()),
+            context.resolver.optional(self.spec.port.as_ref()),
+            context.resolver.optional(self.spec.user.as_ref()),
+        )?;
+        alias.as_deref().map(check_alias).transpose()?;
+        let port = port.as_deref().map(parse_port).transpose()?;
+        let alias = alias.map(|alias| alias.trim_matches(['[', ']']).to_owned());
+        let request = Request { alias, user, port, is_first_hop: self.way.hop.before.is_none() };
+        let config = config::load(&ThisMachine(context), Account::current(), request).await?;
+        if !matches!(config.proxy(), Some(Proxy::Command(_))) {
+            Target::new(&config.host(), config.port()?)?;
+        }
+        self.warned.call_once(|| config.warnings.iter().for_each(|warning| context.ui.warn(warning)));
+        Ok(config.into())
+    }
+
+    fn destination(&self, config: &HostConfig) -> Result<Destination, Failure> {
+        let hop_before = self.way.hop.before.as_ref().map(|before| before.step().to_owned());
+        Ok(Destination { host: config.host(), port: config.port()?, hop_before, jump_depth: self.way.jump_depth })
+    }
+
+    async fn chosen_key(&self) -> Result<Option<StoredKey>, Failure> {
+        let Some(key) = &self.spec.key else { return Ok(None) };
+        let resolver = &self.way.hop.context.resolver;
+        let origin = match key {
+            Value::Reference(reference) => reference.to_string(),
+            Value::Text(_) => "the hop's `key`".to_owned(),
+        };
+        Ok(Some(StoredKey { origin, text: resolver.key(key).await?, path: resolver.path_of(key) }))
+    }
+
+    async fn verified_session(
+        &self,
+        config: &Arc<HostConfig>,
+        pinned: Option<&str>,
+        prompter: Prompter<'_>,
+    ) -> Result<Session, Failure> {
+        let offered = algorithms::offered(config)?;
+        // The hop before knows which machine it ends on only once it has connected.
+        let mut stream = self.way.open(config).await?;
+        let record = Record::new(config, self.machine(config).await?)?;
+        let mut verifier = Verifier::new(record.clone(), config.clone(), pinned).await?;
+        if let Some(key) = lock(&self.adopted).get(&record.name) {
+            verifier.also_know(key.clone());
+        }
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let deadline = self.way.handshake_deadline(config);
+            match handshake(stream, verifier.clone(), offered.clone(), deadline.passed()).await {
+                Ok(session) => {
+                    deadline.met();
+                    return Ok(session);
+                }
+                // A program that carries the connection is not started again unasked, since it may log in somewhere.
+                Err(NoSession::TurnedAway(_)) if tries < TRIES_WHILE_BUSY && !self.way.runs_a_program(config) => {
+                    tracing::debug!("{} turned the connection away", record.name);
+                    backoff.wait().await;
+                }
+                Err(NoSession::Silent(failure)) => {
+                    return Err(Failure { hint: self.way.silence_hint(config).or(failure.hint.clone()), ..failure });
+                }
+                Err(NoSession::TurnedAway(failure) | NoSession::Objected(Objection::Refused(failure))) => {
+                    return Err(failure);
+                }
+                // Asked between connections, so that no handshake's deadline runs while the user thinks.
+                Err(NoSession::Objected(Objection::Unknown(key))) => {
+                    record.adopt(&key, config, prompter).await?;
+                    lock(&self.adopted).insert(record.name.clone(), (*key).clone());
+                    verifier.also_know(*key);
+                }
+            }
+            stream = self.way.open(config).await?;
+        }
+    }
+
+    /// The cloud's id for the server, if it is the machine that the hop before ends on.
+    async fn machine(&self, config: &HostConfig) -> Result<Option<String>, Failure> {
+        match &self.way.hop.before {
+            Some(before) if Target::new(&config.host(), 22)?.is_loopback() => before.machine().await,
+            _ => Ok(None),
+        }
+    }
+}
+
+/// What `ssh -G` would print, for comparing the two.
+fn log_settings(config: &HostConfig, sources: &Sources) -> Result<(), Failure> {
+    let proxy = |keyword| config.setting(keyword).map(|line| &line.text);
+    let settings = serde_json::json!({
+        "hostname": config.host(),
+        "port": config.port()?,
+        "user": config.user(),
+        "identityfile": sources.files.iter().map(|file| file.to_string_lossy()).collect::<Vec<_>>(),
+        "userknownhostsfile": Record::user_files(config)?.iter().map(|file| file.to_string_lossy()).collect::<Vec<_>>(),
+        "hostkeyalias": config.line("hostkeyalias").map(|line| line.value().to_lowercase()),
+        "proxyjump": proxy("proxyjump"),
+        // Its text may hold a password.
+        "proxycommand": config.setting("proxycommand").map(|line| &line.place),
+    });
+    tracing::debug!("ssh settings: {settings}");
+    Ok(())
+}
