@@ -43,6 +43,7 @@ impl Audit {
             findings.extend(vast.map(|range| format!("{range} admits {}", ranges::size(&range))));
         }
         findings.extend(plan.observed.unclear_port.iter().map(|doubt| doubt.one_line()));
+        findings.extend(plan.observed.open_elsewhere());
         findings.extend(gaps.iter().map(|why| format!("cannot tell which addresses a source stands for: {why}")));
         findings.extend(plan.observed.stranded(list));
         let wanted: Coverage = plan.ranges(|line| matches!(line.kind, Kind::Declared | Kind::Nat)).collect();

@@ -180,11 +180,18 @@ fn check_range(text: &str, warnings: &mut Vec<String>) -> Result<IpNet, Failure>
     let range = written.trunc();
     if ranges::lacks_a_digit(&written) {
         let one = IpNet::from(written.addr());
+        let block = ranges::private_block(written.addr()).map(|block| format!("for the private block write {block}; "));
+        let block = block.unwrap_or_default();
         return Err(Failure::invalid(format!("{written} would admit all of {range}, {}", ranges::size(&range)))
-            .with_hint(format!("for that one address write {one}; if the whole range is meant, write {range}")));
+            .with_hint(format!(
+                "{block}for that one address write {one}; if the whole range is meant, write {range}"
+            )));
     }
     if written != range {
         warnings.push(format!("{written} has host bits set, and is taken as {range}"));
+    }
+    if range.addr().is_unspecified() && range.prefix_len() == range.max_prefix_len() {
+        warnings.push(format!("{range} admits nobody; to admit everyone, write {}/0", range.addr()));
     }
     if ranges::is_vast(&range) {
         warnings.push(format!("{range} admits {}", ranges::size(&range)));

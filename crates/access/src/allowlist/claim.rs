@@ -1,6 +1,7 @@
 //! Who made an entry, and how that is stored in the cloud object so that any machine can continue.
 //!
-//! An entry may have several claims, and goes with the last of them. One that has none was made by someone else.
+//! An entry may have several claims, and goes with the last of them. One that has none, or only borrowed ones,
+//! was made by someone else.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +12,7 @@ const DOMAIN: &str = "kreach.dev/";
 /// Starts every tag key that this version writes.
 pub(super) const PREFIX: &str = "kreach.dev/v1/";
 const NODES: &str = "nodes:";
+const BORROWED: &str = "borrowed:";
 const BY: &str = "/by/";
 /// What is left of the 128 characters of an EC2 tag's key.
 const MAX_TAKER: usize = 90;
@@ -22,6 +24,8 @@ pub(super) enum Claim {
         /// The ID of the source that gave the range, if that was marked `nodes: true`. It outlives the source, so
         /// the guards still know of the nodes when someone deletes that line.
         nodes: Option<String>,
+        /// The allowlist relies on an entry that someone else made, and leaves it when it no longer does.
+        is_borrowed: bool,
     },
     Lease {
         id: String,
@@ -35,14 +39,19 @@ pub(super) enum Claim {
 
 impl Claim {
     pub(super) fn list(name: &str) -> Self {
-        Self::List { name: name.to_owned(), nodes: None }
+        Self::List { name: name.to_owned(), nodes: None, is_borrowed: false }
     }
 
     /// The tag's key and value. `scope` says which rule is meant where the tag cannot sit on the rule itself.
     pub(super) fn tag(&self, scope: &str) -> (String, String) {
         match self {
-            Self::List { name, nodes } => {
-                let value = nodes.as_ref().map_or_else(|| "owned".to_owned(), |source| format!("{NODES}{source}"));
+            Self::List { name, nodes, is_borrowed } => {
+                let value = match (nodes, is_borrowed) {
+                    (None, false) => "owned".to_owned(),
+                    (None, true) => format!("{BORROWED}range"),
+                    (Some(source), false) => format!("{NODES}{source}"),
+                    (Some(source), true) => format!("{BORROWED}{NODES}{source}"),
+                };
                 (format!("{PREFIX}{scope}list/{name}"), value)
             }
             Self::Lease { id, by, until } => {
@@ -58,7 +67,9 @@ impl Claim {
         let (version, rest) = key.strip_prefix(DOMAIN)?.split_once('/')?;
         Some(match (version, rest.strip_prefix(scope)?.split_once('/'), value.parse()) {
             ("v1", Some(("list", name)), _) => {
-                Self::List { name: name.to_owned(), nodes: value.strip_prefix(NODES).map(str::to_owned) }
+                let borrowed = value.strip_prefix(BORROWED);
+                let nodes = borrowed.unwrap_or(value).strip_prefix(NODES).map(str::to_owned);
+                Self::List { name: name.to_owned(), nodes, is_borrowed: borrowed.is_some() }
             }
             ("v1", Some(("lease", rest)), Ok(until)) => match rest.split_once(BY) {
                 Some((id, taker)) => Self::Lease { id: id.to_owned(), by: Some(taker.to_owned()), until },
@@ -74,6 +85,10 @@ impl Claim {
 
     pub(super) fn nodes_source(&self) -> Option<&str> {
         if let Self::List { nodes, .. } = self { nodes.as_deref() } else { None }
+    }
+
+    pub(super) fn is_borrowed(&self) -> bool {
+        matches!(self, Self::List { is_borrowed: true, .. })
     }
 
     pub(super) fn lease_end(&self) -> Option<Timestamp> {
@@ -96,6 +111,8 @@ pub(super) fn taker_for_tag(name: &str) -> String {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Ledger {
     pub ranges: BTreeMap<String, BTreeSet<IpNet>>,
+    /// The ranges that each allowlist relies on, and that someone else listed.
+    pub borrowed: BTreeMap<String, BTreeSet<IpNet>>,
     /// Those of each allowlist's ranges that the nodes come from, with the ID of their source.
     pub nodes: BTreeMap<String, BTreeMap<IpNet, String>>,
 }
@@ -103,19 +120,22 @@ pub(super) struct Ledger {
 impl Ledger {
     pub(super) fn claims(&self) -> Vec<(IpNet, Claim)> {
         let mut claims = Vec::new();
-        for (name, ranges) in &self.ranges {
-            for range in ranges {
-                let nodes = self.nodes.get(name).and_then(|marked| marked.get(range)).cloned();
-                claims.push((*range, Claim::List { name: name.clone(), nodes }));
+        for (section, is_borrowed) in [(&self.ranges, false), (&self.borrowed, true)] {
+            for (name, ranges) in section {
+                for range in ranges {
+                    let nodes = self.nodes.get(name).and_then(|marked| marked.get(range)).cloned();
+                    claims.push((*range, Claim::List { name: name.clone(), nodes, is_borrowed }));
+                }
             }
         }
         claims
     }
 
     pub(super) fn put(&mut self, range: IpNet, claim: &Claim) {
-        let Claim::List { name, nodes } = claim else { return };
+        let Claim::List { name, nodes, is_borrowed } = claim else { return };
         self.take(range, claim);
-        self.ranges.entry(name.clone()).or_default().insert(range);
+        let section = if *is_borrowed { &mut self.borrowed } else { &mut self.ranges };
+        section.entry(name.clone()).or_default().insert(range);
         if let Some(source) = nodes {
             self.nodes.entry(name.clone()).or_default().insert(range, source.clone());
         }
@@ -123,9 +143,11 @@ impl Ledger {
 
     pub(super) fn take(&mut self, range: IpNet, claim: &Claim) {
         let Some(name) = claim.list_name() else { return };
-        self.ranges.entry(name.to_owned()).or_default().remove(&range);
+        for section in [&mut self.ranges, &mut self.borrowed] {
+            section.entry(name.to_owned()).or_default().remove(&range);
+            section.retain(|_, ranges| !ranges.is_empty());
+        }
         self.nodes.entry(name.to_owned()).or_default().remove(&range);
-        self.ranges.retain(|_, ranges| !ranges.is_empty());
         self.nodes.retain(|_, ranges| !ranges.is_empty());
     }
 }
@@ -138,8 +160,13 @@ mod tests {
     fn claims_survive_their_tags_and_a_later_format_is_honoured() {
         let until = "2030-01-02T03:04:05Z".parse().unwrap();
         let lease = |by: Option<&str>| Claim::Lease { id: "ab12".into(), by: by.map(Into::into), until };
-        let nodes = Claim::List { name: "edge".into(), nodes: Some("c01".into()) };
-        for claim in [Claim::list("edge"), nodes, lease(None), lease(Some("user/by/ana"))] {
+        let list = |nodes: Option<&str>, is_borrowed| Claim::List {
+            name: "edge".into(),
+            nodes: nodes.map(Into::into),
+            is_borrowed,
+        };
+        let lists = [list(None, false), list(None, true), list(Some("c01"), false), list(Some("c01"), true)];
+        for claim in lists.into_iter().chain([lease(None), lease(Some("user/by/ana"))]) {
             let (key, value) = claim.tag("6443/10.0.0.0/8/");
             assert_eq!(Claim::from_tag("6443/10.0.0.0/8/", &key, &value), Some(claim));
             assert_eq!(Claim::from_tag("443/10.0.0.0/8/", &key, &value), None);

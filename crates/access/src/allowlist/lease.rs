@@ -10,9 +10,10 @@ use kreach_net::{Failure, FailureKind};
 use serde::Serialize;
 
 use super::claim::{Claim, taker_for_tag};
+use super::goal::{Goal, Want};
 use super::guards::{self, Nodes};
 use super::observed::{NodePath, Observed, PortClaim};
-use super::plan::{Action, Goal, Kind, Line, Plan, Refusal, Want};
+use super::plan::{Action, Kind, Line, Plan, Refusal};
 use super::ranges::Coverage;
 use super::run::{Consent, Run};
 use super::sources;
@@ -65,6 +66,10 @@ impl<'a> Run<'a> {
     /// A lease, not yet taken, for `address` or else for the caller.
     pub async fn lease(&'a self, address: Option<IpAddr>) -> Result<Lease<'a>, Failure> {
         let address = self.leased_address(address).await?;
+        if address.is_unspecified() {
+            return Err(Failure::invalid(format!("nobody comes from {address}, so a lease on it would admit nobody"))
+                .with_hint("give one machine's public address, or none to mean this machine"));
+        }
         let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
         let by = self.target.principal().await.as_deref().map(taker_for_tag);
         Ok(Lease { run: self, id, by, address })

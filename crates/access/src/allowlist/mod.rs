@@ -1,6 +1,6 @@
 //! Keeps the source ranges in front of an API endpoint right, without cutting off the cluster's own nodes.
 //!
-//! `sources` finds what is wanted and `targets` what is there. `plan`, `guards`, `step` and `audit` are pure functions
+//! `sources` finds what is wanted and `targets` what is there. `goal`, `plan`, `guards`, `step` and `audit` are pure functions
 //! of the two. [`Run`] joins them, for the command line and the operator alike.
 
 mod audit;
@@ -9,6 +9,7 @@ mod check;
 mod claim;
 mod clouds;
 mod file;
+mod goal;
 mod guards;
 mod lease;
 mod lint;

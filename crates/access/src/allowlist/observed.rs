@@ -134,6 +134,8 @@ pub(super) struct Observed {
     pub balancers: Balancers,
     /// Why the port, which the allowlist does not give, is too doubtful to act on.
     pub unclear_port: Option<Failure>,
+    /// Other ports that admit everyone, and that are likelier to be the API's than this one.
+    pub open_rivals: Vec<u16>,
     pub takes_ipv6: bool,
     pub refuses_private_ranges: bool,
     /// An empty list admits everyone.
@@ -173,8 +175,19 @@ impl Observed {
     pub(super) fn stranded(&self, list: &str) -> Vec<String> {
         let ours = self.on_other_ports.iter().filter(|made| made.claim.list_name() == Some(list));
         let ports: BTreeSet<_> = ours.map(|made| made.port).collect();
-        let tell = |port| format!("this allowlist left entries on port {port}; `remove --port {port}` removes them");
+        let tell = |port| {
+            format!(
+                "this allowlist left entries on port {port}; if the API has left it, `remove --port {port}` removes them"
+            )
+        };
         ports.into_iter().map(tell).collect()
+    }
+
+    /// Tells of the open ports that a slip in `port` would hide.
+    pub(super) fn open_elsewhere(&self) -> Vec<String> {
+        let own = self.port;
+        let tell = |port| format!("port {port} admits everyone, and this allowlist guards only {own}; check `port`");
+        self.open_rivals.iter().map(tell).collect()
     }
 
     pub(super) fn doors(&self, standings: &[Standing]) -> impl Iterator<Item = IpNet> {
@@ -183,6 +196,11 @@ impl Observed {
 }
 
 impl Entry {
+    /// Whether no allowlist and no lease made it.
+    pub(super) fn is_foreign(&self) -> bool {
+        self.claims.iter().all(Claim::is_borrowed)
+    }
+
     /// An entry known only by its text. Text that is no range is kept, like a prefix list.
     pub(super) fn listed(text: &str) -> Self {
         let peer = super::ranges::parse(text).map(|range| Peer::Range(range.trunc()));

@@ -62,6 +62,11 @@ pub(super) fn is_private(range: &IpNet) -> bool {
     known(PRIVATE).any(|private| private.contains(range))
 }
 
+/// The private block that an address is in.
+pub(super) fn private_block(address: IpAddr) -> Option<IpNet> {
+    known(PRIVATE).find(|private| private.contains(&address))
+}
+
 /// Whether a range holds more of the internet than any one organisation has.
 pub(super) fn is_vast(range: &IpNet) -> bool {
     let is_unique_local = matches!(range, IpNet::V6(range) if range.network().is_unique_local());

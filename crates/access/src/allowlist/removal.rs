@@ -7,10 +7,10 @@ use kreach_net::Failure;
 use serde::Serialize;
 
 use super::claim::Claim;
+use super::goal::Goal;
 use super::guards;
 use super::observed::Observed;
-use super::plan::{Goal, Plan};
-use super::ranges::Coverage;
+use super::plan::Plan;
 use super::run::{Consent, Run};
 use super::sources::{self, Found};
 
@@ -19,8 +19,6 @@ pub struct Removal<'a> {
     name: String,
     /// The port that the allowlist has now.
     api_port: u16,
-    /// What admits that port, if it is left alone.
-    still_admitted: Coverage,
     found: Found,
     /// One for each port.
     runs: Vec<Run<'a>>,
@@ -52,8 +50,6 @@ impl<'a> Run<'a> {
         let marked = self.list.sources.iter().filter(|source| source.nodes);
         let (found, _) = sources::discover_some(marked, &*self.target, self.clouds).await;
         let remnants = remnants(&observed, [&name, &self.list.name]);
-        let untouched = Plan::new(observed, &Goal::sweep(), Timestamp::now());
-        let still_admitted = untouched.lasting_after().filter(|_| !ports.contains(&api_port)).collect();
 
         let mut runs = Vec::new();
         for port in ports.iter().filter(|port| **port != api_port) {
@@ -63,7 +59,7 @@ impl<'a> Run<'a> {
         runs.extend(ports.contains(&api_port).then_some(self));
         // No source stays, so none can vouch for an entry that is marked as the nodes'.
         let found = Found { sources: Vec::new(), ..found };
-        Ok(Removal { name, api_port, still_admitted, found, runs, remnants })
+        Ok(Removal { name, api_port, found, runs, remnants })
     }
 
     /// The default of an empty list was made by nobody.
@@ -120,22 +116,18 @@ impl Removal<'_> {
         let hint = if plan.port == self.api_port {
             "have another allowlist admit that first".to_owned()
         } else {
-            format!("if the API has left port {0}, apply the allowlist and then give `--port {0}`", plan.port)
+            format!("if the API is still on port {}, correct `port` in the allowlist", plan.port)
         };
-        for refusal in plan.refusals.iter_mut().filter(|refusal| refusal.forcible) {
+        for refusal in plan.refusals.iter_mut().filter(|refusal| refusal.forcible && !refusal.is_doubt) {
             refusal.hint.clone_from(&hint);
         }
         Ok(plan)
     }
 
-    /// Whether a port's entries serve nobody: no load balancer listens there or, where there is none to ask, the user
-    /// singled the port out and the API's own still admits every range.
+    /// Whether a port's entries serve nobody. Only a load balancer can tell: `port` in the allowlist may be a slip.
     fn has_the_api_left(&self, plan: &Plan) -> bool {
-        match &plan.observed.balancers.ports[..] {
-            _ if plan.port == self.api_port => false,
-            [] => plan.withdrawn().iter().all(|range| self.still_admitted.covers(range)),
-            listeners => !listeners.contains(&plan.port),
-        }
+        let listeners = &plan.observed.balancers.ports;
+        plan.port != self.api_port && !listeners.is_empty() && !listeners.contains(&plan.port)
     }
 }
 

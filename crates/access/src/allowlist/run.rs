@@ -1,8 +1,10 @@
 //! One run against one target: observe, plan, and write until the plan is empty.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::rc::Rc;
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use kreach_net::{Failure, FailureKind};
 use tokio::sync::OnceCell;
@@ -11,10 +13,11 @@ use super::audit::Audit;
 use super::check::{Checked, check, check_all_but_sources};
 use super::claim::Claim;
 use super::clouds::{Clouds, Selector};
+use super::goal::{Goal, Want};
 use super::guards::{self, Loss, Nodes, Waiver};
 use super::observed::{NodePath, Observed};
 use super::options::{Options, Progress};
-use super::plan::{Action, Goal, Kind, Line, Plan, Want};
+use super::plan::{Action, Kind, Line, Plan, Refusal};
 use super::sources::{self, Found};
 use super::spec::Allowlist;
 use super::step::{self, Step, Written};
@@ -42,6 +45,8 @@ pub struct Run<'a> {
     pub(super) is_unattended: bool,
     /// For a run that may write unasked: leases then end on time even while a plan waits for a gateway.
     pub(super) sweeps_while_waiting: bool,
+    /// What companions list for this target. They may have yet to mark it, as when objects are created together.
+    pub(super) borrowed_by_companions: Vec<(IpNet, Claim)>,
 }
 
 impl<'a> Run<'a> {
@@ -69,6 +74,7 @@ impl<'a> Run<'a> {
             caller: Rc::default(),
             is_unattended: false,
             sweeps_while_waiting: false,
+            borrowed_by_companions: Vec::new(),
         })
     }
 
@@ -88,6 +94,7 @@ impl<'a> Run<'a> {
             options: Options { caller: caller.clone(), companions: companions.clone(), ..self.options },
             waiver: self.waiver.clone(),
             caller: self.caller.clone(),
+            borrowed_by_companions: Vec::new(),
             ..*self
         })
     }
@@ -107,6 +114,7 @@ impl<'a> Run<'a> {
             return Err(doubt);
         }
         let mut plan = self.unguarded_plan(observed, &found);
+        plan.warnings.extend(plan.observed.open_elsewhere());
         plan.warnings.extend(plan.observed.stranded(&self.list.name));
         self.guarded(plan, &found, &self.list.name).await
     }
@@ -206,12 +214,17 @@ impl<'a> Run<'a> {
         sources::discover(&self.list.sources, &*self.target, self.clouds).await
     }
 
-    fn unguarded_plan(&self, observed: Observed, found: &Found) -> Plan {
+    fn unguarded_plan(&self, mut observed: Observed, found: &Found) -> Plan {
+        for entry in observed.entries.iter_mut().filter(|entry| entry.claims.is_empty()) {
+            let borrowers = self.borrowed_by_companions.iter().filter(|(range, _)| entry.peer.range() == Some(*range));
+            entry.claims.extend(borrowers.map(|(_, claim)| claim.clone()));
+        }
         let goal = Goal {
             claim: Claim::list(&self.list.name),
             wanted: found.wanted.clone(),
             exclusive: self.list.exclusive,
             companions: self.options.companions.clone(),
+            marks_all_it_borrows: self.is_unattended,
         };
         let mut plan = Plan::new(observed, &goal, Timestamp::now());
         plan.warnings.extend(self.list.warnings.iter().chain(&found.warnings).cloned());
@@ -220,32 +233,46 @@ impl<'a> Run<'a> {
 
     /// Holds the result of a plan for the allowlist `list` against every guard.
     pub(super) async fn guarded(&self, mut plan: Plan, found: &Found, list: &str) -> Result<Plan, Failure> {
-        let withdrawn = self.waiver.unwaived(&plan);
+        let withdrawn = self.waiver.unwaived(&mut plan);
         plan.refusals = guards::limits(&plan);
         if !plan.refusals.is_empty() {
             return Ok(plan);
         }
-        let mut nodes = Nodes { declared: found.nodes.clone(), sources: found.sources.clone(), ..Nodes::default() };
-        nodes.add_marked_by_others(&plan, list);
-        let has_nodes = Nodes::come_to(&plan.observed);
-        let mut refusals = if has_nodes { nodes.marked(&plan, &withdrawn) } else { Vec::new() };
         let mut warnings = Vec::from_iter(plan.shared_group_warning());
-        if let Some(loss) = Loss::of(&plan, &withdrawn) {
+        let refusals = self.objections(&plan, &withdrawn, found, list, &mut warnings).await?;
+        plan.warnings.extend(warnings);
+        self.waiver.settle(&mut plan, refusals);
+        Ok(plan)
+    }
+
+    /// What the guards say to taking `withdrawn` away.
+    async fn objections(
+        &self,
+        plan: &Plan,
+        withdrawn: &BTreeSet<IpNet>,
+        found: &Found,
+        list: &str,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Refusal>, Failure> {
+        let mut nodes = Nodes { declared: found.nodes.clone(), sources: found.sources.clone(), ..Nodes::default() };
+        nodes.add_marked_by_others(plan, list);
+        let has_nodes = Nodes::come_to(&plan.observed);
+        let mut refusals = if has_nodes { nodes.marked(plan, withdrawn) } else { Vec::new() };
+        if let Some(loss) = Loss::of(plan, withdrawn) {
             if has_nodes {
                 let nodes = self.once_known(async || self.with_network(nodes.clone(), &plan.observed).await).await?;
                 refusals.extend(loss.nodes(&nodes));
                 warnings.push(loss.assumption(&nodes));
             }
-            refusals.extend(loss.caller(self.caller().await.map_err(|failure| failure.to_string())));
+            let caller = self.caller().await.map_err(|failure| failure.to_string());
+            warnings.extend(caller.as_ref().ok().and_then(|address| loss.caller_on_lease(*address)));
+            refusals.extend(loss.caller(caller));
             refusals.extend(loss.other_balancers());
         }
         if self.is_unattended {
-            refusals.extend(guards::unattended(&plan, &withdrawn, list));
+            refusals.extend(guards::unattended(plan, withdrawn, list));
         }
-        plan.digest = (!refusals.is_empty()).then(|| self.waiver.digest(&plan));
-        plan.refusals = refusals;
-        plan.warnings.extend(warnings);
-        Ok(plan)
+        Ok(refusals)
     }
 
     /// Adds what the cloud knows of where the nodes are.

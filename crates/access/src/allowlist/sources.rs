@@ -7,7 +7,8 @@ use kreach_net::Failure;
 
 use super::check::{CheckedSource, Origin};
 use super::clouds::{Cloud, Clouds, Gateway, Selector, exactly_one};
-use super::plan::{Kind, Want};
+use super::goal::Want;
+use super::plan::Kind;
 use super::targets::Target;
 use super::waiting::Unknown;
 

@@ -79,8 +79,9 @@ mod tests {
 
     use super::*;
     use crate::allowlist::claim::Claim;
+    use crate::allowlist::goal::{Goal, Want};
     use crate::allowlist::observed::{Entry, Observed};
-    use crate::allowlist::plan::{Goal, Kind, Want};
+    use crate::allowlist::plan::Kind;
     use crate::allowlist::ranges::Coverage;
 
     const RANGES: [&str; 6] = ["0.0.0.0/0", "9.0.0.0/8", "9.9.0.0/16", "9.9.9.9/32", "8.8.8.8/32", "2600::/48"];

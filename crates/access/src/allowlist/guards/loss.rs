@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::allowlist::observed::NodePath;
-use crate::allowlist::plan::{Action, Kind, Plan, Refusal};
+use crate::allowlist::plan::{Action, Kind, Line, Plan, Refusal};
 use crate::allowlist::ranges::{self, Coverage};
 
 /// The access that a plan takes away.
@@ -44,10 +44,18 @@ impl<'a> Loss<'a> {
             Ok(address) => self.doubt_about(address)?,
             Err(why) => why,
         };
-        Some(Refusal::guard(
+        let refusal = Refusal::guard(
             format!("cannot tell whether the plan cuts off the caller: {why}"),
             "give the address that it reaches the API from with --caller, or another --address-service",
-        ))
+        );
+        Some(Refusal { is_doubt: true, ..refusal })
+    }
+
+    /// The warning for a caller whose lasting access gives way to a lease.
+    pub(crate) fn caller_on_lease(&self, address: IpAddr) -> Option<String> {
+        let is_its_lease = |line: &&Line| line.kind == Kind::Lease && line.source.range() == Some(address.into());
+        let lease = self.plan.lines.iter().find(is_its_lease).filter(|_| self.cuts_off(&address.into()))?;
+        Some(format!("the caller, {address}, loses access when its lease ends: it is {}", lease.why))
     }
 
     /// Why the port may know the caller by another address than this one, and one that goes.

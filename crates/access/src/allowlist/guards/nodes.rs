@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::loss::Loss;
 use crate::allowlist::claim::Claim;
 use crate::allowlist::observed::{NodePath, Observed, Peer};
-use crate::allowlist::plan::{Line, Plan, Refusal};
+use crate::allowlist::plan::{Action, Line, Plan, Refusal};
 use crate::allowlist::ranges::{self, Coverage};
 
 /// Where the cluster's nodes may come from.
@@ -38,10 +38,12 @@ impl Nodes {
         let is_deleted = |source: &str| self.sources.iter().all(|kept| kept != source);
         let was_marked = |line: &Line| line.claims.iter().filter_map(Claim::nodes_source).any(is_deleted);
         let marked: BTreeSet<_> = plan.ranges(was_marked).chain(self.declared.iter().copied()).collect();
+        let removed: BTreeSet<_> = plan.ranges(|line| line.action == Action::Remove).collect();
         let refusal = |range| {
+            let verb = if removed.contains(range) { "removes" } else { "stops guarding" };
             Refusal::guard(
-                format!("the plan removes the entry of the cluster's nodes, {range}, which was marked `nodes: true`"),
-                "keep that source; if the nodes have left it, first apply it without `nodes: true`",
+                format!("the plan {verb} the entry of the cluster's nodes, {range}, which was marked `nodes: true`"),
+                "keep that source, or mark a wider one in its place; if the nodes have left it, first apply it without `nodes: true`",
             )
         };
         marked.intersection(withdrawn).filter(|range| !still_marked.covers(range)).map(refusal).collect()

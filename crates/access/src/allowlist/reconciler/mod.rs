@@ -3,6 +3,7 @@
 //! There is no finalizer. Deleting an object only ends its loop: taking its rules away would cut off the nodes, and
 //! where an empty list admits everyone it would open the endpoint.
 
+mod companions;
 mod overrides;
 mod pass;
 mod report;
@@ -22,6 +23,7 @@ use kube::{Api, CustomResourceExt, ResourceExt};
 use overrides::FORCE;
 use report::Gauges;
 
+use super::spec::Spec;
 use super::targets::CLUSTER_API_GROUP;
 use super::{Allowlist, Caller, Clouds, schema};
 use crate::operator::{Context, Needs, Reconciler, Rule, confirmation, is_paused};
@@ -47,6 +49,7 @@ struct Shared<'a> {
 
 struct Loop {
     version: Version,
+    spec: Spec,
     handle: AbortHandle,
 }
 
@@ -128,8 +131,9 @@ impl Reconciler for AllowlistReconciler {
                     // Someone else's finalizer keeps it in view.
                     shared.keep_only(|other| other != name);
                 } else if shared.loops.borrow().get(&name).is_none_or(|old| old.version != version) {
+                    let spec = list.spec.clone();
                     let (work, handle) = abortable(pass::repeat(&shared, list));
-                    shared.loops.borrow_mut().insert(name, Loop { version, handle });
+                    shared.loops.borrow_mut().insert(name, Loop { version, spec, handle });
                     running.push(work);
                 }
             }

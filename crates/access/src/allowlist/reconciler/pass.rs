@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use kreach_net::Failure;
-use kube::ResourceExt;
 use tokio::sync::{Notify, mpsc};
 
 use super::Shared;
@@ -58,7 +57,7 @@ async fn pass(shared: &Shared<'_>, list: &Allowlist, mode: Mode, grant: Grant, n
         caller: shared.caller.clone(),
         force: grant.force,
         patience: if mode == Mode::Paused { Duration::ZERO } else { PATIENCE },
-        companions: shared.loops.borrow().keys().filter(|name| **name != list.name_any()).cloned().collect(),
+        companions: shared.companions(list),
         progress: &progress,
     };
     let mut run = match Run::open_target(list, &shared.clouds, options).await {
@@ -68,6 +67,7 @@ async fn pass(shared: &Shared<'_>, list: &Allowlist, mode: Mode, grant: Grant, n
     };
     run.waiver.occasion = grant.occasion;
     run.is_unattended = true;
+    run.borrowed_by_companions = shared.borrowed_by_companions(list);
     run.sweeps_while_waiting = mode == Mode::Write;
     if mode == Mode::Paused {
         return Outcome::Paused(run.survey().await.ok());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kreach_net::{Failure, FailureKind};
 use kube::api::{Patch, PatchParams};
 use kube::runtime::events::EventType;
@@ -16,6 +17,7 @@ use crate::api_failure;
 use crate::operator::{DRY_RUN, Metric, Metrics, PAUSED, PAUSED_ANNOTATION, ready_condition};
 
 const WAITING: &str = "Waiting";
+const TARGET_CHANGED: &str = "TargetChanged";
 /// A condition's message is no place for a thousand ranges.
 const MAX_CHANGES_NAMED: usize = 20;
 
@@ -194,6 +196,7 @@ impl<'a> Report<'a> {
         self.gauge(READY, f64::from(ready));
         let mut conditions = vec![ready_condition(previous, self.list.metadata.generation, ready, reason, &message)];
         conditions.extend(self.overrides.conditions(&self.status.conditions));
+        conditions.extend(self.target_change().await);
         let status = Status { conditions, ..self.seen.clone() };
         if status == self.status {
             return true;
@@ -215,6 +218,23 @@ impl<'a> Report<'a> {
             Err(error) => tracing::warn!("{}", api_failure("write an APIAllowlist's status", error).one_line()),
         }
         written.is_ok()
+    }
+
+    /// Nothing removes the entries on a former target, so a condition names it until the spec is edited again.
+    async fn target_change(&self) -> Option<Condition> {
+        let generation = self.list.metadata.generation;
+        let former = &self.status.target;
+        if former.is_empty() || *former == self.seen.target {
+            let is_standing = |it: &&Condition| it.type_ == TARGET_CHANGED && it.observed_generation == generation;
+            return self.status.conditions.iter().find(is_standing).cloned();
+        }
+        let message = format!(
+            "the target was {former}, and the entries made there stay; `kreach allowlist remove` with the former spec \
+             removes them"
+        );
+        self.event(EventType::Warning, TARGET_CHANGED, &message).await;
+        let condition = ready_condition(None, generation, true, TARGET_CHANGED, &message);
+        Some(Condition { type_: TARGET_CHANGED.to_owned(), ..condition })
     }
 
     fn gauge(&self, metric: Metric, value: f64) {

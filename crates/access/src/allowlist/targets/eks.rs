@@ -22,6 +22,8 @@ const MAX_RANGES: usize = 40;
 const MAX_TAG_VALUE: usize = 256;
 /// Tags such as `kreach.dev/v1/list/edge/0`, whose words are ranges.
 const RANGES: &str = "list";
+/// The same, for ranges that someone else listed.
+const BORROWED: &str = "borrowed";
 /// Tags such as `kreach.dev/v1/nodes/edge/0`, whose words are `RANGE=SOURCE`.
 const NODES: &str = "nodes";
 
@@ -58,7 +60,8 @@ impl Eks {
     /// Sets the new tags in one call before it drops spare ones, so no claim is ever missing.
     async fn store(&self, cluster: &Cluster, ledger: &Ledger) -> Result<(), Failure> {
         let mut tags = tags_of(ledger);
-        let stored = cluster.tags.keys().filter(|key| list_in(key, RANGES).or(list_in(key, NODES)).is_some());
+        let is_ledger = |key: &&String| [RANGES, BORROWED, NODES].iter().any(|section| list_in(key, section).is_some());
+        let stored = cluster.tags.keys().filter(is_ledger);
         let spare: Vec<_> = stored.filter(|key| !tags.contains_key(*key)).map(String::as_str).collect();
         tags.retain(|key, value| cluster.tags.get(key) != Some(value));
         if !tags.is_empty() {
@@ -144,9 +147,11 @@ fn list_in<'a>(key: &'a str, section: &str) -> Option<&'a str> {
 fn ledger_of(tags: &Tags) -> Ledger {
     let mut ledger = Ledger::default();
     for (key, value) in tags {
+        let ranges = value.split(' ').filter_map(|word| word.parse::<IpNet>().ok());
         if let Some(list) = list_in(key, RANGES) {
-            let ranges = value.split(' ').filter_map(|word| word.parse::<IpNet>().ok());
             ledger.ranges.entry(list.to_owned()).or_default().extend(ranges);
+        } else if let Some(list) = list_in(key, BORROWED) {
+            ledger.borrowed.entry(list.to_owned()).or_default().extend(ranges);
         } else if let Some(list) = list_in(key, NODES) {
             let pairs = value.split(' ').filter_map(|word| word.split_once('='));
             let marked = pairs.filter_map(|(range, source)| Some((range.parse().ok()?, source.to_owned())));
@@ -160,6 +165,9 @@ fn tags_of(ledger: &Ledger) -> Tags {
     let mut tags = Tags::new();
     for (list, ranges) in &ledger.ranges {
         tags.extend(packed(RANGES, list, ranges.iter().map(IpNet::to_string)));
+    }
+    for (list, ranges) in &ledger.borrowed {
+        tags.extend(packed(BORROWED, list, ranges.iter().map(IpNet::to_string)));
     }
     for (list, marked) in &ledger.nodes {
         tags.extend(packed(NODES, list, marked.iter().map(|(range, source)| format!("{range}={source}"))));
@@ -191,6 +199,7 @@ mod tests {
         assert!(tags.len() == 4 && tags.values().all(|value| value.len() <= MAX_TAG_VALUE), "{tags:?}");
         assert_eq!(ledger_of(&tags), ledger);
         ledger.nodes.insert("edge".to_owned(), [("198.151.100.100/32".parse().unwrap(), "c01".to_owned())].into());
+        ledger.borrowed.insert("edge".to_owned(), ["9.9.9.9/32".parse().unwrap()].into());
         assert_eq!(ledger_of(&tags_of(&ledger)), ledger);
     }
 }

@@ -16,8 +16,12 @@ pub(super) fn plan(plan: &Plan, json: bool) -> io::Result<()> {
     let rows = plan.lines.iter().map(|line| (line.action.name(), line.source.to_string(), &*line.why));
     table(&plan.target, plan.port, rows.collect(), &plan.side_doors)?;
     let count = |action| plan.changes().filter(|line| line.action == action).count();
+    let expiring = plan.changes().filter(|line| line.is_left_to_a_lease()).count();
     match (count(Action::Add), count(Action::Remove)) {
         _ if !plan.has_changes() => output::data("Nothing to change."),
+        (added, removed) if expiring > 0 => {
+            output::data(format_args!("{added} to add, {removed} to remove, {expiring} to end when a lease does."))
+        }
         (0, 0) => output::data("Only marks change; access stays as it is."),
         (added, removed) => output::data(format_args!("{added} to add, {removed} to remove.")),
     }

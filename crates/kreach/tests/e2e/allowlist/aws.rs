@@ -6,7 +6,7 @@ use kreach_lab::harness::Test;
 use kreach_lab::{Lab, tests};
 
 use super::leases::wait_for_expiry;
-use super::site::{EVERYONE, Ec2, NAT, OFFICE, Site, USUAL, same};
+use super::site::{EVERYONE, Ec2, NAT, OFFICE, Site, USUAL, digest_in, same};
 
 const API: &str = "tcp 6443 6443";
 
@@ -25,6 +25,7 @@ fn security_groups_on_aws(lab: &Lab) -> Result<()> {
     load_balancers_lead_to_their_groups(&site, &ec2, &vpc)?;
     a_lease_shares_a_rule_with_the_list(&site, &ec2, &vpc)?;
     a_rule_remembers_the_nodes_and_its_port(&site, &ec2, &vpc)?;
+    a_rule_that_is_made_again_needs_a_new_confirmation(&site, &ec2, &vpc)?;
     the_quota_and_a_providers_group_stop_a_write(&site, &ec2, &vpc)?;
     every_address_of_every_gateway_counts(&site, &ec2, &vpc)
 }
@@ -98,9 +99,24 @@ fn a_rule_remembers_the_nodes_and_its_port(site: &Site, ec2: &Ec2, vpc: &str) ->
     site.apply(&target(&group), "from: [{ cidr: 60.1.0.0/22, nodes: true }]", 0)?;
     site.apply(&target(&group), USUAL, 1)?.says("which was marked `nodes: true`")?;
     site.apply(&target(&group), "port: 443, from: [{ cidr: 60.1.0.0/22, nodes: true }]", 0)?.says("on port 6443")?;
-    site.run("remove --port 6443 --yes", 0)?;
+    let refusal = site.run("remove --port 6443 --yes", 1)?;
+    site.run(&format!("remove --port 6443 --yes --confirm {}", digest_in(&refusal.stderr, "--confirm ")?), 0)?;
     same(ec2.admitted(&group, 6443)?, &[])?;
     same(ec2.admitted(&group, 443)?, &["60.1.0.0/22"])
+}
+
+fn a_rule_that_is_made_again_needs_a_new_confirmation(site: &Site, ec2: &Ec2, vpc: &str) -> Result<()> {
+    let group = ec2.group(vpc)?;
+    ec2.ingress("Authorize", &group, API, "60.1.0.0/22")?;
+    site.apply(&target(&group), "from: [{ ownNAT: {} }, { cidr: 60.1.0.0/22, nodes: true }]", 0)?;
+    let refusal = site.apply(&target(&group), "from: [{ ownNAT: {} }], exclusive: true", 1)?.says("was marked")?;
+    site.run(&format!("apply --yes --confirm {}", digest_in(&refusal.stderr, "--confirm ")?), 0)?;
+
+    ec2.ingress("Authorize", &group, API, EVERYONE)?;
+    let confirmed = format!("apply --yes --confirm {}", digest_in(&site.run("plan", 1)?.stderr, "--confirm ")?);
+    site.run(&confirmed, 0)?;
+    ec2.ingress("Authorize", &group, API, EVERYONE)?;
+    site.run_without_writing(&confirmed, 1).map(drop)
 }
 
 fn the_quota_and_a_providers_group_stop_a_write(site: &Site, ec2: &Ec2, vpc: &str) -> Result<()> {

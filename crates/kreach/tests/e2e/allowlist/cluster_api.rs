@@ -205,12 +205,14 @@ fn a_cluster_that_is_still_being_made_is_waited_for(lab: &Lab) -> Result<()> {
 fn an_osc_cluster_remembers_which_range_is_the_nodes(lab: &Lab) -> Result<()> {
     let site = Site::new(lab)?;
     let object = Infrastructure::osc(&site, &json!({ "allowFromIPRanges": [OFFICE] }))?;
-    site.write(&object.target(), "from: [{ cidr: 60.1.0.0/22, nodes: true }]")?;
+    site.write(&object.target(), "from: [{ cidr: 60.1.0.0/22, nodes: true }, { cidr: 81.2.69.0/24, nodes: true }]")?;
     apply_beside(&site, || object.follow_on_outscale(&site))?.exited(0)?;
     let ledger = &object.get()?["metadata"]["annotations"]["kreach.dev/allowlists.v1"];
     ensure!(ledger == r#"{"edge":["60.1.0.0/22"]}"#, "the released format must stay: {ledger}");
     site.write(&object.target(), USUAL)?;
     site.run("apply --yes --wait 0s", 1)?.says("which was marked `nodes: true`")?;
+    site.write(&object.target(), "from: [{ ownNAT: {} }], exclusive: true")?;
+    site.run("apply --yes --wait 0s", 1)?.says("81.2.69.0/24, which was marked")?;
     site.run("remove --yes --wait 0s", 1)?.says("which was marked `nodes: true`")?;
     site.run("remove --yes --force --wait 0s", 1)?.says("waiting for the provider to remove 60.1.0.0/22")?;
     same(object.allowed_ranges()?, &[OFFICE])

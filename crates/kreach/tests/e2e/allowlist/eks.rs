@@ -19,6 +19,7 @@ pub(super) fn tests() -> Vec<Test> {
         a_failure_after_any_write_cuts_nobody_off_and_a_rerun_converges,
         narrowing_needs_the_nodes_addresses_or_the_private_endpoint,
         hybrid_nodes_are_guarded_though_the_private_endpoint_is_on,
+        a_range_that_someone_else_listed_is_guarded_for_the_nodes_and_stays_theirs,
         a_gateway_that_adds_addresses_by_itself_gets_a_warning,
         removing_an_allowlist_never_leaves_the_list_empty,
         what_eks_cannot_take_is_refused_before_any_write,
@@ -145,6 +146,17 @@ fn hybrid_nodes_are_guarded_though_the_private_endpoint_is_on(lab: &Lab) -> Resu
     site.apply(PROD, &with("{ cidr: 60.1.0.0/22, nodes: true }, { cidr: 60.2.0.0/22 }"), 0)?;
     site.apply(PROD, &with("{ cidr: 60.1.0.0/22, nodes: true }"), 0)?;
     same(listed(&site)?, &["60.1.0.0/22", OFFICE])
+}
+
+fn a_range_that_someone_else_listed_is_guarded_for_the_nodes_and_stays_theirs(lab: &Lab) -> Result<()> {
+    let site = cluster(lab, &["60.1.0.0/22"])?;
+    set(&site, "endpointPrivateAccess", false.into());
+    let with = |source: &str| format!("from: [{{ cidr: {OFFICE} }}, {{ ownNAT: {{}} }}, {source}]");
+    site.apply(PROD, &with("{ cidr: 60.1.0.0/22, nodes: true }"), 0)?;
+    site.apply(PROD, &format!("{USUAL}, exclusive: true"), 1)?.says("60.1.0.0/22, which was marked")?;
+    site.apply(PROD, &with("{ cidr: 60.1.0.0/22 }"), 0)?;
+    site.apply(PROD, USUAL, 0)?;
+    same(listed(&site)?, &["60.1.0.0/22", NAT, OFFICE])
 }
 
 fn a_gateway_that_adds_addresses_by_itself_gets_a_warning(lab: &Lab) -> Result<()> {

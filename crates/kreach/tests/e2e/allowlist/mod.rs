@@ -2,6 +2,7 @@
 
 mod aws;
 mod cluster_api;
+mod companions;
 mod controls;
 mod eks;
 mod enforced;
@@ -24,6 +25,7 @@ pub(crate) fn tests() -> Vec<Test> {
     let suites = [
         aws::tests,
         cluster_api::tests,
+        companions::tests,
         controls::tests,
         eks::tests,
         enforced::tests,

@@ -24,6 +24,8 @@ fn only_the_allowlists_own_entries_go_and_the_guards_apply(lab: &Lab) -> Result<
     site.write(GROUP, &format!("{USUAL}, exclusive: true"))?;
     let refusal =
         site.run_without_writing("remove --yes", 1)?.says("cuts off the cluster's nodes")?.says("the caller")?;
+    let blind = format!("remove --yes --address-service {}/portal", site.address_service());
+    site.run_without_writing(&blind, 1)?.says("with --caller")?;
     let confirm = format!("remove --confirm {}", digest_in(&refusal.stderr, "--confirm ")?);
     site.run_without_writing(&confirm, 2)?.says("pass --yes")?;
     site.run(&format!("{confirm} --yes"), 0)?;
@@ -39,10 +41,10 @@ fn only_the_allowlists_own_entries_go_and_the_guards_apply(lab: &Lab) -> Result<
 
 fn entries_under_an_old_name_are_found_and_removed(lab: &Lab) -> Result<()> {
     let site = Site::new(lab)?;
-    let old = manifest("old", GROUP, "from: [{ cidr: 81.2.69.0/24 }, { ownNAT: {} }, { cidr: 9.9.9.9 }]");
+    let old = manifest("old", GROUP, "from: [{ cidr: 81.2.69.0/24 }, { ownNAT: {}, nodes: true }, { cidr: 9.9.9.9 }]");
     fs_err::write(site.folder.join("edge.yaml"), old)?;
     site.run("apply --yes", 0)?;
-    site.write(GROUP, USUAL)?;
+    site.write(GROUP, "from: [{ cidr: 81.2.69.0/24 }, { ownNAT: {}, nodes: true }]")?;
     let found = site.run_without_writing("remove --json", 0)?.says("run this with --made-by old")?;
     let found: Value = serde_json::from_str(&found.stdout)?;
     ensure!(found["otherAllowlists"][0]["ranges"].as_array().is_some_and(|ranges| ranges.len() == 3), "{found}");
@@ -58,10 +60,11 @@ fn entries_on_an_old_port_are_found_and_removed(lab: &Lab) -> Result<()> {
     let site = Site::new(lab)?;
     site.apply(GROUP, USUAL, 0)?;
     site.write(GROUP, &format!("{USUAL}, port: 443"))?;
-    site.run_without_writing("remove --port 6443 --yes", 1)?.says("apply the allowlist and then give `--port 6443`")?;
     site.run("apply --yes", 0)?.says("left entries on port 6443")?;
     site.run("audit", 3)?.says("finding: this allowlist left entries on port 6443")?;
-    site.run("remove --port 6443 --yes", 0)?;
+    // With no load balancer to ask, the new port may be a slip.
+    let refusal = site.run_without_writing("remove --port 6443 --yes", 1)?.says("if the API is still on port 6443")?;
+    site.run(&format!("remove --port 6443 --yes --confirm {}", digest_in(&refusal.stderr, "--confirm ")?), 0)?;
     same(site.admitted(), &[])?;
     same(site.outscale.resources().admitted("sg-1", 443), &[NAT, OFFICE])?;
     site.run("audit", 0)?;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use kreach_lab::harness::Test;
 use kreach_lab::{Lab, tests};
 
-use super::site::{EVERYONE, GROUP, NAT, OFFICE, Site, USUAL, digest_in, manifest, same};
+use super::site::{CALLER, EVERYONE, GROUP, NAT, OFFICE, Site, USUAL, digest_in, manifest, same};
 
 pub(super) fn tests() -> Vec<Test> {
     tests![
@@ -15,6 +15,10 @@ pub(super) fn tests() -> Vec<Test> {
         a_confirmation_covers_the_one_change_that_it_names,
         force_covers_the_first_plan_and_not_what_comes_while_it_runs,
         a_folder_is_read_past_its_kustomization,
+        a_mistyped_port_does_not_hide_the_open_one,
+        an_address_that_nobody_has_and_a_private_block_with_a_wrong_prefix_are_named,
+        an_entry_that_is_left_to_a_lease_is_not_called_unchanged,
+        a_confirmation_covers_only_the_refusal_and_the_plan_that_were_shown,
     ]
 }
 
@@ -117,4 +121,51 @@ fn a_folder_is_read_past_its_kustomization(lab: &Lab) -> Result<()> {
     fs_err::write(folder.join("team.yaml"), manifest("team", GROUP, "from: [{ cidr: 9.9.9.9 }]"))?;
     plan(&[])?.exited(2)?.says("choose with --name: edge, team")?;
     plan(&["--name", "team"])?.exited(0)?.says("1 to add").map(drop)
+}
+
+fn a_mistyped_port_does_not_hide_the_open_one(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    site.outscale.resources().admit("sg-1", 6443, EVERYONE);
+    let told = "port 6443 admits everyone, and this allowlist guards only 6433";
+    site.apply(GROUP, &format!("{USUAL}, port: 6433, exclusive: true"), 0)?.says(told)?;
+    site.run("audit", 3)?.says(&format!("finding: {told}"))?;
+    site.outscale.resources().put_load_balancer("api", "internet-facing", "vpc-1", &["sg-1"]);
+    site.run("audit", 3)?.says(&format!("finding: {told}")).map(drop)
+}
+
+fn an_address_that_nobody_has_and_a_private_block_with_a_wrong_prefix_are_named(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    site.write(GROUP, "from: [{ cidr: 172.16.0.0/8 }]")?;
+    site.run("plan", 2)?.says("for the private block write 172.16.0.0/12")?;
+    site.write(GROUP, "from: [{ cidr: 0.0.0.0 }]")?;
+    site.run("plan", 0)?.says("0.0.0.0/32 admits nobody")?;
+    site.run_without_writing("lease 0.0.0.0 --yes", 2)?.says("nobody comes from 0.0.0.0").map(drop)
+}
+
+fn an_entry_that_is_left_to_a_lease_is_not_called_unchanged(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    site.apply(GROUP, &format!("from: [{{ cidr: {CALLER} }}, {{ ownNAT: {{}} }}]"), 0)?;
+    site.run("lease --yes", 0)?;
+    site.apply(GROUP, "from: [{ ownNAT: {} }]", 0)?
+        .says(&format!("the caller, {CALLER}, loses access when its lease ends"))?
+        .says("1 to end when a lease does")?
+        .never_says("access stays as it is")
+        .map(drop)
+}
+
+fn a_confirmation_covers_only_the_refusal_and_the_plan_that_were_shown(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    let confirming = |plan: &str| {
+        anyhow::Ok(format!("apply --yes --confirm {}", digest_in(&site.run(plan, 1)?.stderr, "--confirm ")?))
+    };
+    site.outscale.resources().admit("sg-1", 6443, EVERYONE);
+    site.write(GROUP, "from: [{ ownNAT: {} }], exclusive: true")?;
+    let in_doubt = confirming(&format!("plan --address-service {}/portal", site.address_service()))?;
+    site.run_without_writing(&in_doubt, 1)?.says("the plan cuts off the caller")?;
+
+    let confirmed = confirming("plan")?;
+    site.run(&confirmed, 0)?.says("overridden: the plan cuts off the caller")?;
+    site.outscale.resources().admit("sg-1", 6443, EVERYONE);
+    site.run_without_writing(&confirmed, 1)?;
+    site.run("apply --yes --force", 0)?.says("overridden: no guard checks the loss of 0.0.0.0/0").map(drop)
 }

@@ -30,6 +30,7 @@ use crate::allowlist::spec::ClusterApiTarget;
 use crate::allowlist::waiting::Unknown;
 
 const LEDGER: &str = "kreach.dev/allowlists.v1";
+const BORROWED_LEDGER: &str = "kreach.dev/allowlist-borrowed.v1";
 const NODES_LEDGER: &str = "kreach.dev/allowlist-nodes.v1";
 
 /// What differs from one provider to the next. `object` is the whole infrastructure object.
@@ -136,8 +137,11 @@ impl ProviderList {
     async fn read(&self, in_force: &[Entry]) -> Result<(Value, Listing, Ledger), Failure> {
         let object = self.object.get().await?;
         let mut listing = self.provider.read(&object, self.group.constant.port, self.network()).await?;
-        let mut ledger =
-            Ledger { ranges: self.annotation(&object, LEDGER)?, nodes: self.annotation(&object, NODES_LEDGER)? };
+        let mut ledger = Ledger {
+            ranges: self.annotation(&object, LEDGER)?,
+            borrowed: self.annotation(&object, BORROWED_LEDGER)?,
+            nodes: self.annotation(&object, NODES_LEDGER)?,
+        };
         let everyone = in_force.iter().filter_map(|entry| entry.peer.range()).filter(|range| range.prefix_len() == 0);
         for range in everyone.filter(|_| listing.defaulted).collect::<Vec<IpNet>>() {
             let description = Some("the provider's default for an empty list".to_owned());
@@ -190,9 +194,10 @@ impl Target for ProviderList {
         super::edit_list(&mut listing.entries, lines)?;
         lines.iter().for_each(|line| ledger.record(line));
         let nodes = (!ledger.nodes.is_empty()).then(|| json!(ledger.nodes).to_string());
+        let borrowed = (!ledger.borrowed.is_empty()).then(|| json!(ledger.borrowed).to_string());
         let metadata = json!({
             "resourceVersion": object["metadata"]["resourceVersion"],
-            "annotations": { LEDGER: json!(ledger.ranges).to_string(), NODES_LEDGER: nodes },
+            "annotations": { LEDGER: json!(ledger.ranges).to_string(), BORROWED_LEDGER: borrowed, NODES_LEDGER: nodes },
         });
         let spec = self.provider.patch(&object, self.group.constant.port, &listing.entries);
         self.object.patch(json!({ "metadata": metadata, "spec": spec })).await

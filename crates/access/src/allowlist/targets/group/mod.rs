@@ -238,6 +238,7 @@ impl Target for SecurityGroup {
         if self.is_port_guessed {
             port::question_guess(&rules, &mut observed);
         }
+        port::question_choice(&rules, &mut observed);
         for rule in rules {
             if let Some(quota) = &mut observed.quota {
                 // A rule that names a group or a prefix list counts in both families.

@@ -38,12 +38,33 @@ pub(super) fn question_guess(rules: &[Rule], observed: &mut Observed) {
         let message = format!("which port is the API's? The group has rules for {others}, and none for {USUAL_PORT}");
         observed.unclear_port = Some(Failure::invalid(message).with_hint("set `port` in the allowlist's spec"));
     }
-    let https = rules.iter().filter(|rule| rule.span.is_only(HTTPS_PORT));
-    if https.filter_map(|rule| rule.entry.peer.range()).collect::<Coverage>().admits_everyone() {
+    if is_open(rules, |span| span.is_only(HTTPS_PORT)) {
         observed.warnings.push(format!(
             "port {HTTPS_PORT} admits everyone; the allowlist gives no `port`, so kreach looks only at {USUAL_PORT}"
         ));
     }
+}
+
+/// Holds a port that no load balancer listens on against those that the API is likelier to have. A mistyped one is
+/// closed, whatever the API's own admits.
+pub(super) fn question_choice(rules: &[Rule], observed: &mut Observed) {
+    let own = observed.port;
+    if observed.balancers.ports.contains(&own) {
+        return;
+    }
+    let mut rivals: BTreeSet<_> = observed.balancers.ports.iter().copied().chain([USUAL_PORT]).collect();
+    rivals.retain(|port| *port != own && is_open(rules, |span| span.admitting(*port).is_some()));
+    // Open HTTPS is as often a web site's, so it is no finding.
+    let is_unusual = ![USUAL_PORT, HTTPS_PORT].contains(&own);
+    if is_unusual && !rivals.contains(&HTTPS_PORT) && is_open(rules, |span| span.is_only(HTTPS_PORT)) {
+        observed.warnings.push(format!("port {HTTPS_PORT} admits everyone, and this allowlist guards only {own}"));
+    }
+    observed.open_rivals = rivals.into_iter().collect();
+}
+
+fn is_open(rules: &[Rule], is_chosen: impl Fn(Span) -> bool) -> bool {
+    let chosen = rules.iter().filter(|rule| is_chosen(rule.span));
+    chosen.filter_map(|rule| rule.entry.peer.range()).collect::<Coverage>().admits_everyone()
 }
 
 /// The ports of a rule that could be the API's, and that leaves the usual one out.

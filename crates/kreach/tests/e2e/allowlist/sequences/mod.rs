@@ -1,6 +1,8 @@
 //! Seeded sequences of edits, slips, deletions, other writers and kills. After each step: nobody who could connect is
 //! cut off, nobody gains what the file does not say, an old override lets nothing through, an open port is reported,
 //! and a sound file needs no override.
+//!
+//! Set `KREACH_LAB_SEED` for other sequences.
 
 mod world;
 
@@ -25,13 +27,18 @@ pub(super) fn tests() -> Vec<Test> {
     tests![the_invariants_hold_from_the_command_line, the_invariants_hold_under_the_operator]
 }
 
+fn first_seed() -> Result<u64> {
+    Ok(std::env::var("KREACH_LAB_SEED").map_or(Ok(0), |seed| seed.parse())? * SEEDS)
+}
+
 fn the_invariants_hold_from_the_command_line(lab: &Lab) -> Result<()> {
+    let first = first_seed()?;
     let sequence = |seed| {
         let mut user = User { world: World::new(lab, seed)?, old_names: Vec::new(), old_digest: None };
         user.work().with_context(|| user.world.story.join("\n"))
     };
     std::thread::scope(|scope| {
-        let runs: Vec<_> = (0..SEEDS).map(|seed| scope.spawn(move || sequence(seed))).collect();
+        let runs: Vec<_> = (first..first + SEEDS).map(|seed| scope.spawn(move || sequence(seed))).collect();
         runs.into_iter().try_for_each(|run| run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }
@@ -163,9 +170,10 @@ impl User<'_> {
 }
 
 fn the_invariants_hold_under_the_operator(lab: &Lab) -> Result<()> {
-    let mut worlds = (0..SEEDS).map(|seed| World::new(lab, 100 + seed)).collect::<Result<Vec<_>>>()?;
+    let first = first_seed()?;
+    let mut worlds = (first..first + SEEDS).map(|seed| World::new(lab, 100 + seed)).collect::<Result<Vec<_>>>()?;
     let operated = Operated::new(lab, worlds.iter().map(|world| &world.site))?;
-    let mut rng = fastrand::Rng::with_seed(1);
+    let mut rng = fastrand::Rng::with_seed(first + 1);
     for step in 0..=OPERATOR_STEPS {
         // The operator is down between steps, so that each write can be held against the file that it was made for.
         let mut before = Vec::new();
@@ -207,8 +215,9 @@ fn the_invariants_hold_under_the_operator(lab: &Lab) -> Result<()> {
         })?;
         let metrics = replica.get("/metrics")?;
         drop(replica);
-        for ((world, before), object) in worlds.iter_mut().zip(before).zip(objects) {
-            check_pass(world, &before, &object, &metrics)
+        for (world, before) in worlds.iter_mut().zip(before) {
+            let object = objects.iter().find(|object| object["metadata"]["name"] == world.name).context("no object")?;
+            check_pass(world, &before, object, &metrics)
                 .with_context(|| format!("{}\n{object}", world.story.join("\n")))?;
         }
     }

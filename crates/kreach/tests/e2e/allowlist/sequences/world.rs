@@ -56,6 +56,9 @@ impl<'a> World<'a> {
         world.sources.extend((0..3).map(|n| Source { text: format!("9.9.9.{n}/32"), nodes: false }));
         if world.gateway.is_none() {
             world.site.outscale.resources().put_nat("nat-1", "vpc-1", "deleted", &[]);
+            if seed % 8 > 4 {
+                world.admit_by_hand(PROXIES[0]);
+            }
         }
         world.site.outscale.resources().admit("sg-1", 22, EVERYONE);
         world.admit_by_hand(EVERYONE);
