@@ -42,6 +42,15 @@ impl Text {
         serde_saphyr::from_multiple_with_options(self.as_str(), options()).map_err(|error| self.explain(&error))
     }
 
+    /// Parses every document as YAML 1.1, which kubectl reads. There `no`, `on` and `007` are not text unless quoted.
+    pub fn yaml_1_1_documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, InputError> {
+        let mut options = options();
+        options.strict_booleans = false;
+        options.leading_zero_numbers_as_strings = false;
+        options.underscored_numbers_as_strings = false;
+        serde_saphyr::from_multiple_with_options(self.as_str(), options).map_err(|error| self.explain(&error))
+    }
+
     /// Parses a file that holds one document, with a reader that has state.
     pub fn yaml_with<'a, S: DeserializeSeed<'a>>(&'a self, seed: S) -> Result<S::Value, InputError> {
         serde_saphyr::with_deserializer_from_str_with_options(self.as_str(), options(), |from| seed.deserialize(from))

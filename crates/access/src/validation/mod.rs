@@ -1,6 +1,8 @@
 //! Checks the mappings and allowlists in files of manifests, with no cluster and no cloud, and reports every fault.
 
-use std::collections::BTreeMap;
+mod kubectl;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use kreach_input::{InputError, Outline, Text};
 use serde::Serialize;
@@ -44,6 +46,8 @@ struct Set {
     mappings: Vec<Mapping>,
     /// The place of each allowlist, by its name.
     allowlists: BTreeMap<String, String>,
+    /// The same for mappings.
+    mapping_names: BTreeMap<String, String>,
     /// Why other files in it would keep the set from being read as a folder of mappings.
     obstacles: Vec<Finding>,
 }
@@ -77,6 +81,10 @@ impl Validation {
             let obstacle = Finding::new(Severity::Warning, text.name(), &fault);
             self.sets.entry(set.to_owned()).or_default().obstacles.push(obstacle);
         }
+        for (object, outline) in objects.iter().filter(|(object, _)| resembles_mapping(object)) {
+            self.add_mapping_name(set, &text, object, outline);
+        }
+        self.add_faults_for_kubectl(&text, &objects, &outlines, before);
         has_mappings || !allowlists.is_empty() || self.findings.len() > before
     }
 
@@ -120,6 +128,44 @@ impl Validation {
             self.files.insert(mapping.name.clone(), text.name().to_owned());
             self.sets.entry(set.to_owned()).or_default().mappings.push(mapping.clone());
             self.mappings.push(mapping);
+        }
+    }
+
+    /// In a cluster the second object of one name replaces the first, whose principal then loses its entry.
+    fn add_mapping_name(&mut self, set: &str, text: &Text, object: &Value, outline: &Outline) {
+        let Some(name) = object["metadata"]["name"].as_str() else { return };
+        let line = outline.at("metadata").at("name").line();
+        let names = &mut self.sets.entry(set.to_owned()).or_default().mapping_names;
+        if let Some(first) = names.insert(name.to_owned(), format!("{}:{line}", text.name())) {
+            let error = text.error_at(line, 1, &format!("{first} has a mapping called `{name}` too"));
+            self.report(
+                Severity::Error,
+                text,
+                &[error.with_hint("kubectl keeps only the last; give each its own name")],
+            );
+        }
+    }
+
+    /// Passes over the lines that have an error among the findings from the index `first` on.
+    fn add_faults_for_kubectl(
+        &mut self,
+        text: &Text,
+        objects: &[(&Value, &Outline)],
+        outlines: &[Outline],
+        first: usize,
+    ) {
+        let documents = text.yaml_1_1_documents::<Value>().unwrap_or_default();
+        let mut theirs = Vec::new();
+        documents.iter().zip(outlines).for_each(|(document, outline)| unwrap_lists(document, outline, &mut theirs));
+        let errors = self.findings[first..].iter().filter(|found| found.severity == Severity::Error);
+        let faulty_lines: BTreeSet<_> = errors.map(|found| found.line).collect();
+        for (index, (object, outline)) in objects.iter().enumerate() {
+            if resembles_mapping(object) || resembles_allowlist(object) {
+                let as_kubectl_reads = theirs.get(index).map_or(*object, |(object, _)| *object);
+                let mut faults = kubectl::faults(text, object, as_kubectl_reads, outline);
+                faults.retain(|fault| !faulty_lines.contains(&fault.line()));
+                self.report(Severity::Error, text, &faults);
+            }
         }
     }
 

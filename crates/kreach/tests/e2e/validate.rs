@@ -24,6 +24,7 @@ pub(crate) fn tests() -> Vec<Test> {
         every_fault_of_every_manifest_is_named_at_its_line,
         what_is_defined_twice_is_an_error_only_for_one_cluster,
         a_check_that_looked_at_nothing_does_not_pass,
+        what_kubectl_would_refuse_or_merge_is_an_error,
     ]
 }
 
@@ -164,4 +165,30 @@ fn a_check_that_looked_at_nothing_does_not_pass(lab: &Lab) -> Result<()> {
     project.validate("", 2)?.says("there is no kreach.yaml")?;
     project.validate("other absent.yaml", 2)?.says("there is no file or folder absent.yaml")?;
     project.finds("empty.yaml other", &["empty.yaml:null: this holds no", "other:null: this holds no"])
+}
+
+fn what_kubectl_would_refuse_or_merge_is_an_error(lab: &Lab) -> Result<()> {
+    let with = |metadata: &str, role, groups| mapping(role, &format!("groups: [{groups}]\nmetadata: {{ {metadata} }}"));
+    let mappings = [
+        with("name: dev", "a", "'no', \"on\", nope"),
+        with("name: dev", "b", "x"),
+        with("name: Dev_Team", "c", "x"),
+        with("name: n", "d", "x"),
+        with("name: e", "e", "no, 007"),
+        with("name: f, annotations: { kreach.dev/force: true }", "f", "x"),
+    ];
+    let list = format!("{}      description: off\n", ALLOWLIST.replace("edge", "edge-"));
+    Project::with(lab, &[("lists.yaml", &list), ("roles.yaml", &mappings.join("---\n"))])?.finds(
+        "lists.yaml roles.yaml",
+        &[
+            "lists.yaml:3: Kubernetes does not take the name `edge-`",
+            "lists.yaml:8: kubectl does not read `off` as text",
+            "roles.yaml:15: roles.yaml:7 has a mapping called `dev` too",
+            "roles.yaml:23: Kubernetes does not take the name `Dev_Team`",
+            "roles.yaml:31: kubectl does not read `n` as text",
+            "roles.yaml:38: kubectl does not read `no` as text",
+            "roles.yaml:38: kubectl does not read `007` as text",
+            "roles.yaml:47: kubectl does not read `true` as text",
+        ],
+    )
 }
