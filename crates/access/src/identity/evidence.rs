@@ -15,7 +15,7 @@ pub(super) struct Evidence {
     pub bindings: Option<Bindings>,
     /// The names of EKS's access policies, if they were listed.
     pub policies: Option<BTreeSet<String>>,
-    /// The ledger of the last saved version, if aws-auth has lost its own.
+    /// The ledger of the last saved version, if aws-auth has lost its own; and any used digests that it has lost.
     pub lost_ledger: Ledger,
     /// What could not be read, for the plan's warnings.
     pub gaps: Vec<String>,

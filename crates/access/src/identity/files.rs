@@ -124,14 +124,16 @@ fn mapping(text: &Text, document: Document) -> Result<Option<Mapping>, InputErro
         known.insert(name, value);
     }
     let spec = MappingSpec::deserialize(Value::Object(known)).map_err(|error| here(&error.to_string()))?;
-    spec.principal().map_err(|why| here(&why))?;
+    let principal = spec.principal().map_err(|why| here(&why))?;
 
     let place = format!("{}:{}", text.name(), document.kind.referenced.line());
+    let name = document.metadata["name"].as_str();
+    let is_set = |annotation: &&str| document.metadata["annotations"][annotation] == "true";
+    let is_annotated = [FORCE_ANNOTATION, TAKE_OVER_ANNOTATION].iter().any(is_set);
     Ok(Some(Mapping {
-        name: document.metadata["name"].as_str().map_or_else(|| place.clone(), |name| format!("{name} ({place})")),
+        name: name.map_or_else(|| place.clone(), |name| format!("{name} ({place})")),
         spec,
-        force_until_owned: document.metadata["annotations"][FORCE_ANNOTATION] == "true",
-        take_over: document.metadata["annotations"][TAKE_OVER_ANNOTATION] == "true",
+        standing_annotation: is_annotated.then(|| name.map_or_else(|| principal.to_string(), str::to_owned)),
         ..Mapping::default()
     }))
 }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::principal::Key;
 use super::{Access, Principal};
 
-/// Set to "true" on a mapping, it does for one change of that mapping what `--force` does.
+/// Set to "true" on a mapping, it does for one change of that mapping what `--force` does. One that comes with its
+/// mapping only allows a takeover.
 pub(super) const FORCE_ANNOTATION: &str = "kreach.dev/force";
 /// Set to "true" on a mapping, it lets the mapping take its entry from another owner. The guards still apply.
 pub(super) const TAKE_OVER_ANNOTATION: &str = "kreach.dev/take-over";
@@ -88,10 +89,12 @@ pub struct Mapping {
     /// What messages call it.
     pub(crate) name: String,
     pub(super) spec: MappingSpec,
+    /// This and `take_over` are for an annotation that was just put on, and so is meant for this change.
     pub(super) force: bool,
-    /// Forced by a file. Nothing records that a file's annotation was used, so it ends once the entry is the owner's.
-    pub(super) force_until_owned: bool,
     pub(super) take_over: bool,
+    /// Set if it has either annotation from who knows when, as one in a file does. That passes no guard, and allows a
+    /// takeover only until the mapping has been in effect, which the ledger records under this name.
+    pub(super) standing_annotation: Option<String>,
     pub(super) paused: bool,
     /// The principal that it was last in effect for, if its ARN has been edited since.
     pub(super) previous: Option<Key>,

@@ -51,11 +51,32 @@ impl Observed {
             );
             Some(entry.place.warning("overridden", message, "change the access entry instead"))
         }));
+        findings.extend(self.in_other_partitions());
         findings.extend(self.is_missing.then(|| self.missing()));
         findings.extend(self.dead_entries().map(|dead| {
             let fix = "apply its mapping again, or delete the entry";
             Place::new("access entries", 0).error("dead-entry", dead.to_string(), fix)
         }));
+        findings
+    }
+
+    /// The cluster's partition, as those who certainly log in show it.
+    pub(super) fn partition(&self, caller: Option<&Principal>) -> Option<String> {
+        let by_entry = self.entries().map(|(_, entry)| entry.principal.clone()).next();
+        let node = || self.aws_auth.live().into_iter().find(|(_, entry)| entry.access.is_node()).map(|(role, _)| role);
+        caller.cloned().or(by_entry).or_else(node).map(|principal| principal.partition)
+    }
+
+    /// A cluster takes logins from one partition only.
+    fn in_other_partitions(&self) -> Vec<Finding> {
+        let live = self.aws_auth.live();
+        let first = live.first().map(|(principal, _)| principal.partition.clone());
+        let Some(home) = self.partition(None).or(first) else { return Vec::new() };
+        let mut findings = Vec::new();
+        for (principal, entry) in live.iter().filter(|(principal, _)| principal.partition != home) {
+            let message = format!("{principal} and the entries in the partition {home} cannot both log in");
+            findings.push(entry.place.warning("other-partition", message, "write the cluster's partition in each ARN"));
+        }
         findings
     }
 

@@ -113,6 +113,11 @@ impl Change {
         self.principal.key()
     }
 
+    /// Whether it takes away the entry of a role that nodes use.
+    pub fn removes_node_role(&self) -> bool {
+        self.after.is_none() && self.before.as_ref().is_some_and(Access::is_node)
+    }
+
     pub(super) fn takes_more_room(&self) -> bool {
         let size = |access: &Option<Access>| access.as_ref().map(|access| access.to_string().len());
         self.action == Action::Adopt || size(&self.after) > size(&self.before)

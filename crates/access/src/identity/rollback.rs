@@ -12,6 +12,7 @@ use super::guards::Guards;
 use super::overrides::Overrides;
 use super::planner::Write;
 use super::{AwsAuth, Backend, Change, Finding, Observed, Plan, Principal, Reason, Refusal, Severity, Site, Version};
+use crate::operator::is_paused;
 
 /// The operator's default owner.
 const OPERATOR: &str = "operator";
@@ -28,6 +29,9 @@ pub struct Revision {
     pub changes: Option<Vec<Change>>,
     /// Whether mapRoles and mapUsers parse.
     pub parses: bool,
+    /// aws-auth was deleted after the version before it, so `changes` are against nothing.
+    #[serde(rename = "followsDeletion")]
+    pub follows_deletion: bool,
 }
 
 impl Site {
@@ -40,12 +44,18 @@ impl Site {
     pub async fn revisions(&self) -> Result<Vec<Revision>, Failure> {
         let mut revisions = Vec::new();
         let mut previous: Option<AwsAuth> = None;
+        let mut previous_uid = None;
         for version in self.versions().await?.into_iter().rev() {
             let saved = history::find(&self.client, version.version).await?.unwrap_or_default();
             let aws_auth = saved.content.as_ref().map(AwsAuth::of);
+            let follows_deletion = previous_uid.is_some() && saved.uid.is_some() && previous_uid != saved.uid;
+            if follows_deletion {
+                previous = Some(AwsAuth::default());
+            }
             let changes = previous.as_ref().zip(aws_auth.as_ref()).map(|(before, after)| difference(before, after));
             let parses = aws_auth.as_ref().is_some_and(|aws_auth| aws_auth.unreadable().is_none());
-            revisions.push(Revision { version, author: saved.author, changes, parses });
+            revisions.push(Revision { version, author: saved.author, changes, parses, follows_deletion });
+            previous_uid = saved.uid;
             previous = aws_auth;
         }
         revisions.reverse();
@@ -80,8 +90,9 @@ impl Site {
         let observed = self.observe(Some(Backend::AwsAuth)).await?;
         observed.backend(Some(Backend::AwsAuth))?;
         let saved = history::load(&self.client, version).await?;
-        let spent = Ledger::read(&observed.config_map).unwrap_or_default().spent;
-        let overrides = Overrides { force, confirmed, spent: &spent };
+        let mut ledger = Ledger::read(&observed.config_map).unwrap_or_default();
+        ledger.spend(history::forgotten_digests(&self.client, &observed.config_map).await.into_iter());
+        let overrides = Overrides { force, confirmed, spent: &ledger.spent };
         let mut evidence = Evidence::default();
         self.read_bindings(&mut evidence).await;
         let at_stake = plan(&observed, &evidence, &saved, caller, &overrides)?.admins_at_stake;
@@ -136,8 +147,12 @@ pub(super) fn plan(
             .any(|ledger| ledger.owners.get(&change.key()).is_some_and(|it| it == OPERATOR))
     };
     if plan.changes.iter().any(is_operators) {
-        let warning = "a running operator undoes this for its own entries; first correct its mappings, or annotate \
-                       aws-auth with kreach.dev/paused=true";
+        let warning = if is_paused(&current.metadata) {
+            "the operator undoes this for its own entries when the pause ends; correct its mappings before that"
+        } else {
+            "a running operator undoes this for its own entries; first correct its mappings, or annotate aws-auth \
+             with kreach.dev/paused=true"
+        };
         plan.warnings.push(warning.to_owned());
     }
 
@@ -156,7 +171,8 @@ pub(super) fn plan(
     (plan.overridden, plan.refusals) = lockouts.chain(errors).partition(|refusal| overrides.lets_through(refusal));
 
     ledger.unproven = guards.unproven;
-    ledger.spent = current_ledger.spent;
+    ledger.spent = overrides.spent.to_vec();
+    ledger.keep_used_overrides(&current_ledger);
     let confirmed = plan.overridden.iter().filter(|passed| overrides.is_confirmed(passed));
     ledger.spend(confirmed.filter_map(|passed| passed.digest.clone()));
     let next = store::successor(current, &restored, &ledger);

@@ -111,6 +111,9 @@ impl Site {
                 let saved = history::last_saved(&self.client).await.ok().flatten();
                 evidence.lost_ledger = saved.map(|saved| saved.ledger).unwrap_or_default();
             }
+            evidence
+                .lost_ledger
+                .spend(history::forgotten_digests(&self.client, &observed.config_map).await.into_iter());
         }
         let (Backend::AccessEntries, Some(cluster)) = (observed.backend(request.backend)?, &self.eks) else {
             return Ok(evidence);

@@ -21,6 +21,10 @@ const KEPT: usize = 20;
 const LABEL: &str = "kreach.dev/aws-auth-history";
 /// On a saved version: who made it.
 const AUTHOR: &str = "kreach.dev/author";
+/// On a saved version: the UID of aws-auth, which changes when it is deleted and made again.
+const UID: &str = "kreach.dev/uid";
+/// On a saved version: the digests in its ledger, where a list of metadata finds them.
+const SPENT: &str = "kreach.dev/spent";
 /// On aws-auth: the digest of what kreach last wrote, and for whom. Whoever saves that version then names one author.
 const SIGNATURE: &str = "kreach.dev/last-write";
 
@@ -36,6 +40,7 @@ pub(in crate::identity) struct Saved {
     /// `None` if the copy is damaged.
     pub content: Option<ConfigMap>,
     pub author: Option<String>,
+    pub uid: Option<String>,
 }
 
 /// The newest saved version that parses.
@@ -67,13 +72,25 @@ pub(super) fn sign(config_map: &mut ConfigMap, author: &str) {
     config_map.annotations_mut().insert(SIGNATURE.to_owned(), signature);
 }
 
+/// A copy that someone puts back has a true signature too, but the API server records who wrote the annotation.
+fn signature(config_map: &ConfigMap) -> Option<&String> {
+    let wrote_it = |writer: &ManagedFieldsEntry| {
+        let fields = writer.fields_v1.as_ref().filter(|_| is_kreach(writer));
+        fields.is_some_and(|fields| !fields.0["f:metadata"]["f:annotations"][format!("f:{SIGNATURE}")].is_null())
+    };
+    config_map.annotations().get(SIGNATURE).filter(|_| config_map.managed_fields().iter().any(wrote_it))
+}
+
+fn is_kreach(writer: &ManagedFieldsEntry) -> bool {
+    writer.manager.as_deref() == Some(FIELD_MANAGER)
+}
+
 /// The API server records which program last changed the data, but not for whom.
 fn author(config_map: &ConfigMap) -> Option<String> {
-    let signature = config_map.annotations().get(SIGNATURE).and_then(|signature| signature.split_once(' '));
+    let signature = signature(config_map).and_then(|signature| signature.split_once(' '));
     if let Some((_, author)) = signature.filter(|(signed, _)| *signed == digest(&content(config_map))) {
         return Some(author.to_owned());
     }
-    let is_kreach = |writer: &ManagedFieldsEntry| writer.manager.as_deref() == Some(FIELD_MANAGER);
     let holds_data =
         |writer: &&ManagedFieldsEntry| writer.fields_v1.as_ref().is_some_and(|it| !it.0["f:data"].is_null());
     let writers = config_map.managed_fields().iter().filter(holds_data);
@@ -85,7 +102,9 @@ fn author(config_map: &ConfigMap) -> Option<String> {
 pub(super) async fn save(client: &Client, config_map: &ConfigMap) -> Result<(), Failure> {
     let Some(version) = &config_map.metadata.resource_version else { return Ok(()) };
     let labels = Some(BTreeMap::from([(LABEL.to_owned(), "v1".to_owned())]));
-    let annotations = author(config_map).map(|author| BTreeMap::from([(AUTHOR.to_owned(), author)]));
+    let spent = Ledger::read(config_map).ok().map(|ledger| ledger.spent.join(",")).filter(|spent| !spent.is_empty());
+    let notes = [(AUTHOR, author(config_map)), (UID, config_map.uid()), (SPENT, spent)];
+    let annotations = Some(notes.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect());
     let revision = ControllerRevision {
         metadata: ObjectMeta { name: Some(name(version)), labels, annotations, ..ObjectMeta::default() },
         revision: version.parse().unwrap_or_default(),
@@ -106,17 +125,33 @@ pub(in crate::identity) async fn save_and_trim(client: &Client, config_map: &Con
     Ok(())
 }
 
-/// Newest first.
-pub(in crate::identity) async fn list(client: &Client) -> Result<Vec<Version>, Failure> {
+async fn list_metadata(client: &Client) -> Result<Vec<ObjectMeta>, Failure> {
     let listed = api(client).list_metadata(&ListParams::default().labels(&format!("{LABEL}=v1"))).await;
     let listed = listed.map_err(|error| api_failure("list the copies of aws-auth", &error))?;
+    Ok(listed.into_iter().map(|revision| revision.metadata).collect())
+}
+
+/// The used digests that `current` may not know of, because someone has put an older copy of aws-auth in its place.
+pub(in crate::identity) async fn forgotten_digests(client: &Client, current: &ConfigMap) -> Vec<String> {
+    if signature(current).is_some() {
+        return Vec::new();
+    }
+    // A login that may only plan cannot list the copies.
+    let saved = list_metadata(client).await.unwrap_or_default();
+    let lists: Vec<_> = saved.into_iter().filter_map(|metadata| metadata.annotations?.remove(SPENT)).collect();
+    lists.iter().flat_map(|list| list.split(',')).map(str::to_owned).collect()
+}
+
+/// Newest first.
+pub(in crate::identity) async fn list(client: &Client) -> Result<Vec<Version>, Failure> {
+    let listed = list_metadata(client).await?;
     let version = |metadata: ObjectMeta| {
         let version = metadata.name?.strip_prefix(&name(""))?.parse().ok()?;
         // A copy that was restored from another cluster's backup can have a number that this one has yet to reach.
         let is_from_here = metadata.resource_version?.parse().is_ok_and(|saved_at: u64| saved_at > version);
         Some((is_from_here, Version { version, saved: metadata.creation_timestamp?.0 }))
     };
-    let mut versions: Vec<_> = listed.into_iter().filter_map(|revision| version(revision.metadata)).collect();
+    let mut versions: Vec<_> = listed.into_iter().filter_map(version).collect();
     versions.sort_by_key(|(is_from_here, version)| std::cmp::Reverse((*is_from_here, version.version)));
     Ok(versions.into_iter().map(|(_, version)| version).collect())
 }
@@ -127,6 +162,7 @@ pub(in crate::identity) async fn find(client: &Client, version: u64) -> Result<O
     let mut listed = listed.map_err(|error| api_failure(&format!("read version {version} of aws-auth"), &error))?;
     Ok(listed.items.pop().map(|revision| Saved {
         author: revision.annotations().get(AUTHOR).cloned(),
+        uid: revision.annotations().get(UID).cloned(),
         content: revision.data.and_then(|data| serde_json::from_value(data.0).ok()),
     }))
 }

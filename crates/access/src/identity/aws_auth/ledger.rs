@@ -22,6 +22,8 @@ pub(in crate::identity) struct Ledger {
     pub unproven: BTreeSet<Key>,
     /// The digests that were confirmed and used, oldest first.
     pub spent: Vec<String>,
+    /// By owner, the mappings that have been in effect with a standing annotation, which is thereby used up.
+    pub annotated: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// ARNs are split after their last slash, as all annotations together may hold only 256 KiB.
@@ -33,6 +35,8 @@ struct Stored {
     unproven: BTreeSet<Key>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     spent: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    annotated: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Stored {
@@ -58,12 +62,21 @@ impl Ledger {
                 owners.extend(names.iter().map(|name| (Key::of(&format!("{prefix}{name}")), owner.clone())));
             }
         }
-        Ok(Self { owners, unproven: stored.unproven, spent: stored.spent })
+        Ok(Self { owners, unproven: stored.unproven, spent: stored.spent, annotated: stored.annotated })
     }
 
     pub(in crate::identity) fn spend(&mut self, digests: impl Iterator<Item = String>) {
-        self.spent.extend(digests.collect::<BTreeSet<_>>());
+        let new: BTreeSet<_> = digests.filter(|digest| !self.spent.contains(digest)).collect();
+        self.spent.extend(new);
         self.spent.drain(..self.spent.len().saturating_sub(MAX_SPENT));
+    }
+
+    /// An override stays used, whichever version of aws-auth comes back.
+    pub(in crate::identity) fn keep_used_overrides(&mut self, other: &Self) {
+        self.spend(other.spent.iter().cloned());
+        for (owner, names) in &other.annotated {
+            self.annotated.entry(owner.clone()).or_default().extend(names.iter().cloned());
+        }
     }
 
     pub(super) fn write(&self, config_map: &mut ConfigMap) {
@@ -72,6 +85,7 @@ impl Ledger {
             owners: BTreeMap::new(),
             unproven: self.unproven.clone(),
             spent: self.spent.clone(),
+            annotated: self.annotated.clone(),
         };
         for (key, owner) in &self.owners {
             let (prefix, name) = key.as_str().split_at(key.as_str().rfind('/').map_or(0, |slash| slash + 1));

@@ -16,7 +16,7 @@ use crate::identity::principal::Key;
 /// How sure it is that an administrator can log in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Certainty {
-    /// IAM has no such principal.
+    /// IAM has no such principal, or it is in another partition.
     Missing,
     /// It came in place of another, or from a new account.
     Unproven,
@@ -43,6 +43,13 @@ impl Guards<'_> {
         }
         let why = match will_be.values().max_by_key(|(_, certainty)| *certainty) {
             None => "this leaves no administrator".to_owned(),
+            Some((successor, _)) if self.is_in_other_partition(successor) => {
+                format!("this leaves no administrator but {successor}, which is in another partition than the cluster")
+            }
+            Some((successor, _)) if self.sessions(successor, after) == Some(Sessions::Some) => format!(
+                "this leaves no administrator but {successor}, which is one only under the right session name; \
+                 give it a group that makes it one"
+            ),
             Some((successor, Certainty::Missing)) => {
                 format!("this leaves no administrator but {successor}, which IAM does not have")
             }
@@ -84,12 +91,14 @@ impl Guards<'_> {
 
         let would_be = self.ranked(intended);
         let replaces_one = were.keys().any(|key| !would_be.contains_key(key) && !self.drifted.contains(key));
-        let is_new_account = |account: &String| {
-            !self.home_accounts.contains(account) && were.values().all(|(admin, _)| admin.account != *account)
+        let is_new_account = |Principal { partition, account, .. }: &Principal| {
+            let is_new_partition = were.values().all(|(admin, _)| admin.partition != *partition);
+            let is_known = were.values().any(|(admin, _)| admin.account == *account);
+            is_new_partition || !(is_known || self.home_accounts.contains(account))
         };
         for (key, (principal, _)) in &will_be {
             let is_new = !were.is_empty() && !were.contains_key(key) && !self.drifted.contains(key);
-            if is_new && !self.is_proven(key, after) && (replaces_one || is_new_account(&principal.account)) {
+            if is_new && !self.is_proven(key, after) && (replaces_one || is_new_account(principal)) {
                 unproven.insert(key.clone());
             }
         }
@@ -98,17 +107,27 @@ impl Guards<'_> {
 
     fn ranked(&self, grants: &Grants) -> Ranked {
         let rank = |(key, principal): (Key, Principal)| {
-            let sessions = self.evidence.administrators(&principal, &grants.access(&principal)?)?;
+            let sessions = self.sessions(&principal, grants)?;
             let certainty = self.certainty(&key, &principal, sessions, grants);
             Some((key, (principal, certainty)))
         };
         self.principals(grants).into_iter().filter_map(rank).collect()
     }
 
+    /// Which of its sessions are administrators.
+    fn sessions(&self, principal: &Principal, grants: &Grants) -> Option<Sessions> {
+        self.evidence.administrators(principal, &grants.access(principal)?)
+    }
+
+    fn is_in_other_partition(&self, principal: &Principal) -> bool {
+        self.partition.as_ref().is_some_and(|home| *home != principal.partition)
+    }
+
     fn certainty(&self, key: &Key, principal: &Principal, sessions: Sessions, grants: &Grants) -> Certainty {
         let is_proven = self.is_proven(key, grants);
         let is_foreign = !self.home_accounts.is_empty() && !self.home_accounts.contains(&principal.account);
-        if !is_proven && matches!(self.evidence.lookups.get(key), Some(Lookup::Missing)) {
+        let is_missing = !is_proven && matches!(self.evidence.lookups.get(key), Some(Lookup::Missing));
+        if is_missing || self.is_in_other_partition(principal) {
             Certainty::Missing
         } else if !is_proven && self.unproven.contains(key) {
             Certainty::Unproven

@@ -23,6 +23,8 @@ pub(super) struct Guards<'a> {
     before: Grants,
     /// The accounts that certainly exist: the cluster's, the caller's and the nodes'.
     home_accounts: BTreeSet<String>,
+    /// The cluster's, if anything shows it.
+    partition: Option<String>,
     /// Administrators that were added in place of another, and that nothing has shown to work.
     pub unproven: BTreeSet<Key>,
     /// Principals whose present access is a hand edit that the plan undoes.
@@ -44,7 +46,8 @@ impl<'a> Guards<'a> {
         let nodes = before.principals().filter(|role| before.access(role).is_some_and(|it| it.has_group(NODES)));
         let mut home_accounts: BTreeSet<_> = nodes.chain(caller).map(|principal| principal.account.clone()).collect();
         home_accounts.extend(observed.eks.as_ref().map(|eks| eks.account.clone()));
-        Self { evidence, caller, before, home_accounts, unproven: BTreeSet::new(), drifted: BTreeSet::new() }
+        let partition = observed.partition(caller);
+        Self { evidence, caller, before, home_accounts, partition, unproven: BTreeSet::new(), drifted: BTreeSet::new() }
     }
 
     pub(super) fn before(&self) -> Grants {

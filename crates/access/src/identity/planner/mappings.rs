@@ -55,8 +55,7 @@ impl Planner<'_> {
         }
 
         let mut change = Change::new(principal.clone(), held.access.clone(), Some(after));
-        let was_ours = self.evidence.lost_ledger.owners.get(&principal.key()) == Some(&self.request.owner);
-        change.forced = mapping.force || (mapping.force_until_owned && !is_ours && !was_ours);
+        change.forced = mapping.force;
         change.repairs_drift = mapping.was_applied;
         change.dead_entry = held.dead.as_ref().map(|entry| entry.principal_arn.clone());
         match change.action {
@@ -103,11 +102,22 @@ impl Planner<'_> {
         let digest = self.overrides().digest(&(change, owner, self.occasion(&change.key())));
         let refusal = refusal.with_digest(digest);
         let is_named = owner.is_some_and(|owner| self.request.take_over_from.contains(owner));
-        if is_named || mapping.take_over || change.forced || self.overrides().lets_through(&refusal) {
+        let is_annotated = mapping.take_over || mapping.force || self.has_unused_annotation(mapping, change);
+        if is_named || is_annotated || self.overrides().lets_through(&refusal) {
             self.plan.overridden.push(refusal);
             return Ok(());
         }
+        self.plan.refused.push(change.clone());
         Err(refusal)
+    }
+
+    /// Access entries have no ledger to record its use, so there it may only take an entry as it is.
+    fn has_unused_annotation(&self, mapping: &Mapping, change: &Change) -> bool {
+        let Some(name) = &mapping.standing_annotation else { return false };
+        match self.plan.backend {
+            Backend::AwsAuth => !self.ledger.annotated.get(&self.request.owner).is_some_and(|used| used.contains(name)),
+            Backend::AccessEntries => change.action == Action::Adopt,
+        }
     }
 
     /// A mapping's access as the backend would hold it.
@@ -171,6 +181,9 @@ impl Planner<'_> {
             if matches!(self.evidence.lookups.get(&principal.key()), Some(Lookup::Missing)) {
                 self.warn(principal, "IAM has no such principal");
             }
+        }
+        if let Some(home) = self.partition.as_ref().filter(|home| **home != principal.partition) {
+            self.warn(principal, &format!("it cannot log in, as the cluster is in the partition {home}"));
         }
         if access.username.is_empty() {
             self.warn(principal, "it has no username, which some API servers and audit logs need");

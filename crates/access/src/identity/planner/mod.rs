@@ -53,6 +53,8 @@ pub struct Plan {
     pub backend: Backend,
     pub changes: Vec<Change>,
     pub refusals: Vec<Refusal>,
+    /// The changes that the refusals stand against, where they could be worked out.
+    pub refused: Vec<Change>,
     /// Refusals that an override let through.
     pub overridden: Vec<Refusal>,
     /// Grants that stay, though no mapping lists them and no owner holds them.
@@ -81,6 +83,7 @@ impl Plan {
             backend,
             changes: Vec::new(),
             refusals: Vec::new(),
+            refused: Vec::new(),
             overridden: Vec::new(),
             unlisted: Vec::new(),
             warnings: observed.warnings.iter().chain(&evidence.gaps).cloned().chain(dead).collect(),
@@ -123,6 +126,8 @@ struct Planner<'a> {
     observed: &'a Observed,
     request: &'a Request,
     evidence: &'a Evidence,
+    /// The cluster's, if anything shows it.
+    partition: Option<String>,
     ledger: Ledger,
     held: BTreeMap<Key, Held>,
     plan: Plan,
@@ -136,7 +141,7 @@ pub(super) fn plan(observed: &Observed, request: &Request, evidence: &Evidence) 
             let mut ledger = Ledger::read(&observed.config_map)?;
             // Ownership is not brought back with these: removing the annotation is how people disown every entry.
             ledger.unproven.extend(evidence.lost_ledger.unproven.iter().cloned());
-            ledger.spend(evidence.lost_ledger.spent.iter().cloned());
+            ledger.keep_used_overrides(&evidence.lost_ledger);
             let held = held_in_aws_auth(observed, &ledger);
             (ledger, held)
         }
@@ -148,7 +153,8 @@ pub(super) fn plan(observed: &Observed, request: &Request, evidence: &Evidence) 
                        until it has been adopted again";
         plan.warnings.push(warning.to_owned());
     }
-    let mut planner = Planner { observed, request, evidence, ledger, held, plan };
+    let partition = observed.partition(request.caller.as_ref());
+    let mut planner = Planner { observed, request, evidence, partition, ledger, held, plan };
     let mut listed = planner.take_mappings();
     planner.prune(&listed);
     planner.restore_nodes();

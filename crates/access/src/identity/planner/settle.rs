@@ -6,7 +6,7 @@ use super::{Planner, Write};
 use crate::identity::aws_auth::store;
 use crate::identity::grants::Grants;
 use crate::identity::guards::Guards;
-use crate::identity::{Action, Backend, Change, Reason, Refusal};
+use crate::identity::{Action, Backend, Change, Mapping, Reason, Refusal};
 
 impl Planner<'_> {
     pub(super) fn settle(&mut self) {
@@ -27,12 +27,10 @@ impl Planner<'_> {
                 Err(refusals) => refusals,
             };
             let refused: BTreeSet<_> = refusals.iter().filter_map(|refusal| refusal.key.as_ref()).collect();
-            let count = self.plan.changes.len();
-            self.plan.changes.retain(|change| !refused.contains(&change.key()));
-            if self.plan.changes.len() == count {
-                // No one change is to blame, so none is safe.
-                self.plan.changes.clear();
-            }
+            // If no one change is to blame, none is safe.
+            let has_culprit = self.plan.changes.iter().any(|change| refused.contains(&change.key()));
+            let left_out = self.plan.changes.extract_if(.., |change| !has_culprit || refused.contains(&change.key()));
+            self.plan.refused.extend(left_out);
             self.plan.overridden.retain(|passed| passed.key.as_ref().is_some_and(|key| !refused.contains(key)));
             self.plan.refusals.extend(refusals);
             self.spare_predecessors();
@@ -69,6 +67,15 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// The standing annotations of the mappings that are in effect once the plan is written.
+    fn used_annotations(&self) -> impl Iterator<Item = &String> {
+        let refused: BTreeSet<_> = self.plan.refusals.iter().filter_map(|refusal| refusal.key.as_ref()).collect();
+        let is_in_effect = move |mapping: &&Mapping| {
+            !mapping.paused && mapping.spec.principal().is_ok_and(|principal| !refused.contains(&principal.key()))
+        };
+        self.request.mappings.iter().filter(is_in_effect).filter_map(|mapping| mapping.standing_annotation.as_ref())
+    }
+
     /// Fails with at least one of the changes refused.
     fn write(&self, guards: &Guards<'_>, intended: &Grants) -> Result<Write, Vec<Refusal>> {
         let changes = &self.plan.changes;
@@ -102,6 +109,10 @@ impl Planner<'_> {
         ledger.unproven = guards.unproven_after(intended, &self.result(guards));
         let confirmed = self.plan.overridden.iter().filter(|passed| self.overrides().is_confirmed(passed));
         ledger.spend(confirmed.filter_map(|passed| passed.digest.clone()));
+
+        for name in self.used_annotations() {
+            ledger.annotated.entry(owner.clone()).or_default().insert(name.clone());
+        }
 
         let current = &self.observed.config_map;
         let next = store::successor(current, &after, &ledger);

@@ -2,6 +2,7 @@
 //!
 //! They tend to stay on an object, or in Git, long after their purpose. So each counts only until its mapping is in
 //! effect, and a condition then records that it is spent. One that has just been put on also covers the next change.
+//! One that came with its object was written for some earlier change, so it passes no guard.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -101,9 +101,11 @@ impl Term<'_> {
         for object in objects.values() {
             request.confirmed.extend(object.confirmed.iter().cloned());
             let list = if object.is_deleted { &mut request.departed } else { &mut request.mappings };
+            let is_annotated = OneOff::ALL.into_iter().any(|annotation| state.honours(object, annotation));
             list.push(Mapping {
-                force: state.honours(object, OneOff::Force),
-                take_over: state.honours(object, OneOff::TakeOver),
+                force: state.is_forced(object),
+                take_over: state.is_fresh(object, OneOff::TakeOver),
+                standing_annotation: is_annotated.then(|| object.mapping.name.clone()),
                 was_applied: state.was_applied(object),
                 previous: state.previous(object),
                 ..object.mapping.clone()

@@ -16,6 +16,7 @@ use crate::operator::{CONFIRM_ANNOTATION, DRY_RUN, Metric, PAUSED, PAUSED_ANNOTA
 pub(super) const SYNCED: &str = "Synced";
 pub(super) const BLOCKED: &str = "Blocked";
 pub(super) const REMOVAL_HELD: &str = "RemovalHeld";
+const GUARDED: &str = "Guarded";
 const OVERRIDDEN: &str = "Overridden";
 const MAPPINGS: Metric = Metric::gauge("kreach_identity_mappings", "Mappings, by the reason of their Ready condition.");
 
@@ -59,6 +60,8 @@ pub(super) struct Verdict {
     pub was_applied: bool,
     /// The principal whose entry stands for the mapping, if any ever did.
     pub applied_arn: Option<String>,
+    /// The principals that it was written for since it was last in effect, whose entries may all still be there.
+    pub written: BTreeSet<Key>,
     pub spent: OneOffs,
     pub reason: String,
     pub message: String,
@@ -73,7 +76,7 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     /// The reason and message of the mapping's Ready condition.
-    fn ready(&self, object: &Object, previous: Option<&Key>) -> (String, String) {
+    fn ready(&self, object: &Object, former: &BTreeSet<Key>) -> (String, String) {
         let Outcome { observed, plan, standstill, .. } = self.outcome;
         let principal = match object.mapping.spec.principal() {
             _ if object.mapping.paused => return (PAUSED.into(), format!("remove {PAUSED_ANNOTATION} to resume")),
@@ -87,7 +90,7 @@ impl Judge<'_> {
             (format!("{:?}", refusal.reason), advice(refusal))
         } else if let Some((standstill, change)) = standstill.zip(change) {
             (standstill.reason().into(), format!("{}; it would {}", standstill.cause(), describe(change)))
-        } else if let Some(refusal) = previous.and_then(|previous| self.refusals.get(previous)) {
+        } else if let Some(refusal) = former.iter().find_map(|key| self.refusals.get(key)) {
             (REMOVAL_HELD.into(), format!("it is written, but its old ARN keeps its entry: {}", advice(refusal)))
         } else if let Some(dead) = observed.dead_entry(&principal).filter(|_| is_dead) {
             ("DeadEntry".into(), dead)
@@ -112,9 +115,32 @@ impl State {
         self.applied_arn(object).map(|arn| Key::of(&arn)).filter(|applied| Some(applied) != object.key().as_ref())
     }
 
+    /// This operator saw the annotation being put on, a short while ago.
+    pub(super) fn is_fresh(&self, object: &Object, annotation: OneOff) -> bool {
+        let fresh = self.fresh.get(&object.mapping.name);
+        object.one_offs.contains(&annotation) && fresh.is_some_and(|fresh| fresh.has(annotation))
+    }
+
     pub(super) fn honours(&self, object: &Object, annotation: OneOff) -> bool {
-        let is_fresh = self.fresh.get(&object.mapping.name).is_some_and(|fresh| fresh.has(annotation));
-        object.one_offs.contains(&annotation) && (is_fresh || !(object.is_deleted || self.is_spent(object, annotation)))
+        let is_unspent = object.one_offs.contains(&annotation) && !self.is_spent(object, annotation);
+        self.is_fresh(object, annotation) || (is_unspent && !object.is_deleted)
+    }
+
+    /// A hold spends the annotation, so an unspent one on a held mapping was put on in answer to that hold.
+    pub(super) fn is_forced(&self, object: &Object) -> bool {
+        let is_held =
+            object.status.conditions.iter().any(|condition| {
+                is_hold(&condition.reason) && condition.observed_generation == object.revision.generation
+            });
+        self.is_fresh(object, OneOff::Force) || (is_held && self.honours(object, OneOff::Force))
+    }
+
+    /// The principals whose entries were written for the mapping before it named its present one.
+    fn former(&self, object: &Object) -> BTreeSet<Key> {
+        let mut former = self.verdict_on(object).map(|verdict| verdict.written.clone()).unwrap_or_default();
+        former.extend(self.previous(object));
+        former.retain(|key| Some(key) != object.key().as_ref());
+        former
     }
 
     fn is_spent(&self, object: &Object, annotation: OneOff) -> bool {
@@ -141,13 +167,18 @@ impl State {
 
     fn verdict(&self, object: &Object, reason: String, message: String) -> Verdict {
         let is_done = [SYNCED, OVERRIDDEN].contains(&&*reason);
-        let is_spent = |annotation: &OneOff| is_done || !self.honours(object, *annotation);
+        let is_spent = |annotation: &OneOff| {
+            is_done || !self.honours(object, *annotation) || (*annotation == OneOff::Force && is_hold(&reason))
+        };
+        let mut written = if is_done { BTreeSet::new() } else { self.former(object) };
+        written.extend(object.key().filter(|_| reason == REMOVAL_HELD));
         let arn = object.mapping.spec.principal().ok().map(|principal| principal.to_string());
         Verdict {
             revision: object.revision.clone(),
             was_deleted: object.is_deleted,
             was_applied: is_done || reason == REMOVAL_HELD || self.was_applied(object),
             applied_arn: if is_done { arn } else { self.applied_arn(object) },
+            written,
             spent: object.one_offs.iter().copied().filter(is_spent).collect(),
             reason,
             message,
@@ -163,7 +194,7 @@ impl Term<'_> {
             refusals: plan.refusals.iter().filter_map(|refusal| Some((refusal.key.as_ref()?, refusal))).collect(),
             changes: plan.changes.iter().map(|change| (change.key(), change)).collect(),
         };
-        self.set_verdicts(outcome.objects, |state, object| judge.ready(object, state.previous(object).as_ref()));
+        self.set_verdicts(outcome.objects, |state, object| judge.ready(object, &state.former(object)));
         self.announce_outcome(outcome).await;
     }
 
@@ -196,6 +227,10 @@ impl Term<'_> {
     }
 }
 
+fn is_hold(reason: &str) -> bool {
+    [GUARDED, REMOVAL_HELD].contains(&reason)
+}
+
 pub(super) fn describe(change: &Change) -> String {
     match &change.after {
         Some(access) => format!("{} {} with {access}", change.action, change.arn),
@@ -206,7 +241,8 @@ pub(super) fn describe(change: &Change) -> String {
 fn advice(Refusal { reason, message, digest, .. }: &Refusal) -> String {
     match (reason, digest) {
         (Reason::OwnedByOther | Reason::TakeoverHeld, _) => {
-            format!("{message}; to take the entry over, annotate the mapping with {TAKE_OVER_ANNOTATION}=true")
+            let annotation = format!("{TAKE_OVER_ANNOTATION}=true");
+            format!("{message}; to take the entry over, annotate the mapping with {annotation}, anew if it has that")
         }
         (_, Some(digest)) => format!("{message}; to go ahead, annotate the mapping with {CONFIRM_ANNOTATION}={digest}"),
         _ => message.clone(),

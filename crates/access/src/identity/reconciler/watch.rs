@@ -86,7 +86,7 @@ impl State {
 
     fn delete(&mut self, mut object: Object) {
         object.is_deleted = true;
-        let force = self.honours(&object, OneOff::Force);
+        let force = self.is_fresh(&object, OneOff::Force);
         self.objects.as_mut().map(|objects| objects.remove(&object.mapping.name));
         self.fresh.remove(&object.mapping.name);
         self.departed.push(Mapping { force, inherited: false, ..object.mapping });

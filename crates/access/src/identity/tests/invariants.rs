@@ -131,15 +131,74 @@ fn a_digest_lets_its_own_change_through_once() {
 }
 
 #[test]
-fn a_takeover_passes_no_guard_and_a_force_in_a_file_ends_with_ownership() {
+fn a_takeover_passes_no_guard() {
     let before = applied(&cluster(""), &Request::new("other", vec![mapping("admin", "admin", MASTERS)]));
     let taking =
         |groups| Request { take_over_from: vec!["other".into()], ..request(&[mapping("admin", "admin", groups)]) };
     assert_eq!(outline(&planned(&before, &taking(MASTERS))), "adopt admin");
     assert_eq!(outline(&planned(&before, &taking(&[]))), "Guarded");
+}
 
-    let annotated = |groups| request(&[Mapping { force_until_owned: true, ..mapping("admin", "admin", groups) }]);
-    assert_eq!(outline(&planned(&applied(&before, &annotated(MASTERS)), &annotated(&[]))), "Guarded");
+fn annotated(mapping: Mapping) -> Request {
+    request(&[Mapping { standing_annotation: Some("same-name".into()), ..mapping }])
+}
+
+#[test]
+fn a_standing_annotation_passes_no_guard() {
+    assert_eq!(outline(&planned(&cluster(ADMIN_AND_NODE), &annotated(mapping("node", "dev", &[])))), "Guarded");
+    assert_eq!(outline(&planned(&cluster(ADMIN_AND_NODE), &annotated(mapping("admin", "dev", &[])))), "Guarded");
+}
+
+#[test]
+fn a_standing_annotation_takes_over_only_until_its_mapping_has_been_in_effect() {
+    let theirs = Request {
+        take_over_from: vec!["cli".into()],
+        ..Request::new("other", vec![mapping("a", "theirs", &[]), mapping("b", "theirs", &[])])
+    };
+    let first = applied(&cluster(""), &theirs);
+    let ours = annotated(mapping("a", "ours", &[]));
+    assert_eq!(outline(&planned(&first, &ours)), "update a");
+    let taken_back = applied(&applied(&first, &ours), &theirs);
+    assert_eq!(outline(&planned(&taken_back, &ours)), "OwnedByOther");
+    assert_eq!(outline(&planned(&taken_back, &annotated(mapping("b", "ours", &[])))), "OwnedByOther");
+
+    let overrides = Overrides { force: false, confirmed: &[], spent: &[] };
+    let used = applied(&first, &ours);
+    let back = rollback::plan(&used, &Evidence::default(), &first.config_map, None, &overrides).unwrap();
+    assert_eq!(outline(&planned(&written(&used, back), &ours)), "OwnedByOther");
+}
+
+#[test]
+fn a_standing_annotation_takes_an_access_entry_only_as_it_is() {
+    let before = with_entries(cluster(""), &[("a", access("a", &["x"]))]);
+    let taking = |groups| Request {
+        owner: "other".into(),
+        backend: Some(Backend::AccessEntries),
+        ..annotated(mapping("a", "a", groups))
+    };
+    assert_eq!(outline(&planned(&before, &taking(&["x"]))), "adopt a");
+    assert_eq!(outline(&planned(&before, &taking(&["y"]))), "OwnedByOther");
+}
+
+#[test]
+fn an_administrator_in_another_partition_never_carries_on() {
+    let abroad = mapping_of(&role("admin").replace(":aws:", ":aws-cn:"), "admin", MASTERS);
+    let admin = mapping("admin", "admin", MASTERS);
+    let both = applied(&owning(std::slice::from_ref(&admin)), &request(&[admin.clone(), abroad.clone()]));
+    assert_eq!(outline(&planned(&both, &request(std::slice::from_ref(&abroad)))), "Guarded");
+    assert!(both.lint().iter().any(|finding| finding.code == "other-partition"));
+
+    let caller = role("pipeline").parse().ok();
+    let plan = planned(&owning(&[admin, abroad.clone()]), &Request { caller, ..request(&[abroad]) });
+    assert!(plan.refusals[0].message.contains("in another partition") && plan.warnings[0].contains("cannot log in"));
+}
+
+#[test]
+fn an_administrator_by_session_name_alone_is_told_to_keep_a_group() {
+    let before = owning(&[mapping("ops", "ops", MASTERS)]);
+    let wanted = request(&[mapping("ops", "{{SessionName}}", &["dev"])]);
+    let plan = planner::plan(&before, &wanted, &bound(&["ana"], &[])).unwrap();
+    assert!(plan.refusals[0].message.contains("only under the right session name"), "{plan:?}");
 }
 
 #[test]

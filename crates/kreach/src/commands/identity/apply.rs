@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use kreach_access::identity::{Applied, Backend, Plan, Principal, Reason, Request, Site, load_mappings, owner_name};
+use kreach_access::identity::{
+    Applied, Backend, Change, Plan, Principal, Reason, Request, Site, load_mappings, owner_name,
+};
 use kreach_net::{Backoff, Failure};
 
 use super::overrides::{Overrides, way_through};
@@ -14,6 +16,8 @@ use crate::error::{Error, Result, found_if};
 use crate::output;
 
 const ATTEMPTS: usize = 30;
+const HAND_BACK: &str = "; to leave a node role to EKS instead, first apply its mapping alone with `--owner eks \
+                         --take-over OWNER`, where OWNER is the one that has it now";
 
 #[derive(clap::Args)]
 struct Wanted {
@@ -161,6 +165,7 @@ fn refuse(plan: &Plan) -> Result<()> {
     } else if has(&[Reason::Unwritable]) {
         Error::failed(message)
     } else {
-        Error::failed(message).with_hint(way_through(&plan.refusals))
+        let hand_back = if plan.refused.iter().any(Change::removes_node_role) { HAND_BACK } else { "" };
+        Error::failed(message).with_hint(way_through(&plan.refusals) + hand_back)
     })
 }

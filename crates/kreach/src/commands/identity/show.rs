@@ -39,6 +39,7 @@ pub(super) fn plan(plan: &Plan, json: bool) -> io::Result<()> {
         output::json(plan)?;
     } else {
         lines(changes(plan))?;
+        lines(plan.refused.iter().map(|refused| format!("refused {}", change(refused))))?;
     }
     plan.warnings.iter().for_each(output::warning);
     unlisted(&plan.unlisted);
@@ -65,7 +66,7 @@ fn unlisted(grants: &[Unlisted]) {
     output::note("to end such a grant, apply a mapping for it and then take that out; `import` prints the mappings");
 }
 
-pub(super) fn revision(Revision { version, author, changes, parses, .. }: &Revision) -> String {
+pub(super) fn revision(Revision { version, author, changes, parses, follows_deletion, .. }: &Revision) -> String {
     let brief = |change: &Change| format!("{} {}", change.action, change.arn.rsplit(':').next().unwrap_or_default());
     let what = match changes.as_deref() {
         _ if !parses => "does not parse".to_owned(),
@@ -78,17 +79,20 @@ pub(super) fn revision(Revision { version, author, changes, parses, .. }: &Revis
         }
     };
     let author = author.as_deref().unwrap_or("an unknown author");
-    format!("{:<12} saved {}  by {author}: {what}", version.version, version.saved)
+    let deletion = if *follows_deletion { "after someone had deleted aws-auth, " } else { "" };
+    format!("{:<12} saved {}  by {author}: {deletion}{what}", version.version, version.saved)
 }
 
 pub(super) fn changes(plan: &Plan) -> impl Iterator<Item = String> {
-    plan.changes.iter().map(|change| {
-        let heading = format!("{:<7} {}", change.action, change.arn);
-        match change.action {
-            Action::Adopt | Action::Forget => heading,
-            _ => heading + &access("before", change.before.as_ref()) + &access("after", change.after.as_ref()),
-        }
-    })
+    plan.changes.iter().map(change)
+}
+
+fn change(change: &Change) -> String {
+    let heading = format!("{:<7} {}", change.action, change.arn);
+    match change.action {
+        Action::Adopt | Action::Forget => heading,
+        _ => heading + &access("before", change.before.as_ref()) + &access("after", change.after.as_ref()),
+    }
 }
 
 pub(super) fn migration(migration: &Migration, json: bool) -> io::Result<()> {

@@ -50,6 +50,17 @@ fn slips_are_refused_and_each_override_covers_its_own_change(lab: &Lab) -> Resul
     prod.cloud.log_in(&desk.laptop, &prod.cloud.admin);
     ensure!(prod.roles()? == whole);
 
+    let spaced = role_mapping("nodes", "system:node:{{SessionName}}", &NODE_GROUPS);
+    apply("", &[&ops, &spaced])?
+        .exited(1)?
+        .says("refused update")?
+        .says("after  user \"system:node:{{SessionName}}")?;
+    apply("", &[&ops])?.exited(1)?.says("refused remove")?.says("`--owner eks --take-over OWNER`")?;
+    apply("--owner eks --take-over cli", &[&nodes])?.exited(0)?;
+    apply("", &[&ops])?.exited(0)?;
+    apply("--take-over eks", &[&ops, &nodes])?.exited(0)?;
+    ensure!(prod.roles()? == whole);
+
     let confirm = format!("--confirm {}", digest_after("--confirm ", &apply("", &[&ops])?.exited(1)?.stderr)?);
     apply(&confirm, &[])?.exited(1)?.says("leaves no administrator")?;
     apply(&confirm, &[&ops])?.exited(0)?.says("overridden")?;
@@ -101,5 +112,8 @@ fn a_replaced_or_deleted_aws_auth_is_reported_and_its_history_names_authors(lab:
     desk.kreach("apply --yes -f boss.json").run()?.exited(0)?.says(&format!("else it had: {}", role_arn("leaver")))?;
     let roles = prod.roles()?;
     ensure!(roles.contains("ROLE/nodes") && !roles.contains("leaver"), "{roles}");
+    let listed = desk.kreach("rollback --list").ok()?;
+    let repair = "after someone had deleted aws-auth, add role/boss, add role/nodes";
+    ensure!(listed.lines().next().is_some_and(|newest| newest.ends_with(repair)), "{listed}");
     desk.kreach("plan -f boss.json --check").run()?.exited(0).map(drop)
 }

@@ -23,14 +23,14 @@ impl Prod<'_> {
         self.cluster.kubectl("annotate --overwrite -n kube-system configmap aws-auth").arg(annotation).ok().map(drop)
     }
 
-    fn annotate(&self, mappings_and_annotation: &str) -> Result<()> {
+    pub(super) fn annotate(&self, mappings_and_annotation: &str) -> Result<()> {
         self.cluster
             .kubectl(&format!("annotate --overwrite iamidentitymapping {mappings_and_annotation}"))
             .ok()
             .map(drop)
     }
 
-    fn conditions(&self, mapping: &str) -> Result<String> {
+    pub(super) fn conditions(&self, mapping: &str) -> Result<String> {
         self.cluster.kubectl("get iamidentitymapping -o jsonpath={.status.conditions}").arg(mapping).ok()
     }
 
@@ -154,6 +154,8 @@ fn a_dry_run_and_a_pause_write_nothing(lab: &Lab) -> Result<()> {
     prod.annotate("dev kreach.dev/paused-")?;
     prod.wait_for_event("aws-auth is paused; it would remove")?;
     ensure!(prod.roles()? == paused);
+    let rollback = Desk::new(&prod)?.kreach("rollback").run()?;
+    rollback.says("when the pause ends")?.never_says("annotate aws-auth")?;
     prod.annotate_aws_auth("kreach.dev/paused-")?;
     prod.wait_for_roles("the edit is applied", |roles| roles.contains("123456789013") && !roles.contains("by-hand"))
         .map(drop)

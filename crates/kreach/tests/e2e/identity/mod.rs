@@ -7,6 +7,7 @@ mod fixture;
 mod guards;
 mod holds;
 mod installation;
+mod leftovers;
 mod model;
 mod operator;
 
@@ -19,6 +20,7 @@ pub(crate) fn tests() -> Vec<Test> {
         guards::tests(),
         holds::tests(),
         installation::tests(),
+        leftovers::tests(),
         model::tests(),
         operator::tests(),
     ]

@@ -73,7 +73,6 @@ impl Driver for CommandLine<'_> {
     }
 
     fn roll_back(&mut self) -> Result<()> {
-        self.last_applied.values_mut().for_each(|mapping| mapping["metadata"]["annotations"] = json!({}));
         let outcome = self.kreach("rollback --yes")?.run()?;
         ensure!(outcome.status == Some(0) || outcome.contains("--confirm"), "{outcome}");
         Ok(())

@@ -119,8 +119,6 @@ fn take(
             let after = judge.logins()?;
             nobody_is_locked_out(&before, &after, &[])?;
             before = after;
-            // A file's annotation counts again for an entry that a rollback has disowned.
-            mappings.values_mut().for_each(|mapping| mapping["metadata"]["annotations"] = json!({}));
         }
         _ => {}
     }
