@@ -150,7 +150,7 @@ fn hybrid_nodes_are_guarded_though_the_private_endpoint_is_on(lab: &Lab) -> Resu
 
 fn a_range_that_someone_else_listed_is_guarded_for_the_nodes_and_stays_theirs(lab: &Lab) -> Result<()> {
     let site = cluster(lab, &["60.1.0.0/22"])?;
-    set(&site, "endpointPrivateAccess", false.into());
+    allow_hybrid_nodes(&site);
     let with = |source: &str| format!("from: [{{ cidr: {OFFICE} }}, {{ ownNAT: {{}} }}, {source}]");
     site.apply(PROD, &with("{ cidr: 60.1.0.0/22, nodes: true }"), 0)?;
     site.apply(PROD, &format!("{USUAL}, exclusive: true"), 1)?.says("60.1.0.0/22, which was marked")?;
