@@ -30,7 +30,23 @@ fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
     ensure!(found.len() == 1 && found[0].ends_with(r#"["a", "b", "c"]"#), "the check itself is wrong: {found:?}");
 
     for name in [
-        "access", "cloud", "cluster", "input", "kreach", "net", "os", "provider", "reach", "relay", "route", "ssh",
+        "access",
+        "allowlist",
+        "aws-auth",
+        "cloud",
+        "cluster",
+        "identity",
+        "input",
+        "k8s",
+        "kreach",
+        "net",
+        "operator",
+        "os",
+        "provider",
+        "reach",
+        "relay",
+        "route",
+        "ssh",
         "values",
     ] {
         let found = cycles(&Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src"), "crate::")?;

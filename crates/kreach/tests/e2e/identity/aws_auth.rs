@@ -24,9 +24,8 @@ pub(super) fn tests() -> Vec<Test> {
 
 fn lint_who_and_import_work_offline_however_the_file_was_saved(lab: &Lab) -> Result<()> {
     let laptop = Laptop::new(lab)?;
-    let case = |name| {
-        fs_err::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../access/testdata/aws-auth").join(name))
-    };
+    let case =
+        |name| fs_err::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../aws-auth/testdata").join(name));
     let from_windows = format!("\u{feff}{}", case("role-path.yaml")?.replace('\n', "\r\n"));
     laptop.write("auth.yaml", from_windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>())?;
     let kreach = |line: &str| laptop.program(&format!("kreach identity {line}"));
