@@ -41,7 +41,8 @@ struct Linter<'a> {
 
 impl Linter<'_> {
     fn head(&mut self, object: &Value, outline: &Outline) {
-        let (kind, version) = (Allowlist::kind(&()), Allowlist::api_version(&()));
+        let kind = Allowlist::kind(&());
+        let version = Allowlist::api_version(&());
         if object["kind"] != *kind || object["apiVersion"] != *version {
             let failure = Failure::invalid("this is not quite an allowlist");
             self.error(outline, failure.with_hint(format!("write `apiVersion: {version}` and `kind: {kind}`")));

@@ -87,7 +87,8 @@ impl Splice<'_> {
             Value::List { items, flow: true } if !items.is_empty() => self.in_flow(text, items, arn_field),
             _ => {
                 // `[]` or `null`, which gives way, though not the comments in it or around it.
-                let (before, after) = (text.get(..root.bytes.start)?, text.get(root.bytes.end..)?);
+                let before = text.get(..root.bytes.start)?;
+                let after = text.get(root.bytes.end..)?;
                 let inside = text.get(root.bytes.clone())?.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
                 let before = format!("{}{}", before.trim_end_matches(' '), inside.unwrap_or_default().trim());
                 Some(self.started(&before, after.trim_start(), &style))
@@ -146,7 +147,9 @@ impl Splice<'_> {
                 groups.join(",")
             )
         };
-        let (mut out, mut done, mut any_kept) = (String::new(), 0, false);
+        let mut out = String::new();
+        let mut done = 0;
+        let mut any_kept = false;
         for (index, item) in items.iter().enumerate() {
             let written = match self.replaced.get(&index) {
                 Some(replacement) => replacement.as_ref().map(json),

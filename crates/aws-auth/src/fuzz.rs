@@ -29,7 +29,8 @@ pub fn edit(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
     let mut parts = text.split('\0').map(str::to_owned);
     let mut part = || parts.next().unwrap_or_default();
-    let (before, username) = (AwsAuth::read([(ROLES.to_owned(), part()), (USERS.to_owned(), part())].into()), part());
+    let before = AwsAuth::read([(ROLES.to_owned(), part()), (USERS.to_owned(), part())].into());
+    let username = part();
     let access = Access { username, groups: parts.collect(), ..Access::default() };
     let new =
         ["role", "user"].map(|kind| format!("arn:aws:iam::111122223333:{kind}/new").parse().expect("it is valid"));

@@ -56,7 +56,8 @@ fn never_matches(entry: &Entry) -> Option<Finding> {
 
 fn shadowed(entry: &Entry, winners: &[&Entry]) -> Option<Finding> {
     let winner = winners.last().filter(|winner| winner.place != entry.place || winner.item != entry.item)?;
-    let (arn, other) = (&entry.arn, &winner.place);
+    let arn = &entry.arn;
+    let other = &winner.place;
     Some(if entry.access.is_same(&winner.access) {
         entry.place.warning(
             "duplicate",

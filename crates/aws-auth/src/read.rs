@@ -103,7 +103,9 @@ impl Reader<'_> {
             let message = format!("`{name}` is repeated in one entry, and only its last value counts");
             self.error(*line, "repeated-field", message, "if a new entry starts here, put `- ` before it");
         }
-        let (mut arn, mut access, mut has_sso) = (String::new(), Access::default(), false);
+        let mut arn = String::new();
+        let mut access = Access::default();
+        let mut has_sso = false;
         // JSON has its keys sorted, so of two spellings the one in lower case is decoded last, and wins.
         for (name, field) in fields.iter().filter(|(_, field)| !field.node.is_null()) {
             match &*name.to_lowercase() {
@@ -118,8 +120,8 @@ impl Reader<'_> {
                 }
             }
             if *name != name.to_lowercase() {
-                let (message, fix) =
-                    (format!("older EKS versions ignore `{name}`"), format!("write `{}`", name.to_lowercase()));
+                let message = format!("older EKS versions ignore `{name}`");
+                let fix = format!("write `{}`", name.to_lowercase());
                 self.findings.push(self.at(field.line).warning("field-case", message, fix));
             }
         }

@@ -38,7 +38,8 @@ pub fn successor(current: &ConfigMap, aws_auth: &AwsAuth, ledger: &Ledger) -> Co
 pub fn too_large(current: &ConfigMap, next: &ConfigMap) -> Option<String> {
     let bytes = |map: &BTreeMap<String, String>| map.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
     let data = |config_map: &ConfigMap| config_map.data.as_ref().map_or(0, bytes);
-    let (data_after, notes_after) = (data(next), bytes(next.annotations()));
+    let data_after = data(next);
+    let notes_after = bytes(next.annotations());
     if data_after > MAX_DATA_BYTES.max(data(current)) {
         Some(format!("aws-auth would hold {} KiB, too near the 1 MiB that a ConfigMap can hold", data_after >> 10))
     } else if notes_after > MAX_ANNOTATION_BYTES.max(bytes(current.annotations())) {

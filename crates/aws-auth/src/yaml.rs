@@ -181,7 +181,8 @@ impl<'a> Reader<'a> {
 
     fn node(&mut self, depth: usize, around: Around) -> Result<Next, SyntaxError> {
         let (event, span) = self.next()?;
-        let (line, mut bytes) = (span.start.line(), span.byte_range().unwrap_or_default());
+        let line = span.start.line();
+        let mut bytes = span.byte_range().unwrap_or_default();
         let error = |message: &str| SyntaxError { line, message: message.to_owned() };
         let size_before = self.size;
         let (height, size) = match &event {
@@ -212,7 +213,8 @@ impl<'a> Reader<'a> {
                 (Value::Scalar { text: text.into_owned(), kind, style }, anchor)
             }
             Event::SequenceStart(style, anchor, _) | Event::MappingStart(style, anchor, _) => {
-                let (mut items, flow) = (Vec::new(), style == StructureStyle::Flow);
+                let mut items = Vec::new();
+                let flow = style == StructureStyle::Flow;
                 let inside = if flow || around == Around::Flow {
                     Around::Flow
                 } else {
@@ -243,7 +245,9 @@ impl<'a> Reader<'a> {
 }
 
 fn map(keys_and_values: &[Node]) -> Result<Value, SyntaxError> {
-    let (mut fields, mut written, mut repeated) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    let mut fields = BTreeMap::new();
+    let mut written = BTreeMap::new();
+    let mut repeated = Vec::new();
     for [key, node] in keys_and_values.as_chunks().0 {
         let error = |message: &str| SyntaxError { line: key.line, message: message.to_owned() };
         match &*key.value {

@@ -36,7 +36,8 @@ struct Document {
 
 /// The mappings in files, in folders at any depth, and on standard input for `-`.
 pub fn load_mappings(paths: &[PathBuf]) -> Result<Vec<Mapping>, InputError> {
-    let (mut mappings, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut mappings = Vec::new();
+    let mut seen = BTreeSet::new();
     for path in paths {
         let mut says_something = false;
         for file in manifest_files(path)? {
@@ -61,7 +62,8 @@ fn holds_nothing(name: &str) -> InputError {
 
 /// The mappings in a file, passing over objects of other kinds. `None` if those are all that it has.
 pub fn read_mappings(text: &Text) -> Result<Option<Vec<Mapping>>, InputError> {
-    let (mut mappings, mut has_empty_list) = (Vec::new(), false);
+    let mut mappings = Vec::new();
+    let mut has_empty_list = false;
     let mut unread = VecDeque::from(text.yaml_documents::<Document>()?);
     if unread.is_empty() {
         return Err(holds_nothing(text.name()));
@@ -86,7 +88,8 @@ pub fn read_mappings(text: &Text) -> Result<Option<Vec<Mapping>>, InputError> {
 }
 
 fn mapping(text: &Text, document: Document) -> Result<Option<Mapping>, InputError> {
-    let (kind, version) = (IAMIdentityMapping::kind(&()), IAMIdentityMapping::api_version(&()));
+    let kind = IAMIdentityMapping::kind(&());
+    let version = IAMIdentityMapping::api_version(&());
     let here = |message: &str| text.error_in(document.kind.referenced, message);
     let given_version = document.api_version.as_deref().unwrap_or_default();
     if !document.kind.value.eq_ignore_ascii_case(&kind) && !given_version.starts_with(&*IAMIdentityMapping::group(&()))

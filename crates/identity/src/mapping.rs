@@ -128,7 +128,8 @@ impl MappingSpec {
     }
 
     pub(super) fn access(&self) -> Result<Access, String> {
-        let (username, groups) = (self.username.clone().unwrap_or_default(), self.groups.clone().unwrap_or_default());
+        let username = self.username.clone().unwrap_or_default();
+        let groups = self.groups.clone().unwrap_or_default();
         if groups.len() > MAX_GROUPS {
             return Err(format!("a mapping has at most {MAX_GROUPS} groups"));
         }

@@ -97,7 +97,8 @@ impl Site {
 
     /// `known` gives the real paths of roles that cannot be looked up.
     pub async fn plan_migration(&self, known: &[Principal]) -> Result<Migration, Failure> {
-        let (cluster, observed) = (self.eks_cluster()?, self.observe(Some(Backend::AccessEntries)).await?);
+        let cluster = self.eks_cluster()?;
+        let observed = self.observe(Some(Backend::AccessEntries)).await?;
         observed.require_readable()?;
         let mut lookups: Lookups = known.iter().map(|role| (role.key(), Lookup::Found(role.with_path()))).collect();
         let mut unknown: Vec<_> = observed.aws_auth.live().into_iter().map(|(principal, _)| principal).collect();
@@ -118,7 +119,8 @@ impl Site {
     /// Creates the entries, and gives a message for each that EKS refused. Then checks that EKS shows the others as
     /// planned, and that the caller still gets in.
     pub async fn migrate(&self, migration: &Migration) -> Result<Vec<String>, Failure> {
-        let (mut failures, mut made) = (Vec::new(), Vec::new());
+        let mut failures = Vec::new();
+        let mut made = Vec::new();
         for Step { subject, after, owner, dead_entry, .. } in migration.with(Fate::Move) {
             let (Ok(principal), Some(access)) = (subject.parse::<Principal>(), after) else { continue };
             match self.eks_cluster()?.create(subject, access, owner.as_deref(), dead_entry.as_deref()).await {
@@ -144,7 +146,8 @@ impl Site {
     }
 
     async fn observe_when(&self, is_settled: impl Fn(&Observed) -> bool) -> Result<Observed, Failure> {
-        let (started, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(250), Duration::from_secs(5)));
+        let started = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
         loop {
             let failure = match self.observe(Some(Backend::AccessEntries)).await {
                 Ok(observed) if is_settled(&observed) => return Ok(observed),
@@ -163,7 +166,8 @@ impl Site {
 }
 
 pub(super) fn plan(observed: &Observed, lookups: &Lookups) -> Result<Migration, Failure> {
-    let (aws_auth, mut ledger) = (&observed.aws_auth, Ledger::read(&observed.config_map)?);
+    let aws_auth = &observed.aws_auth;
+    let mut ledger = Ledger::read(&observed.config_map)?;
     let winners = aws_auth.winners();
     let mut steps = Vec::new();
     for (principal, entry) in aws_auth.live() {

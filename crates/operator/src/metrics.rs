@@ -73,7 +73,8 @@ mod tests {
 
     #[test]
     fn counts_add_up_and_label_values_stay_text() {
-        let (metrics, runs) = (Metrics::default(), Metric::counter("runs_total", "Runs."));
+        let metrics = Metrics::default();
+        let runs = Metric::counter("runs_total", "Runs.");
         metrics.add(&runs, &[("name", "a\"b\n")], 1.0);
         metrics.add(&runs, &[("name", "a\"b\n")], 2.0);
         let expected = "# HELP runs_total Runs.\n# TYPE runs_total counter\nruns_total{name=\"a\\\"b\\n\"} 3\n";

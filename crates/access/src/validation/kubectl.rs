@@ -9,7 +9,8 @@ const MAX_NAME: usize = 253;
 pub(super) fn faults(text: &Text, object: &Value, as_kubectl_reads: &Value, outline: &Outline) -> Vec<InputError> {
     let mut unquoted = Vec::new();
     find_unquoted(object, as_kubectl_reads, outline, &mut unquoted);
-    let (metadata, place) = (&object["metadata"], outline.at("metadata"));
+    let metadata = &object["metadata"];
+    let place = outline.at("metadata");
     let mut texts = vec![(&metadata["name"], place.at("name"))];
     for section in ["labels", "annotations"] {
         let entries = metadata[section].as_object().into_iter().flatten();

@@ -32,7 +32,8 @@ pub struct Clouds {
 impl Clouds {
     /// Without a client, Cluster API objects are read through the current context.
     pub fn new(kubernetes: Option<Client>) -> Self {
-        let (dial, kubernetes) = (Arc::new(EnvironmentProxy::from_env()), OnceCell::new_with(kubernetes));
+        let dial = Arc::new(EnvironmentProxy::from_env());
+        let kubernetes = OnceCell::new_with(kubernetes);
         Self { dial, kubernetes, mfa_prompt: None, aws: RefCell::default(), outscale: RefCell::default() }
     }
 
@@ -66,7 +67,8 @@ impl Clouds {
     }
 
     pub(crate) fn outscale(&self, profile: &Profile) -> Result<Outscale, Failure> {
-        let (fresh, mut known) = (Outscale::new(profile, self.dial())?, self.outscale.borrow_mut());
+        let fresh = Outscale::new(profile, self.dial())?;
+        let mut known = self.outscale.borrow_mut();
         if let Some(same) = known.iter().find(|client| client.is_same_login(&fresh)) {
             return Ok(same.clone());
         }

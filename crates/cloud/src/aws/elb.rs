@@ -105,7 +105,9 @@ async fn describe<T: DeserializeOwned>(
         list: Vec<T>,
         next_marker: Option<String>,
     }
-    let (operation, mut found, mut marker) = (Operation::read(service, name, "*"), Vec::new(), None);
+    let operation = Operation::read(service, name, "*");
+    let mut found = Vec::new();
+    let mut marker = None;
     loop {
         let selection = selection.map(|(key, value)| (key.to_owned(), value.to_owned()));
         let parameters: Vec<_> = selection.into_iter().chain(marker.map(|at| ("Marker".to_owned(), at))).collect();

@@ -163,11 +163,12 @@ impl Refusal {
 
     pub fn explain(&self) -> Failure {
         let Self { operation, status, code, message, .. } = self;
-        let (action, resource) = (operation.action(), &operation.resource);
+        let action = operation.action();
+        let resource = &operation.resource;
         let failure = |kind| Failure::new(kind, format!("{action} on {resource} failed with {code}: {message}"));
         if let Some(ahead) = self.clock_ahead() {
-            let (minutes, way) =
-                ((ahead.abs().as_secs() + 30) / 60, if ahead.is_positive() { "ahead of" } else { "behind" });
+            let minutes = (ahead.abs().as_secs() + 30) / 60;
+            let way = if ahead.is_positive() { "ahead of" } else { "behind" };
             Failure::denied(format!(
                 "{action} failed with {code}: this machine's clock is {minutes} minutes {way} AWS's"
             ))

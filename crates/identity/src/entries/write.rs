@@ -38,7 +38,8 @@ impl EksCluster {
         let mut ordered: Vec<_> = changes.iter().collect();
         ordered.sort_by_key(|change| (demotes(change), change.after.is_none()));
 
-        let (mut failures, mut admin_failed) = (Vec::new(), false);
+        let mut failures = Vec::new();
+        let mut admin_failed = false;
         for change in ordered {
             let outcome = match (existing.get(&change.key()), &change.after) {
                 _ if admin_failed && demotes(change) => {
@@ -70,7 +71,8 @@ impl EksCluster {
         if let Some(dead_entry) = dead_entry {
             self.delete(dead_entry).await?;
         }
-        let (kind, is_admin) = (kind_of(access), access.has_admin_policy());
+        let kind = kind_of(access);
+        let is_admin = access.has_admin_policy();
         let tags = owner.map(|owner| (OWNER_TAG, owner)).into_iter().chain(is_admin.then_some((PENDING_TAG, "true")));
         let new = NewAccessEntry {
             principal_arn: arn,
@@ -129,7 +131,8 @@ impl EksCluster {
     }
 
     async fn update(&self, entry: &Entry, after: &Access, owner: Option<&str>) -> Result<(), Failure> {
-        let (arn, before) = (&entry.principal_arn, &entry.access);
+        let arn = &entry.principal_arn;
+        let before = &entry.access;
         if let Some(owner) = owner.filter(|owner| entry.owner.as_deref() != Some(owner)) {
             eks::tag_resource(&self.aws, &entry.entry_arn, &[(OWNER_TAG.to_owned(), owner.to_owned())].into()).await?;
         }
@@ -160,7 +163,8 @@ impl EksCluster {
             namespaces => AccessScope::Namespace { namespaces },
         };
         let association = PolicyAssociation { policy_arn: self.policy_arn(policy), access_scope };
-        let (started, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(200), Duration::from_secs(3)));
+        let started = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
         loop {
             match self.api().associate(arn, &association).await {
                 Err(error) if eks::is_unknown_policy(&error) => return Err(error),
@@ -176,8 +180,8 @@ impl EksCluster {
 
     /// Takes one step forward, unless the cluster is there already. There is no way back.
     pub(crate) async fn advance_to(&self, mode: Mode) -> Result<(), Failure> {
-        let (started, mut backoff) =
-            (Instant::now(), Backoff::new(Duration::from_millis(500), Duration::from_secs(15)));
+        let started = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
         let change = ConfigChange::AuthenticationMode(mode.to_string());
         while self.describe().await?.mode < mode {
             if started.elapsed() > MODE_CHANGE {

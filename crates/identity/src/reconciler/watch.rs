@@ -185,7 +185,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_steady_stream_of_mappings_delays_neither_a_pass_nor_a_repair_for_ever() {
         for (first, at_most) in [AFTER_MAPPING, AFTER_DRIFT] {
-            let (schedule, started) = (Schedule::default(), Instant::now());
+            let schedule = Schedule::default();
+            let started = Instant::now();
             schedule.within(first, at_most);
             let stream = async {
                 loop {

@@ -53,7 +53,8 @@ fn a_slip_in_the_only_administrators_arn_never_costs_the_working_entry() {
 #[test]
 fn a_handover_in_two_steps_is_free_unless_the_successor_is_in_a_new_account() {
     for (successor, expected) in [(role("next"), "remove admin"), (role("next").replace("3333", "3334"), "Guarded")] {
-        let (admin, next) = (mapping("admin", "admin", MASTERS), mapping_of(&successor, "next", MASTERS));
+        let admin = mapping("admin", "admin", MASTERS);
+        let next = mapping_of(&successor, "next", MASTERS);
         let both = applied(&owning(std::slice::from_ref(&admin)), &request(&[admin, next.clone()]));
         assert_eq!(outline(&planned(&both, &request(&[next]))), expected);
     }
@@ -61,7 +62,8 @@ fn a_handover_in_two_steps_is_free_unless_the_successor_is_in_a_new_account() {
 
 #[test]
 fn administrators_through_rbac_are_guarded_and_stand_in() {
-    let (admin, ops) = (mapping("admin", "admin", MASTERS), mapping("ops", "ops:{{AccountID}}", &["ops"]));
+    let admin = mapping("admin", "admin", MASTERS);
+    let ops = mapping("ops", "ops:{{AccountID}}", &["ops"]);
     for evidence in [bound(&[], &["ops"]), bound(&[&format!("ops:{ACCOUNT}")], &[])] {
         let both = owning(&[admin.clone(), ops.clone()]);
         let plan = planner::plan(&both, &request(std::slice::from_ref(&ops)), &evidence).unwrap();

@@ -61,7 +61,8 @@ fn an_owner_neither_prunes_nor_takes_the_entries_of_another() {
 
 #[test]
 fn guards_keep_the_caller_the_last_admin_and_nodes_unless_forced() {
-    let (admin, dev) = (mapping("admin", "admin", &["system:masters"]), mapping("dev", "dev", &["a", "b"]));
+    let admin = mapping("admin", "admin", &["system:masters"]);
+    let dev = mapping("dev", "dev", &["a", "b"]);
     let node = mapping("node", NODE, &["system:bootstrappers", "system:nodes"]);
     let before = applied(&cluster(ADMIN_AND_NODE), &request(&[admin.clone(), node.clone(), dev.clone()]));
     for (caller, mappings, refusal) in [

@@ -134,7 +134,8 @@ impl Args {
 impl RunArgs {
     async fn run(self) -> Result {
         output::start_service_logging();
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let client = kreach_access::default_client().await.map_err(|error| {
             Error::usage(format!("cannot find a cluster: {}", causes(&error)))
                 .with_hint("run in a pod, or set KUBECONFIG")

@@ -40,7 +40,8 @@ impl Provider for AwsCluster {
     }
 
     async fn read(&self, object: &Value, port: u16, _: Option<&Network>) -> Result<Listing, Failure> {
-        let (rules, secondary) = (items(object, RULES), items(object, SECONDARY_RULES));
+        let rules = items(object, RULES);
+        let secondary = items(object, SECONDARY_RULES);
         let mut extras = node_rules(object);
         for rule in secondary.iter().filter(|rule| is_for(rule, port)) {
             let why = "a rule in spec.secondaryControlPlaneLoadBalancer, which shares the group";

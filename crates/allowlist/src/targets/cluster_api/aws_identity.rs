@@ -33,7 +33,8 @@ pub(super) async fn caller_for(cluster: &Value, objects: &Objects, clouds: &Clou
 /// The cluster's identity, then the source of that, and so on.
 async fn chain(cluster: &Value, objects: &Objects) -> Result<Vec<Value>, Failure> {
     let namespace = text(cluster, "/metadata/namespace").unwrap_or_default();
-    let (mut chain, mut reference) = (Vec::new(), cluster["spec"]["identityRef"].clone());
+    let mut chain = Vec::new();
+    let mut reference = cluster["spec"]["identityRef"].clone();
     while let (Some(kind), Some(name)) = (text(&reference, "/kind"), text(&reference, "/name")) {
         if chain.len() == MAX_CHAIN {
             return Err(Failure::invalid(format!("the sourceIdentityRef of {kind} {name} leads in a circle")));

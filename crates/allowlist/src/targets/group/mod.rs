@@ -231,7 +231,8 @@ impl Target for SecurityGroup {
     }
 
     async fn observe(&self) -> Result<Observed, Failure> {
-        let (mut observed, port) = (self.constant.clone(), self.constant.port);
+        let mut observed = self.constant.clone();
+        let port = self.constant.port;
         observed.read_only = observed.read_only.or_else(|| self.owned.clone());
         let Some(group) = &self.group else { return Ok(observed) };
         let (rules, claims) = self.cloud.rules(group).await?;

@@ -60,7 +60,8 @@ async fn describe<T: DeserializeOwned>(aws: &Aws, name: &'static str, filters: &
         parameters.push((format!("Filter.{n}.Name"), filter.name.clone()));
         parameters.extend((1..).zip(&filter.values).map(|(m, value)| (format!("Filter.{n}.Value.{m}"), value.clone())));
     }
-    let (operation, fixed) = (Operation::read(EC2, name, "*"), parameters.len());
+    let operation = Operation::read(EC2, name, "*");
+    let fixed = parameters.len();
     let mut found = Vec::new();
     loop {
         let page: Page<T> = aws.query(&operation, VERSION, &parameters).await?;

@@ -12,7 +12,8 @@ use crate::path_segment;
 
 /// Sets all of `tags` in one step, and leaves the others.
 pub async fn tag_resource(aws: &Aws, arn: &str, tags: &BTreeMap<String, String>) -> Result<(), AwsError> {
-    let (operation, path) = (Operation::read(EKS, "TagResource", arn), format!("/tags/{}", path_segment(arn)));
+    let operation = Operation::read(EKS, "TagResource", arn);
+    let path = format!("/tags/{}", path_segment(arn));
     aws.rest_json::<IgnoredAny>(&operation, Method::POST, &path, Some(&json!({ "tags": tags }))).await.map(drop)
 }
 

@@ -72,7 +72,8 @@ impl Bastion {
     }
 
     fn described(id: &ResourceId, Description { sku, properties }: Description) -> Result<Self, Failure> {
-        let (name, sku) = (id.name(), sku.map_or_else(|| "Basic".to_owned(), |sku| sku.name));
+        let name = id.name();
+        let sku = sku.map_or_else(|| "Basic".to_owned(), |sku| sku.name);
         let pooled = matches!(&*sku, "Developer" | "QuickConnect");
         if sku == "Basic" {
             return Err(Failure::invalid(format!("the Bastion {name} has the Basic SKU, which opens no tunnels"))

@@ -72,7 +72,8 @@ impl Gateway {
 
     /// Not safe to cancel: the session may exist by then, and only the reply tells how to delete it.
     pub async fn create(&self) -> Result<Session, Failure> {
-        let (target, port) = (self.target.to_string(), self.port.to_string());
+        let target = self.target.to_string();
+        let port = self.port.to_string();
         let reply = self.with_arm_token(|token| {
             let mut fields = vec![
                 ("resourceId", &*target),
@@ -121,14 +122,16 @@ impl Gateway {
     /// Binary messages carry the raw bytes. Bastion can still refuse at the first read, whose error wraps a [`Failure`].
     pub async fn open(&self, session: &Session, stream: Stream) -> Result<WebSocket, Failure> {
         let token = session.websocket_token.as_ref().unwrap_or(&session.auth_token).expose_secret();
-        let (escaped, node) = (path_segment(token), path_segment(session.node_id.as_deref().unwrap_or_default()));
+        let escaped = path_segment(token);
+        let node = path_segment(session.node_id.as_deref().unwrap_or_default());
         let path = match (self.bastion.pooled, &session.websocket_token) {
             (true, _) => format!("/omni/webtunnel/{escaped}"),
             (false, Some(_)) => format!("/webtunnelv2/{escaped}?X-Node-Id={node}"),
             (false, None) => format!("/webtunnel/{escaped}?X-Node-Id={node}"),
         };
         let secrets = [token, &escaped].map(SecretString::from);
-        let (action, port) = (self.action(), self.port);
+        let action = self.action();
+        let port = self.port;
         let explain = move |reply: &Response<Bytes>| {
             let refusal = Refusal::read(reply, &secrets.each_ref().map(ExposeSecret::expose_secret));
             Failure::unreachable(refusal.explain(&action, ROLES).message).with_hint(format!(

@@ -61,7 +61,8 @@ impl Application {
             Proof::TokenFile(path) => read(path)?.into(),
             Proof::Pipeline(pipeline) => pipeline.token(http).await?,
         };
-        let (scope, proof) = (format!("{audience}/.default"), proof.expose_secret());
+        let scope = format!("{audience}/.default");
+        let proof = proof.expose_secret();
         let mut fields = vec![("grant_type", "client_credentials"), ("client_id", &self.client), ("scope", &scope)];
         match self.proof {
             Proof::Secret(_) => fields.push(("client_secret", proof)),

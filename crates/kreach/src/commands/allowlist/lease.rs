@@ -115,7 +115,8 @@ impl Args {
             return take(&lease, self.term.unwrap_or(TERM)).await.map(|()| ExitCode::SUCCESS);
         };
 
-        let (term, mut signals) = (self.term.unwrap_or(COMMAND_TERM), Signals::catch()?);
+        let term = self.term.unwrap_or(COMMAND_TERM);
+        let mut signals = Signals::catch()?;
         let outcome = async {
             signals.interrupt(async { take(&lease, term).await.map_err(own_failure) }).await?;
             let mut child = Child::spawn(Command::new(program).args(arguments))?;

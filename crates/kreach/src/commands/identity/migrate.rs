@@ -44,7 +44,8 @@ impl Args {
         if self.dry_run {
             return Ok(());
         }
-        let (from, to) = (migration.mode, self.mode.unwrap_or(migration.mode));
+        let from = migration.mode;
+        let to = self.mode.unwrap_or(migration.mode);
         if to < from {
             return Err(Error::usage(format!("the mode is {from}, and EKS cannot go back to {to}")));
         } else if to == Mode::ConfigMap {
@@ -128,7 +129,8 @@ fn require_allowed(mut refusals: Vec<Refusal>, overrides: &Overrides, mode: Mode
 }
 
 async fn create_entries(site: &Site, migration: &Migration) -> Result<()> {
-    let (count, failures) = (migration.with(Fate::Move).count(), site.migrate(migration).await?);
+    let count = migration.with(Fate::Move).count();
+    let failures = site.migrate(migration).await?;
     if count > failures.len() {
         output::note(format_args!("created {} access entries", count - failures.len()));
     }

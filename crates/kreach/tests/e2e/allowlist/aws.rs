@@ -64,7 +64,8 @@ fn a_write_whose_reply_is_lost_is_sent_again(site: &Site, ec2: &Ec2, vpc: &str) 
 
 fn load_balancers_lead_to_their_groups(site: &Site, ec2: &Ec2, vpc: &str) -> Result<()> {
     for classic in [true, false] {
-        let (group, second) = (ec2.group(vpc)?, ec2.group(vpc)?);
+        let group = ec2.group(vpc)?;
+        let second = ec2.group(vpc)?;
         ec2.ingress("Authorize", &group, API, "7.7.7.7/32")?;
         ec2.ingress("Authorize", &second, "-1", EVERYONE)?;
         let balancer = format!("aws: {{ loadBalancer: {} }}", ec2.balancer(vpc, &[&second, &group], classic)?);
@@ -131,7 +132,9 @@ fn the_quota_and_a_providers_group_stop_a_write(site: &Site, ec2: &Ec2, vpc: &st
 }
 
 fn every_address_of_every_gateway_counts(site: &Site, ec2: &Ec2, vpc: &str) -> Result<()> {
-    let (group, hub, name) = (ec2.group(vpc)?, ec2.vpc()?, site.lab.unique("name"));
+    let group = ec2.group(vpc)?;
+    let hub = ec2.vpc()?;
+    let name = site.lab.unique("name");
     ec2.tag(&group, "Name", &name)?;
     ec2.tag(&hub, "Name", &name)?;
     let own = NatGateway::available(vpc, "");

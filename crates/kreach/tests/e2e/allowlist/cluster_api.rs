@@ -102,7 +102,8 @@ impl Infrastructure {
 
     /// The same on AWS, where the provider revokes first and a repeated range is an error.
     fn follow_on_aws(&self, ec2: &Ec2, group: &str) -> Result<()> {
-        let (mut wanted, present) = (self.ingress_ranges()?, ec2.admitted(group, 6443)?);
+        let mut wanted = self.ingress_ranges()?;
+        let present = ec2.admitted(group, 6443)?;
         ensure!(!wanted.contains(&NAT.to_owned()), "the provider adds this address itself");
         wanted.extend(wanted.is_empty().then(|| EVERYONE.to_owned()).into_iter().chain([NAT.to_owned()]));
         for (verb, from, except) in [("Revoke", &present, &wanted), ("Authorize", &wanted, &present)] {
@@ -229,7 +230,8 @@ fn a_group_that_the_user_brought_is_written_directly(lab: &Lab) -> Result<()> {
 }
 
 fn a_private_management_cluster_is_read_under_kreach_run(lab: &Lab) -> Result<()> {
-    let (site, scene) = (Site::new(lab)?, Scene::new(lab, routes::SSH)?);
+    let site = Site::new(lab)?;
+    let scene = Scene::new(lab, routes::SSH)?;
     let object = Infrastructure::osc(&site, &json!({}))?;
     scene.laptop.write("edge.yaml", manifest("edge", &object.target(), USUAL))?;
     let plan = scene.run("kreach allowlist plan -f edge.yaml --caller 81.2.69.142");
@@ -238,7 +240,8 @@ fn a_private_management_cluster_is_read_under_kreach_run(lab: &Lab) -> Result<()
 
 fn an_aws_cluster_gets_ingress_rules_under_its_own_identity(lab: &Lab) -> Result<()> {
     let site = Site::new(lab)?;
-    let (object, ec2) = (Infrastructure::new(&site, "AWSCluster")?, site.with_moto()?);
+    let object = Infrastructure::new(&site, "AWSCluster")?;
+    let ec2 = site.with_moto()?;
     let vpc = ec2.vpc()?;
     let group = ec2.group(&vpc)?;
     ec2.tag(&group, "sigs.k8s.io/cluster-api-provider-aws/cluster/edge", "owned")?;

@@ -17,7 +17,8 @@ pub(super) fn tests() -> Vec<Test> {
 fn an_exclusive_object_leaves_what_others_rely_on_and_a_former_target_is_named(lab: &Lab) -> Result<()> {
     let sites = [Site::new(lab)?, Site::new(lab)?];
     let operated = Operated::new(lab, &sites)?;
-    let (site, group) = (&sites[0], group_of(0));
+    let site = &sites[0];
+    let group = group_of(0);
     for range in [EVERYONE, HYBRID, TEAM] {
         site.outscale.resources().admit("sg-1", 6443, range);
     }

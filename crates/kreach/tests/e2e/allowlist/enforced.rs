@@ -11,8 +11,10 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 fn a_node_behind_nat_keeps_the_api_through_a_change_of_address_and_a_stranger_loses_it(lab: &Lab) -> Result<()> {
-    let (site, firewall) = (Site::new(lab)?, Firewall::start(lab, &*lab.cluster()?)?);
-    let (node, stranger) = (|| firewall.lets_in(&firewall.node), || firewall.lets_in(&firewall.stranger));
+    let site = Site::new(lab)?;
+    let firewall = Firewall::start(lab, &*lab.cluster()?)?;
+    let node = || firewall.lets_in(&firewall.node);
+    let stranger = || firewall.lets_in(&firewall.stranger);
     // Puts the group in force as it stood after each single write.
     let apply_keeping_the_node = || {
         site.apply(GROUP, &format!("{USUAL}, exclusive: true"), 0)?;

@@ -112,7 +112,8 @@ fn start_command(site: &Site, options: &str) -> Result<Process> {
 fn two_commands_behind_one_address_keep_its_rule_until_both_have_ended(lab: &Lab) -> Result<()> {
     let site = Site::new(lab)?;
     site.write(GROUP, NODES_ONLY)?;
-    let (mut first, mut second) = (start_command(&site, "")?, start_command(&site, "")?);
+    let mut first = start_command(&site, "")?;
+    let mut second = start_command(&site, "")?;
     drop(first.stdin()?);
     first.wait()?.exited(7)?;
     same(site.admitted(), &[LEASED])?;

@@ -48,7 +48,8 @@ fn account<'a>(lab: &'a Lab, ranges: Option<&[&str]>) -> Result<Site<'a>> {
 }
 
 fn account_with<'a>(lab: &'a Lab, ranges: Option<&[&str]>, ipv4_only: bool) -> Result<Site<'a>> {
-    let (site, balancers) = (Site::new(lab)?, Arc::<Balancers>::default());
+    let site = Site::new(lab)?;
+    let balancers = Arc::<Balancers>::default();
     let other = Balancer { listeners: vec![("TCP", 80)], groups: vec!["sg-9"], ..Balancer::default() };
     let ours = Balancer { listeners: vec![("TCP", 443)], groups: vec!["sg-1"], ..Balancer::default() };
     balancers.add(Balancer { name: "web", ..other.clone() });
@@ -130,7 +131,8 @@ fn the_nodes_ipv6_range_is_guarded_behind_a_dual_stack_load_balancer(lab: &Lab) 
 }
 
 fn an_absent_list_is_empty_but_another_servers_page_is_not(lab: &Lab) -> Result<()> {
-    let (empty, intercepted) = (account(lab, Some(&[]))?, account(lab, None)?);
+    let empty = account(lab, Some(&[]))?;
+    let intercepted = account(lab, None)?;
     empty.write(EC2_GROUP, ONE_RANGE)?;
     empty.run("plan", 0)?.says("1 to add")?;
     intercepted.write(EC2_GROUP, ONE_RANGE)?;

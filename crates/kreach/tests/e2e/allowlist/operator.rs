@@ -14,7 +14,9 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 fn the_operator_follows_a_new_nat_address_and_a_deleted_object_leaves_its_rules(lab: &Lab) -> Result<()> {
-    let (site, managed, cluster) = (Site::new(lab)?, Site::new(lab)?, lab.cluster()?);
+    let site = Site::new(lab)?;
+    let managed = Site::new(lab)?;
+    let cluster = lab.cluster()?;
     let put = |name, target: &str, rest: &str| cluster.kubectl("apply -f -").input(manifest(name, target, rest)).ok();
     let reaches = |name: &str, reason: &str| {
         let condition = format!("--for=jsonpath={{.status.conditions[0].reason}}={reason}");

@@ -31,7 +31,8 @@ fn outscales_python_sdk_works_against_the_stand_in(lab: &Lab) -> Result<()> {
 }
 
 fn every_page_of_another_accounts_gateways_is_found_by_tags(lab: &Lab) -> Result<()> {
-    let (site, other) = (Site::new(lab)?, Outscale::start(lab)?);
+    let site = Site::new(lab)?;
+    let other = Outscale::start(lab)?;
     for (net, role) in [("vpc-8", "workload"), ("vpc-9", "management")] {
         other.resources().put_net(net, "10.9.0.0/16");
         other.resources().tag(net, "env", "prod");
@@ -81,7 +82,8 @@ fn a_rule_made_by_hand_after_kreachs_was_refused_stays(lab: &Lab) -> Result<()> 
 }
 
 fn a_client_certificate_is_presented(lab: &Lab) -> Result<()> {
-    let (mut site, authority) = (Site::new(lab)?, Authority::new("access rules")?);
+    let mut site = Site::new(lab)?;
+    let authority = Authority::new("access rules")?;
     site.outscale = Outscale::requiring_certificate(lab, Some(&authority))?;
     site.outscale.resources().put_group("sg-1", "vpc-1");
     site.apply(GROUP, "from: [{ cidr: 9.9.9.9 }]", 1)?;

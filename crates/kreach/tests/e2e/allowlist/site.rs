@@ -40,7 +40,9 @@ impl<'a> Site<'a> {
         outscale.resources().put_net("vpc-1", "10.0.0.0/16");
         outscale.resources().put_nat("nat-1", "vpc-1", "available", &["52.0.0.10"]);
         outscale.resources().put_group("sg-1", "vpc-1");
-        let (aws, eks, aws_gateways) = (Cloud::start(lab)?, Arc::<Eks>::default(), Arc::<NatGateways>::default());
+        let aws = Cloud::start(lab)?;
+        let eks = Arc::<Eks>::default();
+        let aws_gateways = Arc::<NatGateways>::default();
         let aws_tripwire = Arc::<Tripwire>::default();
         aws.serve(aws_gateways.clone());
         aws.serve(aws_tripwire.before(eks.clone()));
@@ -183,7 +185,8 @@ impl Ec2<'_> {
 
     /// A load balancer that listens on 6443: a network one, or a classic one.
     pub(super) fn balancer(&self, vpc: &str, groups: &[&str], classic: bool) -> Result<String> {
-        let (name, block) = (self.lab.unique("lb"), self.lab.unique("").parse::<u32>()? % 256);
+        let name = self.lab.unique("lb");
+        let block = self.lab.unique("").parse::<u32>()? % 256;
         let subnet = self.create("CreateSubnet", &format!("VpcId={vpc} CidrBlock=10.0.{block}.0/24"), "subnetId")?;
         let groups: String = (1..).zip(groups).map(|(n, id)| format!(" SecurityGroups.member.{n}={id}")).collect();
         let create = format!("Action=CreateLoadBalancer Scheme=internet-facing Subnets.member.1={subnet}{groups}");
@@ -210,6 +213,7 @@ impl Ec2<'_> {
 }
 
 fn elements(xml: &str, name: &str) -> Vec<String> {
-    let (open, close) = (format!("<{name}>"), format!("</{name}>"));
+    let open = format!("<{name}>");
+    let close = format!("</{name}>");
     xml.split(&open).skip(1).filter_map(|rest| Some(rest.split_once(&close)?.0.to_owned())).collect()
 }

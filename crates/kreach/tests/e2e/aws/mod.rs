@@ -99,8 +99,9 @@ fn token(laptop: &Laptop) -> Program {
 fn a_console_login_is_used(lab: &Lab) -> Result<()> {
     /// The AWS CLI names it for the SHA-256 of the session.
     const CACHE: &str = ".aws/login/cache/7793a3f7daa9f66b693841f502099b250dca67e9d164a8696ae25af1317f7645.json";
-    let (cloud, cluster, session) =
-        (Cloud::start(lab)?, lab.cluster()?, format!("arn:aws:iam::{ACCOUNT}:user/console"));
+    let cloud = Cloud::start(lab)?;
+    let cluster = lab.cluster()?;
+    let session = format!("arn:aws:iam::{ACCOUNT}:user/console");
     let eks = Eks::start(&cloud);
     eks.accept_tokens(&cloud, "prod", &cluster, everyone_is_admin);
     let laptop = with_profile(lab, &cloud, &format!("login_session = {session}"))?;
@@ -167,7 +168,8 @@ impl Service for FarBucket {
 }
 
 fn a_bucket_in_another_region_is_found(lab: &Lab) -> Result<()> {
-    let (cloud, laptop) = (Cloud::start(lab)?, Laptop::new(lab)?);
+    let cloud = Cloud::start(lab)?;
+    let laptop = Laptop::new(lab)?;
     cloud.serve(FarBucket::new()?);
     cloud.log_in(&laptop, &cloud.admin);
     configure(&laptop, json!({ "lazy": true, "env": word_from("s3://state") }), &json!({}))?;

@@ -63,7 +63,8 @@ fn each_sku_and_each_odd_reply_works_or_is_explained(lab: &Lab) -> Result<()> {
 }
 
 fn sessions_are_deleted_on_every_way_out(lab: &Lab) -> Result<()> {
-    let ((route, laptop), cluster) = (set_up(lab)?, lab.cluster()?);
+    let (route, laptop) = set_up(lab)?;
+    let cluster = lab.cluster()?;
     let live = |count| wait_for(&format!("{count} sessions"), || Ok((route.left_open() == count).then_some(())));
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
         let start = || RunningProxy::start(&laptop, laptop.program("kreach proxy"));
@@ -96,7 +97,8 @@ fn sessions_are_deleted_on_every_way_out(lab: &Lab) -> Result<()> {
 }
 
 fn a_deletion_that_gets_no_answer_is_sent_again_on_the_way_out(lab: &Lab) -> Result<()> {
-    let ((route, laptop), cluster) = (set_up(lab)?, lab.cluster()?);
+    let (route, laptop) = set_up(lab)?;
+    let cluster = lab.cluster()?;
     let mut proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
     wait_for("the first session to end", || Ok((route.left_open() == 0).then_some(())))?;
     route.bastion.stall_deletions(1);
@@ -110,7 +112,8 @@ fn a_deletion_that_gets_no_answer_is_sent_again_on_the_way_out(lab: &Lab) -> Res
 }
 
 fn a_connection_past_the_limit_fails_alone(lab: &Lab) -> Result<()> {
-    let ((route, laptop), cluster) = (set_up(lab)?, lab.cluster()?);
+    let (route, laptop) = set_up(lab)?;
+    let cluster = lab.cluster()?;
     route.azure.arm.update(&route.bastion.id, |description| description["properties"]["scaleUnits"] = 1.into());
     let mut proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
     let connect = || {
@@ -131,7 +134,8 @@ fn a_connection_past_the_limit_fails_alone(lab: &Lab) -> Result<()> {
 
 fn a_route_that_cannot_work_is_refused_on_load(lab: &Lab) -> Result<()> {
     let laptop = Laptop::new(lab)?;
-    let (aks, bastion) = (json!({ "resource-group": "g", "name": "c" }), json!({ "azure-bastion": { "name": "hub" } }));
+    let aks = json!({ "resource-group": "g", "name": "c" });
+    let bastion = json!({ "azure-bastion": { "name": "hub" } });
     for (entry, cause) in [
         (json!({ "via": [bastion] }), "has no `target`"),
         (json!({ "aks": aks, "via": [bastion, { "ssh": {} }] }), "has no `target`"),
@@ -146,7 +150,8 @@ fn a_route_that_cannot_work_is_refused_on_load(lab: &Lab) -> Result<()> {
 }
 
 fn the_bastion_is_reached_through_the_hop_before_it(lab: &Lab) -> Result<()> {
-    let ((route, laptop), sshd) = (set_up(lab)?, Sshd::start(lab, lab.public_address())?);
+    let (route, laptop) = set_up(lab)?;
+    let sshd = Sshd::start(lab, lab.public_address())?;
     let mut entry = route.entry();
     entry["via"] = json!([sshd.hop(), entry["via"][0]]);
     configure(&laptop, &entry)?;
@@ -162,7 +167,8 @@ fn the_bastion_is_reached_through_the_hop_before_it(lab: &Lab) -> Result<()> {
 }
 
 fn every_azure_service_is_reached_through_https_proxy(lab: &Lab) -> Result<()> {
-    let (laptop, proxy) = (Laptop::new(lab)?, WebProxy::start(lab)?);
+    let laptop = Laptop::new(lab)?;
+    let proxy = WebProxy::start(lab)?;
     let route = AzureRoute::start(lab, &*lab.cluster()?)?.with_jumpbox(lab)?.logged_in(&laptop);
     configure(&laptop, &route.entry())?;
     laptop.set_env("HTTPS_PROXY", proxy.url());

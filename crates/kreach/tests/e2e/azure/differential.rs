@@ -62,7 +62,8 @@ struct World {
 
 impl World {
     fn start(lab: &Lab, prefix: &str) -> Result<Self> {
-        let (azure, laptop) = (Azure::start(lab)?, Laptop::new(lab)?);
+        let azure = Azure::start(lab)?;
+        let laptop = Laptop::new(lab)?;
         azure.introduce(&laptop);
         laptop.set_env("ARM_METADATA_HOSTNAME", azure.metadata_host());
         laptop.set_env("ARM_SUBSCRIPTION_ID", SUBSCRIPTION);
@@ -99,7 +100,8 @@ impl World {
     }
 
     fn placeholders(&self) -> Result<BTreeMap<&str, String>> {
-        let (entra, url) = (&self.azure.entra, self.azure.login_url());
+        let entra = &self.azure.entra;
+        let url = self.azure.login_url();
         Ok(BTreeMap::from([
             ("<tenant>", TENANT.to_owned()),
             ("<client>", CLIENT.to_owned()),

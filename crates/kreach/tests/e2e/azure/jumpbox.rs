@@ -25,7 +25,8 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 fn set_up(lab: &Lab) -> Result<(AzureRoute, Laptop)> {
-    let (route, laptop) = (AzureRoute::start(lab, &*lab.cluster()?)?.with_jumpbox(lab)?, Laptop::new(lab)?);
+    let route = AzureRoute::start(lab, &*lab.cluster()?)?.with_jumpbox(lab)?;
+    let laptop = Laptop::new(lab)?;
     configure(&laptop, &route.entry())?;
     Ok((route, laptop))
 }
@@ -73,7 +74,8 @@ fn search(path: &Path, secrets: &[String]) -> Result<()> {
 fn the_host_key_is_remembered_under_the_machines_id(lab: &Lab) -> Result<()> {
     let (route, laptop) = set_up(lab)?;
     let route = route.logged_in(&laptop);
-    let (check, id) = (|| laptop.program("kreach check").run(), AzureRoute::jumpbox_id().to_lowercase());
+    let check = || laptop.program("kreach check").run();
+    let id = AzureRoute::jumpbox_id().to_lowercase();
     check()?.exited(0)?.says("added the host key")?;
     check()?.exited(0)?.never_says("added the host key")?;
     let known_hosts = laptop.home().join(".local/state/kreach/known_hosts");
@@ -105,7 +107,8 @@ fn a_machine_can_be_given_by_its_address(lab: &Lab) -> Result<()> {
 }
 
 fn a_replaced_jumpbox_is_found_without_a_restart(lab: &Lab) -> Result<()> {
-    let ((route, laptop), cluster) = (set_up(lab)?, lab.cluster()?);
+    let (route, laptop) = set_up(lab)?;
+    let cluster = lab.cluster()?;
     let route = route.logged_in(&laptop);
     let mut entry = route.entry();
     entry["via"][0]["azure-bastion"]["target"] = json!({ "file": laptop.write("jumpbox", AzureRoute::jumpbox_id())? });
@@ -114,7 +117,8 @@ fn a_replaced_jumpbox_is_found_without_a_restart(lab: &Lab) -> Result<()> {
     let mut open = proxy.api(&cluster)?;
     open.ping()?;
 
-    let (successor, id) = (Sshd::start(lab, Ipv4Addr::LOCALHOST)?, AzureRoute::jumpbox_id() + "-2");
+    let successor = Sshd::start(lab, Ipv4Addr::LOCALHOST)?;
+    let id = AzureRoute::jumpbox_id() + "-2";
     successor.authorize(&[&route.jumpbox()?.key.public])?;
     route.bastion.connect(&id, 22, successor.port);
     laptop.write("jumpbox", &id)?;

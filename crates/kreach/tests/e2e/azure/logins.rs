@@ -20,8 +20,10 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 fn every_kind_of_login_reaches_an_entra_cluster(lab: &Lab) -> Result<()> {
-    let (route, laptop) = (AzureRoute::start(lab, &*lab.cluster()?)?, Laptop::new(lab)?);
-    let (entra, endpoint) = (&route.azure.entra, route.azure.login_url());
+    let route = AzureRoute::start(lab, &*lab.cluster()?)?;
+    let laptop = Laptop::new(lab)?;
+    let entra = &route.azure.entra;
+    let endpoint = route.azure.login_url();
     route.azure.introduce(&laptop);
     configure(&laptop, &route.entry())?;
     laptop.write("application.pem", entra.new_certificate()?)?;
@@ -66,7 +68,8 @@ fn every_kind_of_login_reaches_an_entra_cluster(lab: &Lab) -> Result<()> {
 }
 
 fn az_is_asked_once_for_each_token_and_changes_nothing(lab: &Lab) -> Result<()> {
-    let (route, laptop) = (AzureRoute::start(lab, &*lab.cluster()?)?, Laptop::new(lab)?);
+    let route = AzureRoute::start(lab, &*lab.cluster()?)?;
+    let laptop = Laptop::new(lab)?;
     configure(&laptop, &route.entry())?;
     route.azure.introduce(&laptop);
     let without_az = laptop.program("kreach check").env("PATH", laptop.bin());
@@ -92,7 +95,8 @@ fn az_is_asked_once_for_each_token_and_changes_nothing(lab: &Lab) -> Result<()> 
 }
 
 fn a_cluster_with_local_accounts_needs_no_entra_token(lab: &Lab) -> Result<()> {
-    let (cluster, laptop) = (lab.cluster()?, Laptop::new(lab)?);
+    let cluster = lab.cluster()?;
+    let laptop = Laptop::new(lab)?;
     let route = AzureRoute::start(lab, &cluster)?.logged_in(&laptop);
     let id = route.azure.arm.add_cluster("local", &cluster, Accounts::Local)?;
     route.bastion.connect(&id, cluster.port, cluster.port);
@@ -114,7 +118,8 @@ fn a_cluster_with_local_accounts_needs_no_entra_token(lab: &Lab) -> Result<()> {
 }
 
 fn tokens_are_renewed_before_they_expire_and_when_refused(lab: &Lab) -> Result<()> {
-    let (cluster, laptop) = (lab.cluster()?, Laptop::new(lab)?);
+    let cluster = lab.cluster()?;
+    let laptop = Laptop::new(lab)?;
     let route = AzureRoute::start(lab, &cluster)?.logged_in(&laptop);
     let entra = &route.azure.entra;
     configure(&laptop, &route.entry())?;

@@ -13,7 +13,8 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 fn microsofts_python_clients_work_against_every_stand_in(lab: &Lab) -> Result<()> {
-    let (azure, laptop) = (Azure::start(lab)?, Laptop::new(lab)?);
+    let azure = Azure::start(lab)?;
+    let laptop = Laptop::new(lab)?;
     let bastion = Bastion::start(lab, &azure)?;
     let echo = Server::tcp(lab, [127, 0, 0, 1].into(), |mut stream| async move {
         let (mut from, mut to) = stream.split();

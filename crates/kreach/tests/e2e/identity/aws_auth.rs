@@ -50,7 +50,8 @@ fn lint_who_and_import_work_offline_however_the_file_was_saved(lab: &Lab) -> Res
 }
 
 fn odd_yaml_is_read_as_go_reads_it(lab: &Lab) -> Result<()> {
-    let (cluster, arn) = (lab.cluster()?, role_arn("a"));
+    let cluster = lab.cluster()?;
+    let arn = role_arn("a");
     for rest in [
         "username: a\t# c",
         "username: a\n\t\n",
@@ -91,8 +92,8 @@ fn a_login_follows_apply_and_rollback_and_guards_keep_everyone_in(lab: &Lab) -> 
     let whoami = || prod.kubectl_as("dev", "auth whoami --output json");
     // Names that a careless writer would turn into other types, or into a syntax error.
     let groups = ["no", "1e3", "0o17", "1_000", "~", "a: b", "#é", "a/b\\c\""];
-    let (boss, dev) =
-        (role_mapping("boss", "boss", &["system:masters"]), role_mapping("team/dev", "{{SessionName}}", &groups));
+    let boss = role_mapping("boss", "boss", &["system:masters"]);
+    let dev = role_mapping("team/dev", "{{SessionName}}", &groups);
     desk.laptop.write("mappings/boss.json", boss.to_string())?;
     desk.laptop.write("mappings/teams/dev.yaml", dev.to_string())?;
 
@@ -195,7 +196,8 @@ fn the_newest_twenty_versions_are_kept_even_among_those_of_a_restored_backup(lab
     let desk = Desk::new(&prod)?;
     prod.set_roles(NODES)?;
     prod.apply(list((RESTORED..RESTORED + 20).map(|version| {
-        let (name, labels) = (format!("kreach-aws-auth-{version}"), json!({ "kreach.dev/aws-auth-history": "v1" }));
+        let name = format!("kreach-aws-auth-{version}");
+let labels = json!({ "kreach.dev/aws-auth-history": "v1" });
         let metadata = json!({ "name": name, "namespace": "kube-system", "labels": labels });
         json!({ "apiVersion": "apps/v1", "kind": "ControllerRevision", "metadata": metadata, "revision": version, "data": {} })
     })))?;

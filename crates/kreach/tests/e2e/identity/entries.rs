@@ -25,11 +25,13 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 fn the_aws_cli_works_against_access_entries(lab: &Lab) -> Result<()> {
-    let (cloud, laptop) = (Cloud::start(lab)?, Laptop::new(lab)?);
+    let cloud = Cloud::start(lab)?;
+    let laptop = Laptop::new(lab)?;
     let eks = Eks::start(&cloud);
     eks.add_cluster("prod", &*lab.cluster()?);
     lock(&eks.clusters).entry("prod".into()).or_default()["accessConfig"]["authenticationMode"] = "API".into();
-    let (entries, dev) = (AccessEntries::start(&cloud, &eks, "prod"), role_arn("team/dev"));
+    let entries = AccessEntries::start(&cloud, &eks, "prod");
+    let dev = role_arn("team/dev");
     entries.add_principal(&dev);
     cloud.log_in(&laptop, &cloud.admin);
     let aws = |call: &str| laptop.program(&format!("aws eks {call} --cluster-name prod --principal-arn {dev}")).run();
@@ -60,7 +62,8 @@ fn the_same_mappings_drive_access_entries_from_the_command_line_and_the_operator
         prod.entries.add_principal(&role_arn(role));
     }
     let who = |role| desk.who(&role_arn(role));
-    let (mut dev, boss) = (role_mapping("dev", "dev", &["readers"]), role_mapping("boss", "boss", &["system:masters"]));
+    let mut dev = role_mapping("dev", "dev", &["readers"]);
+    let boss = role_mapping("boss", "boss", &["system:masters"]);
     dev["spec"]["accessPolicies"] = json!([{ "policy": VIEW, "namespaces": ["dev-*"] }]);
     let apply = |options: &str, mappings: &[&Value]| {
         desk.kreach(&format!("apply --yes -f - {options}")).input(list(mappings.iter().copied().cloned())).run()
@@ -107,8 +110,8 @@ fn the_same_mappings_drive_access_entries_from_the_command_line_and_the_operator
 fn migration_keeps_everyones_access_across_an_interruption(lab: &Lab) -> Result<()> {
     let prod = Prod::start(lab)?;
     let desk = Desk::new(&prod)?;
-    let (partner, partner_in_full) =
-        ("arn:aws:iam::999988887777:role/partner", "arn:aws:iam::999988887777:role/ext/partner");
+    let partner = "arn:aws:iam::999988887777:role/partner";
+    let partner_in_full = "arn:aws:iam::999988887777:role/ext/partner";
     let mira = format!("arn:aws:iam::{ACCOUNT}:user/staff/mira");
     for arn in ["sso/boss", "nodes", "fargate", "partner", "ci/builder", "bare"]
         .map(role_arn)

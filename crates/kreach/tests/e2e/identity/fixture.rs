@@ -40,7 +40,8 @@ pub(super) struct Prod<'a> {
 
 impl<'a> Prod<'a> {
     pub(super) fn start(lab: &'a Lab) -> Result<Self> {
-        let (cluster, cloud) = (Arc::new(Cluster::start(lab)?), Cloud::start(lab)?);
+        let cluster = Arc::new(Cluster::start(lab)?);
+        let cloud = Cloud::start(lab)?;
         let eks = Eks::start(&cloud);
         eks.add_cluster("prod", &cluster);
         let entries = AccessEntries::start(&cloud, &eks, "prod");
@@ -113,7 +114,8 @@ pub(super) struct Desk {
 
 impl Desk {
     pub(super) fn new(prod: &Prod) -> Result<Self> {
-        let (laptop, bastion) = (Laptop::new(prod.lab)?, Sshd::start(prod.lab, prod.lab.public_address())?);
+        let laptop = Laptop::new(prod.lab)?;
+        let bastion = Sshd::start(prod.lab, prod.lab.public_address())?;
         prod.cloud.log_in(&laptop, &prod.cloud.admin);
         let clusters = json!({
             "prod": { "eks": { "name": "prod" }, "via": [bastion.hop()] },

@@ -27,7 +27,8 @@ fn an_annotation_in_a_file_and_a_digest_in_a_pipeline_do_not_come_back_to_life(l
         desk.kreach(&format!("apply --yes -f - {options}")).input(list(mappings.iter().copied().cloned())).run()
     };
     prod.set_roles(NODES)?;
-    let (ours, theirs) = (with_force(role_mapping("dev", "dev", &[])), role_mapping("dev", "theirs", &[]));
+    let ours = with_force(role_mapping("dev", "dev", &[]));
+    let theirs = role_mapping("dev", "theirs", &[]);
     apply("--owner q", &[&theirs])?.exited(0)?;
     apply("--owner z", &[&ours])?.exited(0)?.says("overridden")?;
     let mut edited = ours.clone();

@@ -102,7 +102,8 @@ fn killing_the_leader_loses_nothing(lab: &Lab) -> Result<()> {
     prod.set_roles(NODES)?;
     let operator = Operator::install(lab, &prod.cluster, &[])?;
     let start = || Replica::start(operator.program(lab)?.arg("--lease-duration=12"));
-    let (leader, mut standby) = (start()?, start()?);
+    let leader = start()?;
+    let mut standby = start()?;
     let mappings = |names: std::ops::Range<u32>| list(names.map(|n| role_mapping(&format!("r{n}"), "user", &[])));
     prod.apply(mappings(0..10))?;
     prod.wait_for_reason("r9", "Synced")?;
@@ -162,7 +163,8 @@ fn a_coveo_installation_is_taken_over_with_no_change_of_access(lab: &Lab) -> Res
     );
     prod.set_roles(&format!("{stays}- {{rolearn: ROLE/leaving, username: leaving}}\n"))?;
 
-    let (operator, port) = (Operator::install(lab, &prod.cluster, &["--replace-coveo"])?, free_port());
+    let operator = Operator::install(lab, &prod.cluster, &["--replace-coveo"])?;
+    let port = free_port();
     let arguments = ["--verbose", &format!("--liveness=http://127.0.0.1:{port}/healthz"), "--standalone"];
     let replica =
         Replica::listening_on(port, operator.program(lab)?.args(arguments).env("IGNORED_CM_IDENTITIES", "x, ci"))?;
