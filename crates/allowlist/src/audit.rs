@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::observed::{Peer, SideDoor, Standing};
+use super::observed::{Peer, Permanence, SideDoor};
 use super::plan::{Action, Kind, Plan};
 use super::ranges::{self, Coverage};
 
@@ -11,7 +11,7 @@ use super::ranges::{self, Coverage};
 pub struct Audit {
     pub target: String,
     pub port: u16,
-    pub entries: Vec<Explained>,
+    pub entries: Vec<AuditEntry>,
     pub side_doors: Vec<SideDoor>,
     pub admits_everyone: bool,
     pub findings: Vec<String>,
@@ -19,7 +19,7 @@ pub struct Audit {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Explained {
+pub struct AuditEntry {
     pub source: Peer,
     pub kind: Kind,
     pub why: String,
@@ -30,7 +30,7 @@ impl Audit {
     pub(super) fn of(plan: Plan, list: &str, gaps: &[String]) -> Self {
         let present = plan.lines.iter().filter(|line| line.handle.is_some());
         let entries: Vec<_> = present
-            .map(|line| Explained { source: line.source.clone(), kind: line.kind, why: line.why.clone() })
+            .map(|line| AuditEntry { source: line.source.clone(), kind: line.kind, why: line.why.clone() })
             .collect();
         let admits_everyone = plan.admits_everyone_now();
 
@@ -47,10 +47,11 @@ impl Audit {
         findings.extend(gaps.iter().map(|why| format!("cannot tell which addresses a source stands for: {why}")));
         findings.extend(plan.observed.stranded(list));
         let wanted: Coverage = plan.ranges(|line| matches!(line.kind, Kind::Declared | Kind::Nat)).collect();
-        // A group's members are inside the account; ranges within the allowlist let nobody else in.
+        // Not a stranger: a security group, whose members are in the account, or a range that the allowlist already
+        // covers.
         let is_stranger =
             |source: &Peer| !matches!(source, Peer::Group(_)) && !source.range().is_some_and(|at| wanted.covers(&at));
-        for Explained { source, kind, .. } in &entries {
+        for AuditEntry { source, kind, .. } in &entries {
             match kind {
                 Kind::Stale => findings.push(format!("{source} is stale; `apply` removes it")),
                 Kind::Foreign if is_stranger(source) => findings.push(format!("{source} is not in the allowlist")),
@@ -58,7 +59,7 @@ impl Audit {
             }
         }
         let doors =
-            plan.side_doors.iter().filter(|door| door.standing != Standing::Supplied && is_stranger(&door.source));
+            plan.side_doors.iter().filter(|door| door.permanence != Permanence::Supplied && is_stranger(&door.source));
         findings.extend(doors.map(|door| format!("{} has a side door: {}", door.source, door.why)));
         let missing = plan.ranges(|line| line.action == Action::Add).chain(plan.observed.not_in_force.iter().copied());
         findings.extend(missing.map(|range| format!("{range} is wanted but has no entry in force")));

@@ -11,9 +11,9 @@ use super::schema::{CLUSTER_API_KINDS, MAX_NAME, MAX_SOURCES, OSC_CLUSTER};
 use super::spec::{Allowlist, ClusterApiTarget, GroupTarget, Nat, Source, Tags, TargetSpec};
 
 #[derive(Debug, Clone)]
-pub(super) struct Checked {
+pub(super) struct CheckedAllowlist {
     pub name: String,
-    pub place: Place,
+    pub place: CheckedTarget,
     pub port: Option<u16>,
     /// Those that are sound.
     pub sources: Vec<CheckedSource>,
@@ -24,7 +24,7 @@ pub(super) struct Checked {
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Place {
+pub(super) enum CheckedTarget {
     Group(Login, GroupChoice),
     Eks(AwsSettings, String),
     ClusterApi(ClusterApiTarget),
@@ -39,19 +39,19 @@ pub(super) struct GroupChoice {
 
 #[derive(Debug, Clone)]
 pub(super) struct CheckedSource {
-    pub origin: Origin,
+    pub origin: SourceKind,
     pub description: Option<String>,
     pub nodes: bool,
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Origin {
+pub(super) enum SourceKind {
     Range(IpNet),
     OwnNat,
     Nat { login: Login, network: Selector, gateways: Selector },
 }
 
-impl Place {
+impl CheckedTarget {
     pub(super) fn is_on_outscale(&self) -> bool {
         match self {
             Self::Group(login, _) => matches!(login, Login::Outscale { .. }),
@@ -61,7 +61,7 @@ impl Place {
     }
 }
 
-impl Origin {
+impl SourceKind {
     /// Stays the same while the source does, whichever login reads it. It is stored in claims.
     pub(super) fn id(&self) -> String {
         match self {
@@ -72,18 +72,18 @@ impl Origin {
     }
 }
 
-pub(super) fn check(list: &Allowlist) -> Result<Checked, Failure> {
+pub(super) fn check(list: &Allowlist) -> Result<CheckedAllowlist, Failure> {
     let checked = check_all_but_sources(list)?;
     checked.source_fault.clone().map_or(Ok(checked), Err)
 }
 
-/// Leaves a fault of the sources in [`Checked::source_fault`].
-pub(super) fn check_all_but_sources(list: &Allowlist) -> Result<Checked, Failure> {
+/// Leaves a fault of the sources in [`CheckedAllowlist::source_fault`].
+pub(super) fn check_all_but_sources(list: &Allowlist) -> Result<CheckedAllowlist, Failure> {
     let spec = &list.spec;
     let name = list.metadata.name.clone().unwrap_or_default();
     check_name(&name)?;
     check_port(spec.port)?;
-    let mut checked = Checked {
+    let mut checked = CheckedAllowlist {
         name,
         place: check_target(&spec.target).map_err(|failure| failure.in_step("spec.target"))?,
         port: spec.port,
@@ -125,20 +125,21 @@ pub(super) fn check_source_count(count: usize) -> Result<(), Failure> {
     Ok(())
 }
 
-pub(super) fn check_target(target: &TargetSpec) -> Result<Place, Failure> {
+pub(super) fn check_target(target: &TargetSpec) -> Result<CheckedTarget, Failure> {
     match (&target.aws, &target.outscale, &target.eks, &target.cluster_api) {
-        (Some(aws), None, None, None) => {
-            Ok(Place::Group(Login::Aws(aws_settings(&aws.region, &aws.profile, &aws.role_arn)), group_choice(aws)?))
-        }
+        (Some(aws), None, None, None) => Ok(CheckedTarget::Group(
+            Login::Aws(aws_settings(&aws.region, &aws.profile, &aws.role_arn)),
+            group_choice(aws)?,
+        )),
         (None, Some(GroupTarget { role_arn: Some(_), .. }), None, None) => {
             Err(Failure::invalid("Outscale has no `roleARN`").with_hint("choose the account with `profile`"))
         }
         (None, Some(outscale), None, None) => {
             let login = Login::Outscale { region: outscale.region.clone(), profile: outscale.profile.clone() };
-            Ok(Place::Group(login, group_choice(outscale)?))
+            Ok(CheckedTarget::Group(login, group_choice(outscale)?))
         }
         (None, None, Some(eks), None) => {
-            Ok(Place::Eks(aws_settings(&eks.region, &eks.profile, &eks.role_arn), filled(&eks.name)?))
+            Ok(CheckedTarget::Eks(aws_settings(&eks.region, &eks.profile, &eks.role_arn), filled(&eks.name)?))
         }
         (None, None, None, Some(ClusterApiTarget { kind, .. })) if !CLUSTER_API_KINDS.contains(&kind.as_str()) => {
             Err(Failure::invalid(format!("clusterAPI.kind is {}, not `{kind}`", CLUSTER_API_KINDS.join(" or "))))
@@ -146,7 +147,7 @@ pub(super) fn check_target(target: &TargetSpec) -> Result<Place, Failure> {
         (None, None, None, Some(object)) => {
             filled(&object.namespace)?;
             filled(&object.name)?;
-            Ok(Place::ClusterApi(object.clone()))
+            Ok(CheckedTarget::ClusterApi(object.clone()))
         }
         _ => Err(Failure::invalid("give exactly one of aws, outscale, eks and clusterAPI")),
     }
@@ -163,8 +164,8 @@ fn group_choice(target: &GroupTarget) -> Result<GroupChoice, Failure> {
 
 pub(super) fn check_source(source: &Source, warnings: &mut Vec<String>) -> Result<CheckedSource, Failure> {
     let origin = match (&source.cidr, &source.own_nat, &source.nat) {
-        (Some(text), None, None) => Origin::Range(check_range(text, warnings)?),
-        (None, Some(_), None) => Origin::OwnNat,
+        (Some(text), None, None) => SourceKind::Range(check_range(text, warnings)?),
+        (None, Some(_), None) => SourceKind::OwnNat,
         (None, None, Some(nat)) => check_nat(nat)?,
         _ => return Err(Failure::invalid("give exactly one of `cidr: RANGE`, `ownNAT: {}` and `nat: {…}`")),
     };
@@ -199,7 +200,7 @@ fn check_range(text: &str, warnings: &mut Vec<String>) -> Result<IpNet, Failure>
     Ok(range)
 }
 
-fn check_nat(nat: &Nat) -> Result<Origin, Failure> {
+fn check_nat(nat: &Nat) -> Result<SourceKind, Failure> {
     let (login, network, network_tags, gateways, gateway_tags) = match (&nat.aws, &nat.outscale) {
         (Some(nat), None) => {
             let login = Login::Aws(aws_settings(&nat.region, &nat.profile, &nat.role_arn));
@@ -217,7 +218,7 @@ fn check_nat(nat: &Nat) -> Result<Origin, Failure> {
         return Err(Failure::invalid("`nat` names no network and no gateway")
             .with_hint("give vpc or vpcTags (net or netTags on Outscale), gateways or gatewayTags"));
     }
-    Ok(Origin::Nat { login, network, gateways })
+    Ok(SourceKind::Nat { login, network, gateways })
 }
 
 fn selector(ids: &[String], tags: Option<&Tags>) -> Result<Selector, Failure> {

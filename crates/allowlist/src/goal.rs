@@ -6,18 +6,18 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::claim::Claim;
-use super::observed::{Entry, Observed, Peer, Standing};
+use super::observed::{Entry, Observed, Peer, Permanence};
 use super::plan::{Action, Kind, Line};
 use super::ranges::Coverage;
 
-/// Nobody comes from here, so it can keep a list from being empty.
+/// A range that no client uses. It is a placeholder that keeps a list from being empty.
 const NOBODY: IpNet = IpNet::new_assert(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 32);
 
 /// What one holder, an allowlist or a lease, wants.
 #[derive(Debug, Clone)]
 pub(super) struct Goal {
     pub claim: Claim,
-    pub wanted: BTreeMap<IpNet, Want>,
+    pub wanted: BTreeMap<IpNet, WantedRange>,
     pub exclusive: bool,
     /// Other allowlists whose entries even `exclusive` leaves.
     pub companions: Vec<String>,
@@ -27,13 +27,13 @@ pub(super) struct Goal {
 
 impl Goal {
     /// A goal that touches only its own entries, and leases that have run out.
-    pub(super) fn modest(claim: Claim, wanted: BTreeMap<IpNet, Want>) -> Self {
+    pub(super) fn own_entries_only(claim: Claim, wanted: BTreeMap<IpNet, WantedRange>) -> Self {
         Self { claim, wanted, exclusive: false, companions: Vec::new(), marks_all_it_borrows: false }
     }
 
     /// A goal that touches only leases that have run out.
     pub(super) fn sweep() -> Self {
-        Self::modest(Claim::Lease { id: String::new(), by: None, until: Timestamp::MIN }, BTreeMap::new())
+        Self::own_entries_only(Claim::Lease { id: String::new(), by: None, until: Timestamp::MIN }, BTreeMap::new())
     }
 
     fn evicts(&self, claim: &Claim) -> bool {
@@ -44,13 +44,14 @@ impl Goal {
         *claim == self.claim || claim.list_name().is_some_and(|name| self.claim.list_name() == Some(name))
     }
 
-    /// Whether to put a claim on an entry that someone else made. The guards and other allowlists go by those.
-    fn borrows(&self, entry: &Entry, want: &Want) -> bool {
+    /// Whether to claim an entry that someone else made. The guards and other allowlists read such claims to see that
+    /// it is in use.
+    fn borrows(&self, entry: &Entry, want: &WantedRange) -> bool {
         let is_marked = entry.claims.iter().any(|claim| self.owns(claim));
         want.nodes.is_some() || self.marks_all_it_borrows || is_marked
     }
 
-    fn claim_for(&self, want: &Want, is_borrowed: bool) -> Claim {
+    fn claim_for(&self, want: &WantedRange, is_borrowed: bool) -> Claim {
         match &self.claim {
             Claim::List { name, .. } => Claim::List { name: name.clone(), nodes: want.nodes.clone(), is_borrowed },
             lease => lease.clone(),
@@ -59,14 +60,14 @@ impl Goal {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Want {
+pub(super) struct WantedRange {
     pub kind: Kind,
     pub reasons: Vec<String>,
     /// The ID of a source that gives the range and is marked `nodes: true`.
     pub nodes: Option<String>,
 }
 
-impl Want {
+impl WantedRange {
     pub(super) fn new(kind: Kind, reason: &str) -> Self {
         Self { kind, reasons: vec![reason.to_owned()], nodes: None }
     }
@@ -98,13 +99,14 @@ pub(super) fn lines(observed: &Observed, goal: &Goal, now: Timestamp) -> Vec<Lin
     lines
 }
 
-/// Splits off the wants that the provider meets by itself, and that must not be listed as well.
-fn without_supplied(observed: &Observed, goal: &Goal) -> (Goal, BTreeMap<IpNet, Want>) {
+/// Separates the wanted ranges that the provider already admits. Listing those too would duplicate its rules.
+fn without_supplied(observed: &Observed, goal: &Goal) -> (Goal, BTreeMap<IpNet, WantedRange>) {
     let mut goal = goal.clone();
-    let ranges = observed.doors(&[Standing::Supplied]).filter(|_| observed.refuses_supplied_ranges);
+    let ranges = observed.doors(&[Permanence::Supplied]).filter(|_| observed.refuses_supplied_ranges);
     let supplied: BTreeMap<_, _> = ranges.filter_map(|range| goal.wanted.remove_entry(&range)).collect();
     if goal.wanted.is_empty() && !supplied.is_empty() {
-        goal.wanted.insert(NOBODY, Want::new(Kind::Declared, "admits nobody; an empty list would admit everyone"));
+        goal.wanted
+            .insert(NOBODY, WantedRange::new(Kind::Declared, "admits nobody; an empty list would admit everyone"));
     }
     (goal, supplied)
 }
@@ -192,8 +194,9 @@ mod tests {
     }
 
     fn changes(observed: Observed, wanted: &str) -> Vec<String> {
-        let want = Want::new(Kind::Nat, "");
-        let goal = Goal { exclusive: true, ..Goal::modest(Claim::list("edge"), [(range(wanted), want)].into()) };
+        let want = WantedRange::new(Kind::Nat, "");
+        let goal =
+            Goal { exclusive: true, ..Goal::own_entries_only(Claim::list("edge"), [(range(wanted), want)].into()) };
         let plan = Plan::new(observed, &goal, Timestamp::UNIX_EPOCH);
         plan.changes().map(|line| format!("{} {}", line.action.name(), line.source)).collect()
     }
@@ -201,7 +204,7 @@ mod tests {
     #[test]
     fn a_list_of_only_what_the_provider_supplies_is_not_left_empty() {
         let door =
-            SideDoor { source: Peer::Range(range("9.9.9.9/32")), why: String::new(), standing: Standing::Supplied };
+            SideDoor { source: Peer::Range(range("9.9.9.9/32")), why: String::new(), permanence: Permanence::Supplied };
         let entries = vec![Entry::listed("0.0.0.0/0")];
         let observed =
             Observed { entries, side_doors: vec![door], refuses_supplied_ranges: true, ..Observed::default() };

@@ -10,14 +10,14 @@ use kreach_net::{Failure, FailureKind};
 use serde::Serialize;
 
 use super::claim::{Claim, taker_for_tag};
-use super::goal::{Goal, Want};
+use super::goal::{Goal, WantedRange};
 use super::guards::{self, Nodes};
 use super::observed::{NodePath, Observed, PortClaim};
 use super::plan::{Action, Kind, Line, Plan, Refusal};
+use super::poll::PollError;
 use super::ranges::Coverage;
 use super::run::{Consent, Run};
 use super::sources;
-use super::waiting::Unknown;
 
 pub struct Lease<'a> {
     run: &'a Run<'a>,
@@ -100,8 +100,8 @@ impl<'a> Run<'a> {
         Ok(ending)
     }
 
-    /// Removes the leases that have run out, and nothing else. It needs no discovery. A failure is left for
-    /// the rest of the run to meet and report.
+    /// Removes expired leases and nothing else, without discovery. Errors are ignored here, because the rest of the run
+    /// hits and reports them.
     pub(super) async fn sweep(&self) {
         if self.target.takes_leases()
             && let Err(failure) = self.pursue(&Goal::sweep()).await
@@ -157,14 +157,14 @@ impl<'a> Run<'a> {
                 self.target.write(&[&line], &self.options).await?;
             }
         }
-        // A read may still show the old expiry, which must not pass for a lease that is over.
+        // Reads are eventually consistent and may show the old expiry, so apply the new one to what was read.
         let plan = async || {
             let mut observed = self.target.observe().await?;
             let claims = observed.entries.iter_mut().flat_map(|entry| &mut entry.claims);
             claims.filter(|claim| is_ending(claim)).for_each(|claim| *claim = ended(claim));
-            // A mark whose rule never came is this lease's to remove, whatever expiry it has.
+            // Also remove this lease's claim if its rule was never created, whatever its expiry.
             let stray = observed.leftovers.iter().map(|(_, claim)| claim).find(|claim| is_ending(claim));
-            let goal = stray.map_or_else(Goal::sweep, |claim| Goal::modest(claim.clone(), BTreeMap::new()));
+            let goal = stray.map_or_else(Goal::sweep, |claim| Goal::own_entries_only(claim.clone(), BTreeMap::new()));
             Ok(Plan::new(observed, &goal, Timestamp::now()))
         };
         self.converge(plan().await?, Consent::AnyPlan, plan).await
@@ -193,7 +193,8 @@ impl Lease<'_> {
         let until = Timestamp::now().checked_add(term).and_then(|end| Timestamp::from_second(end.as_second() + 1));
         let until = until.map_err(|_| Failure::invalid("the lease is too long"))?;
         let claim = Claim::Lease { id: self.id.clone(), by: self.by.clone(), until };
-        let goal = Goal::modest(claim, [(self.address.into(), Want::new(Kind::Lease, "lease"))].into());
+        let goal =
+            Goal::own_entries_only(claim, [(self.address.into(), WantedRange::new(Kind::Lease, "lease"))].into());
         let observed = self.run.pursue(&goal).await?.observed;
         let is_held = observed.entries.iter().any(|entry| entry.claims.contains(&goal.claim));
         Ok(Admission { own_end: is_held.then_some(until), ..Admission::of(self.address, observed) })
@@ -205,7 +206,8 @@ impl Lease<'_> {
 }
 
 impl LeaseEnding<'_> {
-    /// Someone may have leased the nodes' address to mend an outage. Cutting off the caller is what was asked for.
+    /// Refuses to end a lease on the nodes' address, which someone may have taken to fix an outage. The caller is not
+    /// guarded: ending their access is the point of the command.
     async fn guard_the_nodes(&mut self, observed: &Observed) -> Result<(), Failure> {
         let run = self.run;
         let marked = run.list.sources.iter().filter(|source| source.nodes);
@@ -214,8 +216,9 @@ impl LeaseEnding<'_> {
         let hint = "apply an allowlist that admits the nodes first";
         match run.with_network(Nodes::default(), observed).await {
             Ok(nodes) => self.refusals.extend(nodes.behind_gateways(|gateway| *gateway == address, hint)),
-            Err(Unknown::Failed(failure)) if failure.kind != FailureKind::Denied => return Err(failure),
-            // Whoever may take a lease must be able to end it.
+            Err(PollError::Failed(failure)) if failure.kind != FailureKind::Denied => return Err(failure),
+            // Only warn. Permission to take a lease must be enough to end it, even without permission to read the
+            // network.
             Err(_) => self.warnings.push(format!("cannot see whether the nodes leave through {}", self.address)),
         }
         if found.nodes.iter().any(|range| range.contains(&address)) {

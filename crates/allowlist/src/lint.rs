@@ -8,7 +8,7 @@ use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::check::{Origin, Place, check_name, check_port, check_source, check_source_count, check_target};
+use super::check::{CheckedTarget, SourceKind, check_name, check_port, check_source, check_source_count, check_target};
 use super::ranges;
 use super::schema::MAX_SOURCES;
 use super::spec::{Allowlist, Source, Spec, TargetSpec};
@@ -74,15 +74,15 @@ impl Linter<'_> {
         }
     }
 
-    fn source(&mut self, source: &Value, place: Option<&Place>, step: &str, outline: &Outline) {
+    fn source(&mut self, source: &Value, place: Option<&CheckedTarget>, step: &str, outline: &Outline) {
         let Some(source) = self.read::<Source>(source, outline) else { return };
         let mut warnings = Vec::new();
         let checked = check_source(&source, &mut warnings).and_then(|source| match (source.origin, place) {
-            (Origin::Range(range), Some(Place::Eks(..))) if ranges::is_private(&range) => {
+            (SourceKind::Range(range), Some(CheckedTarget::Eks(..))) if ranges::is_private(&range) => {
                 Err(Failure::invalid(format!("EKS takes no private range, such as {range}"))
                     .with_hint("list the public address that this range leaves through"))
             }
-            (Origin::Range(range), Some(place)) if place.is_on_outscale() && range.addr().is_ipv6() => {
+            (SourceKind::Range(range), Some(place)) if place.is_on_outscale() && range.addr().is_ipv6() => {
                 Err(Failure::invalid(format!("Outscale takes no IPv6 range, such as {range}")).with_hint("use IPv4"))
             }
             _ => Ok(()),

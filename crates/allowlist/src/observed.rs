@@ -56,18 +56,18 @@ pub struct SideDoor {
     pub source: Peer,
     pub why: String,
     #[serde(skip)]
-    pub(super) standing: Standing,
+    pub(super) permanence: Permanence,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum Permanence {
     Lasting,
     /// A Cluster API provider keeps it there by itself.
     Supplied,
     /// A Cluster API provider removes it when it next looks.
     Passing,
-    /// It admits strangers, but nobody can count on it: it is on a load balancer that may not be the API's, or a
-    /// provider keeps it only until it knows better.
+    /// It counts as exposure, but not as access that anyone can rely on: its load balancer may not be the API's, or a
+    /// provider keeps it only temporarily.
     Uncertain,
 }
 
@@ -103,7 +103,7 @@ pub(super) struct Balancers {
     pub are_ipv4_only: bool,
     /// Those that listen on the port and share the group, when there is more than the one that the target names.
     pub sharing: Vec<String>,
-    /// The target names one load balancer, so nobody meant to close those in `sharing`.
+    /// The target names one load balancer, so those in `sharing` were not meant to be restricted.
     pub is_one_meant: bool,
 }
 
@@ -171,7 +171,7 @@ impl Observed {
         here.chain(self.on_other_ports.iter().cloned())
     }
 
-    /// Tells of the entries that the allowlist `list` left on other ports.
+    /// Warnings about the entries that the allowlist `list` left on other ports.
     pub(super) fn stranded(&self, list: &str) -> Vec<String> {
         let ours = self.on_other_ports.iter().filter(|made| made.claim.list_name() == Some(list));
         let ports: BTreeSet<_> = ours.map(|made| made.port).collect();
@@ -183,15 +183,18 @@ impl Observed {
         ports.into_iter().map(tell).collect()
     }
 
-    /// Tells of the open ports that a slip in `port` would hide.
+    /// Warnings about open ports that a wrong `port` would hide.
     pub(super) fn open_elsewhere(&self) -> Vec<String> {
         let own = self.port;
         let tell = |port| format!("port {port} admits everyone, and this allowlist guards only {own}; check `port`");
         self.open_rivals.iter().map(tell).collect()
     }
 
-    pub(super) fn doors(&self, standings: &[Standing]) -> impl Iterator<Item = IpNet> {
-        self.side_doors.iter().filter(|door| standings.contains(&door.standing)).filter_map(|door| door.source.range())
+    pub(super) fn doors(&self, standings: &[Permanence]) -> impl Iterator<Item = IpNet> {
+        self.side_doors
+            .iter()
+            .filter(|door| standings.contains(&door.permanence))
+            .filter_map(|door| door.source.range())
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::claim::{Claim, Ledger};
 use super::goal::{Goal, lines};
-use super::observed::{Observed, Peer, SideDoor, Standing};
+use super::observed::{Observed, Peer, Permanence, SideDoor};
 use super::ranges::Coverage;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -142,7 +142,7 @@ pub struct Refusal {
     /// The only removals that it objects to; empty for all of them.
     #[serde(skip)]
     pub(super) only: Vec<Peer>,
-    /// The guard could not look, so the way through is to let it.
+    /// The guard could not read what it needed, so the fix is to give it that access.
     #[serde(skip)]
     pub(super) is_doubt: bool,
 }
@@ -178,7 +178,8 @@ pub struct Plan {
 impl Plan {
     pub(super) fn new(observed: Observed, goal: &Goal, now: Timestamp) -> Self {
         let is_listed = |door: &SideDoor| observed.entries.iter().any(|entry| entry.peer == door.source);
-        let doors = observed.side_doors.iter().filter(|door| door.standing != Standing::Supplied || !is_listed(door));
+        let doors =
+            observed.side_doors.iter().filter(|door| door.permanence != Permanence::Supplied || !is_listed(door));
         let mut plan = Self {
             target: observed.title.clone(),
             port: observed.port,
@@ -190,13 +191,13 @@ impl Plan {
             admits_everyone: false,
             observed,
         };
-        let doors: Coverage = plan.observed.doors(&[Standing::Lasting, Standing::Supplied]).collect();
+        let doors: Coverage = plan.observed.doors(&[Permanence::Lasting, Permanence::Supplied]).collect();
         for line in &mut plan.lines {
             line.has_side_door = line.source.range().is_some_and(|range| doors.covers(&range));
         }
-        // A write makes the provider look again; without one, nothing says when it will.
+        // A write makes the provider reconcile and drop its temporary rules. Without one they may stay indefinitely.
         let lingering: &[_] =
-            if plan.has_changes() { &[Standing::Uncertain] } else { &[Standing::Uncertain, Standing::Passing] };
+            if plan.has_changes() { &[Permanence::Uncertain] } else { &[Permanence::Uncertain, Permanence::Passing] };
         let admitted: Coverage = plan.lasting_after().chain(plan.observed.doors(lingering)).collect();
         plan.admits_everyone = admitted.admits_everyone();
         plan
@@ -225,7 +226,7 @@ impl Plan {
 
     /// The ranges that the plan takes away, whether or not something else still admits them.
     pub(super) fn withdrawn(&self) -> BTreeSet<IpNet> {
-        let passing = self.observed.doors(&[Standing::Passing]).filter(|_| self.has_changes());
+        let passing = self.observed.doors(&[Permanence::Passing]).filter(|_| self.has_changes());
         self.ranges(Line::withdraws).chain(passing).collect()
     }
 
@@ -252,6 +253,6 @@ impl Plan {
     /// What can be counted on to admit the port once the plan is applied, and the leases have ended.
     pub(super) fn lasting_after(&self) -> impl Iterator<Item = IpNet> {
         let listed = self.ranges(|line| line.is_listed_after() && line.kind != Kind::Lease);
-        listed.chain(self.observed.doors(&[Standing::Lasting, Standing::Supplied]))
+        listed.chain(self.observed.doors(&[Permanence::Lasting, Permanence::Supplied]))
     }
 }

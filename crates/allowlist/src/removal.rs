@@ -12,24 +12,24 @@ use super::guards;
 use super::observed::Observed;
 use super::plan::Plan;
 use super::run::{Consent, Run};
-use super::sources::{self, Found};
+use super::sources::{self, DiscoveredRanges};
 
 pub struct Removal<'a> {
     /// The allowlist whose entries go.
     name: String,
     /// The port that the allowlist has now.
     api_port: u16,
-    found: Found,
+    found: DiscoveredRanges,
     /// One for each port.
     runs: Vec<Run<'a>>,
-    remnants: Vec<Remnant>,
+    leftovers: Vec<LeftoverEntries>,
 }
 
 /// The entries that some other name made on one port. kreach cannot tell a renamed allowlist from one in another file.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct Remnant {
+pub struct LeftoverEntries {
     pub made_by: String,
     pub port: u16,
     pub ranges: Vec<String>,
@@ -49,7 +49,7 @@ impl<'a> Run<'a> {
         // The entries carry their own marks too, so a source that cannot be read need not stop a removal.
         let marked = self.list.sources.iter().filter(|source| source.nodes);
         let (found, _) = sources::discover_some(marked, &*self.target, self.clouds).await;
-        let remnants = remnants(&observed, [&name, &self.list.name]);
+        let leftovers = leftovers(&observed, [&name, &self.list.name]);
 
         let mut runs = Vec::new();
         for port in ports.iter().filter(|port| **port != api_port) {
@@ -57,12 +57,14 @@ impl<'a> Run<'a> {
             runs.push(self.on_port(*port).ok_or_else(|| only_one().with_hint("leave --port out"))?);
         }
         runs.extend(ports.contains(&api_port).then_some(self));
-        // No source stays, so none can vouch for an entry that is marked as the nodes'.
-        let found = Found { sources: Vec::new(), ..found };
-        Ok(Removal { name, api_port, found, runs, remnants })
+        // A removal drops every source, so the guards must treat each `nodes: true` mark as belonging to a deleted
+        // source.
+        let found = DiscoveredRanges { sources: Vec::new(), ..found };
+        Ok(Removal { name, api_port, found, runs, leftovers })
     }
 
-    /// The default of an empty list was made by nobody.
+    /// Observes the target, without claims on the entries that stand for an empty list's default. No allowlist made
+    /// those.
     async fn observe_made(&self) -> Result<Observed, Failure> {
         let mut observed = self.target.observe().await?;
         if observed.is_defaulted {
@@ -73,8 +75,8 @@ impl<'a> Run<'a> {
 }
 
 impl Removal<'_> {
-    pub fn remnants(&self) -> &[Remnant] {
-        &self.remnants
+    pub fn leftovers(&self) -> &[LeftoverEntries] {
+        &self.leftovers
     }
 
     /// Whether one of its ports admits everyone now.
@@ -106,7 +108,7 @@ impl Removal<'_> {
     }
 
     async fn plan(&self, run: &Run<'_>) -> Result<Plan, Failure> {
-        let goal = Goal::modest(Claim::list(&self.name), BTreeMap::new());
+        let goal = Goal::own_entries_only(Claim::list(&self.name), BTreeMap::new());
         let mut plan = Plan::new(run.observe_made().await?, &goal, Timestamp::now());
         if self.has_the_api_left(&plan) {
             plan.refusals = guards::limits(&plan);
@@ -124,19 +126,20 @@ impl Removal<'_> {
         Ok(plan)
     }
 
-    /// Whether a port's entries serve nobody. Only a load balancer can tell: `port` in the allowlist may be a slip.
+    /// Whether the API no longer listens on this port. Only the load balancer's listeners show that: the allowlist's
+    /// `port` may be a typo.
     fn has_the_api_left(&self, plan: &Plan) -> bool {
         let listeners = &plan.observed.balancers.ports;
         plan.port != self.api_port && !listeners.is_empty() && !listeners.contains(&plan.port)
     }
 }
 
-fn remnants(observed: &Observed, known: [&str; 2]) -> Vec<Remnant> {
+fn leftovers(observed: &Observed, known: [&str; 2]) -> Vec<LeftoverEntries> {
     let mut ranges = BTreeMap::<_, Vec<_>>::new();
     for made in observed.claims() {
         if let Some(name) = made.claim.list_name().filter(|name| !known.contains(name)) {
             ranges.entry((name.to_owned(), made.port)).or_default().push(made.range.to_string());
         }
     }
-    ranges.into_iter().map(|((made_by, port), ranges)| Remnant { made_by, port, ranges }).collect()
+    ranges.into_iter().map(|((made_by, port), ranges)| LeftoverEntries { made_by, port, ranges }).collect()
 }

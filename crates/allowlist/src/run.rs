@@ -10,19 +10,19 @@ use kreach_net::{Failure, FailureKind};
 use tokio::sync::OnceCell;
 
 use super::audit::Audit;
-use super::check::{Checked, check, check_all_but_sources};
+use super::check::{CheckedAllowlist, check, check_all_but_sources};
 use super::claim::Claim;
 use super::clouds::{Clouds, Selector};
-use super::goal::{Goal, Want};
-use super::guards::{self, Loss, Nodes, Waiver};
+use super::goal::{Goal, WantedRange};
+use super::guards::{self, LostAccess, Nodes, Waiver};
 use super::observed::{NodePath, Observed};
 use super::options::{Options, Progress};
 use super::plan::{Action, Kind, Line, Plan, Refusal};
-use super::sources::{self, Found};
+use super::poll::{PollError, Poller, once_known};
+use super::sources::{self, DiscoveredRanges};
 use super::spec::Allowlist;
-use super::step::{self, Step, Written};
+use super::step::{self, Step, WrittenChanges};
 use super::targets::{self, Outcome, Target};
-use super::waiting::{Unknown, Waiting, once_known};
 
 /// How far [`Run::apply`] may go when the plan changes under it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub enum Consent {
 }
 
 pub struct Run<'a> {
-    pub(super) list: Checked,
+    pub(super) list: CheckedAllowlist,
     pub(super) target: Box<dyn Target>,
     pub(super) clouds: &'a Clouds,
     pub(super) options: Options<'a>,
@@ -63,7 +63,7 @@ impl<'a> Run<'a> {
         Self::open_checked(list, clouds, options).await.map_err(|failure| source_fault.unwrap_or(failure))
     }
 
-    async fn open_checked(list: Checked, clouds: &'a Clouds, options: Options<'a>) -> Result<Self, Failure> {
+    async fn open_checked(list: CheckedAllowlist, clouds: &'a Clouds, options: Options<'a>) -> Result<Self, Failure> {
         let target = once_known(&options, async || targets::open(&list, clouds).await).await?;
         Ok(Self {
             list,
@@ -138,15 +138,18 @@ impl<'a> Run<'a> {
 
     /// What is there, as a plan that is not for applying.
     pub(super) async fn survey(&self) -> Result<Plan, Failure> {
-        self.survey_with(Found::default()).await
+        self.survey_with(DiscoveredRanges::default()).await
     }
 
     /// With only some sources `found`, nobody can say that an entry of this allowlist is stale.
-    async fn survey_with(&self, mut found: Found) -> Result<Plan, Failure> {
+    async fn survey_with(&self, mut found: DiscoveredRanges) -> Result<Plan, Failure> {
         let observed = self.target.observe().await?;
         let here = observed.claims().filter(|made| made.port == observed.port && !observed.is_defaulted);
         for made in here.filter(|made| made.claim.list_name() == Some(&self.list.name)) {
-            found.wanted.entry(made.range).or_insert_with(|| Want::new(Kind::Declared, "made by this allowlist"));
+            found
+                .wanted
+                .entry(made.range)
+                .or_insert_with(|| WantedRange::new(Kind::Declared, "made by this allowlist"));
         }
         Ok(self.unguarded_plan(observed, &found))
     }
@@ -175,7 +178,7 @@ impl<'a> Run<'a> {
             }
             Ok(fresh)
         };
-        // The question may have stood for a long time.
+        // Plan again, because the user may have taken a long time to confirm.
         self.converge(replan().await?, consent, replan).await
     }
 
@@ -185,8 +188,8 @@ impl<'a> Run<'a> {
         consent: Consent,
         replan: impl AsyncFn() -> Result<Plan, Failure>,
     ) -> Result<Plan, Failure> {
-        let mut written = Written::default();
-        let mut waiting = Waiting::new(&self.options);
+        let mut written = WrittenChanges::default();
+        let mut poller = Poller::new(&self.options);
         loop {
             let can_hold = consent == Consent::Unattended && plan.refusals.iter().all(|refusal| refusal.forcible);
             if let Some(refusal) = plan.refusals.first().filter(|_| !can_hold) {
@@ -194,15 +197,15 @@ impl<'a> Run<'a> {
             }
             match step::next(&plan, &written) {
                 Step::Done => return Ok(plan),
-                Step::Wait(what) => waiting.pause(&what).await?,
+                Step::Wait(what) => poller.pause(&what).await?,
                 Step::Write(lines) => match self.target.write(&lines, &self.options).await.map_err(not_usage)? {
-                    Outcome::Busy => waiting.pause(&format!("another change to {} to end", plan.target)).await?,
+                    Outcome::Busy => poller.pause(&format!("another change to {} to end", plan.target)).await?,
                     Outcome::Written => {
                         for line in lines {
                             written.note(line);
                             (self.options.progress)(Progress::Wrote(line));
                         }
-                        waiting = Waiting::new(&self.options);
+                        waiting = Poller::new(&self.options);
                     }
                 },
             }
@@ -210,11 +213,11 @@ impl<'a> Run<'a> {
         }
     }
 
-    async fn discover(&self) -> Result<Found, Unknown> {
+    async fn discover(&self) -> Result<DiscoveredRanges, PollError> {
         sources::discover(&self.list.sources, &*self.target, self.clouds).await
     }
 
-    fn unguarded_plan(&self, mut observed: Observed, found: &Found) -> Plan {
+    fn unguarded_plan(&self, mut observed: Observed, found: &DiscoveredRanges) -> Plan {
         for entry in observed.entries.iter_mut().filter(|entry| entry.claims.is_empty()) {
             let borrowers = self.borrowed_by_companions.iter().filter(|(range, _)| entry.peer.range() == Some(*range));
             entry.claims.extend(borrowers.map(|(_, claim)| claim.clone()));
@@ -231,8 +234,8 @@ impl<'a> Run<'a> {
         plan
     }
 
-    /// Holds the result of a plan for the allowlist `list` against every guard.
-    pub(super) async fn guarded(&self, mut plan: Plan, found: &Found, list: &str) -> Result<Plan, Failure> {
+    /// Checks a plan for the allowlist `list` against every guard.
+    pub(super) async fn guarded(&self, mut plan: Plan, found: &DiscoveredRanges, list: &str) -> Result<Plan, Failure> {
         let withdrawn = self.waiver.unwaived(&mut plan);
         plan.refusals = guards::limits(&plan);
         if !plan.refusals.is_empty() {
@@ -245,12 +248,12 @@ impl<'a> Run<'a> {
         Ok(plan)
     }
 
-    /// What the guards say to taking `withdrawn` away.
+    /// The guards' refusals to remove `withdrawn`.
     async fn objections(
         &self,
         plan: &Plan,
         withdrawn: &BTreeSet<IpNet>,
-        found: &Found,
+        found: &DiscoveredRanges,
         list: &str,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Refusal>, Failure> {
@@ -258,7 +261,7 @@ impl<'a> Run<'a> {
         nodes.add_marked_by_others(plan, list);
         let has_nodes = Nodes::come_to(&plan.observed);
         let mut refusals = if has_nodes { nodes.marked(plan, withdrawn) } else { Vec::new() };
-        if let Some(loss) = Loss::of(plan, withdrawn) {
+        if let Some(loss) = LostAccess::of(plan, withdrawn) {
             if has_nodes {
                 let nodes = self.once_known(async || self.with_network(nodes.clone(), &plan.observed).await).await?;
                 refusals.extend(loss.nodes(&nodes));
@@ -276,7 +279,7 @@ impl<'a> Run<'a> {
     }
 
     /// Adds what the cloud knows of where the nodes are.
-    pub(super) async fn with_network(&self, mut nodes: Nodes, observed: &Observed) -> Result<Nodes, Unknown> {
+    pub(super) async fn with_network(&self, mut nodes: Nodes, observed: &Observed) -> Result<Nodes, PollError> {
         let Some(network) = self.target.network().filter(|_| observed.node_path != NodePath::Elsewhere) else {
             return Ok(nodes);
         };
@@ -288,10 +291,10 @@ impl<'a> Run<'a> {
         Ok(nodes)
     }
 
-    async fn once_known<T>(&self, look: impl AsyncFn() -> Result<T, Unknown>) -> Result<T, Failure> {
+    async fn once_known<T>(&self, look: impl AsyncFn() -> Result<T, PollError>) -> Result<T, Failure> {
         let look_and_sweep = async || {
             let answer = look().await;
-            if self.sweeps_while_waiting && matches!(answer, Err(Unknown::NotYet(_))) {
+            if self.sweeps_while_waiting && matches!(answer, Err(PollError::NotYet(_))) {
                 self.sweep().await;
             }
             answer
@@ -300,7 +303,8 @@ impl<'a> Run<'a> {
     }
 }
 
-/// A write that fails may follow others that did not, so it must not pass for a mistake that was caught beforehand.
+/// Keeps a failed write from being reported as a usage error. That would imply nothing was changed, but earlier writes
+/// may have succeeded.
 fn not_usage(failure: Failure) -> Failure {
     let kind = if failure.kind == FailureKind::Invalid { FailureKind::Rejected } else { failure.kind };
     Failure { kind, ..failure }

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use kreach_net::Failure;
 
-use super::check::{CheckedSource, Origin};
+use super::check::{CheckedSource, SourceKind};
 use super::clouds::{Cloud, Clouds, Gateway, Selector, exactly_one};
-use super::goal::Want;
+use super::goal::WantedRange;
 use super::plan::Kind;
+use super::poll::PollError;
 use super::targets::Target;
-use super::waiting::Unknown;
 
 #[derive(Default)]
-pub(super) struct Found {
-    pub wanted: BTreeMap<IpNet, Want>,
+pub(super) struct DiscoveredRanges {
+    pub wanted: BTreeMap<IpNet, WantedRange>,
     /// The ranges of the sources marked `nodes: true`.
     pub nodes: Vec<IpNet>,
     /// The IDs of the sources that were read.
@@ -26,8 +26,8 @@ pub(super) async fn discover(
     sources: &[CheckedSource],
     target: &dyn Target,
     clouds: &Clouds,
-) -> Result<Found, Unknown> {
-    let mut found = Found::default();
+) -> Result<DiscoveredRanges, PollError> {
+    let mut found = DiscoveredRanges::default();
     for source in sources {
         found.add(source, target, clouds).await?;
     }
@@ -39,29 +39,29 @@ pub(super) async fn discover_some<'a>(
     sources: impl IntoIterator<Item = &'a CheckedSource>,
     target: &dyn Target,
     clouds: &Clouds,
-) -> (Found, Vec<String>) {
-    let mut found = Found::default();
+) -> (DiscoveredRanges, Vec<String>) {
+    let mut found = DiscoveredRanges::default();
     let mut gaps = Vec::new();
     for source in sources {
         match found.add(source, target, clouds).await {
             Ok(()) => {}
-            Err(Unknown::NotYet(what)) => gaps.push(format!("waiting for {what}")),
-            Err(Unknown::Failed(failure)) => gaps.push(failure.one_line()),
+            Err(PollError::NotYet(what)) => gaps.push(format!("waiting for {what}")),
+            Err(PollError::Failed(failure)) => gaps.push(failure.one_line()),
         }
     }
     (found, gaps)
 }
 
-impl Found {
-    async fn add(&mut self, source: &CheckedSource, target: &dyn Target, clouds: &Clouds) -> Result<(), Unknown> {
+impl DiscoveredRanges {
+    async fn add(&mut self, source: &CheckedSource, target: &dyn Target, clouds: &Clouds) -> Result<(), PollError> {
         let any = Selector::default();
         let (gateways, place, whose) = match &source.origin {
-            Origin::Range(range) => {
+            SourceKind::Range(range) => {
                 self.want(*range, Kind::Declared, source.description.as_deref().unwrap_or("declared"), source);
                 self.sources.push(source.origin.id());
                 return Ok(());
             }
-            Origin::OwnNat => {
+            SourceKind::OwnNat => {
                 let nowhere = || Failure::missing("the target is in no network, so `ownNAT` finds nothing");
                 let own = target.network().ok_or_else(nowhere)?;
                 let place = format!("{} ({})", own.id, own.cloud.title());
@@ -69,11 +69,11 @@ impl Found {
                 if gateways.is_empty()
                     && let Some(what) = target.unfinished().await
                 {
-                    return Err(Unknown::NotYet(what));
+                    return Err(PollError::NotYet(what));
                 }
                 (all_present(gateways, &any, &place)?, place, "own NAT gateway")
             }
-            Origin::Nat { login, network, gateways: selector } => {
+            SourceKind::Nat { login, network, gateways: selector } => {
                 let cloud = clouds.open(login).await?;
                 let id = network_id(&*cloud, network).await?;
                 let place = id.as_ref().map_or_else(|| cloud.title(), |id| format!("{id} ({})", cloud.title()));
@@ -98,15 +98,15 @@ impl Found {
     }
 
     fn want(&mut self, range: IpNet, kind: Kind, reason: &str, source: &CheckedSource) {
-        let want = self.wanted.entry(range).or_insert_with(|| Want::new(kind, reason));
+        let want = self.wanted.entry(range).or_insert_with(|| WantedRange::new(kind, reason));
         if want.reasons.iter().all(|given| given != reason) {
             want.reasons.push(reason.to_owned());
         }
         if source.nodes {
             self.nodes.push(range);
         }
-        // The guards find the network's own gateways with no mark to remind them.
-        if source.nodes && !matches!(source.origin, Origin::OwnNat) {
+        // The guards look up the network's own gateways themselves, so those entries need no `nodes` mark.
+        if source.nodes && !matches!(source.origin, SourceKind::OwnNat) {
             want.nodes.get_or_insert_with(|| source.origin.id());
         }
     }
@@ -136,10 +136,10 @@ pub(super) async fn settled_gateways(
     cloud: &dyn Cloud,
     network: Option<&str>,
     selector: &Selector,
-) -> Result<Vec<Gateway>, Unknown> {
+) -> Result<Vec<Gateway>, PollError> {
     let mut gateways = cloud.gateways(network, selector).await?;
     if let Some(Gateway { id, .. }) = gateways.iter().find(|gateway| gateway.pending) {
-        return Err(Unknown::NotYet(format!("the NAT gateway {id}, which is still being created")));
+        return Err(PollError::NotYet(format!("the NAT gateway {id}, which is still being created")));
     }
     gateways.retain(|gateway| !gateway.addresses.is_empty());
     gateways.sort_by(|a, b| a.id.cmp(&b.id));

@@ -3,14 +3,14 @@
 
 use std::collections::HashSet;
 
-use super::observed::{Peer, Standing};
+use super::observed::{Peer, Permanence};
 use super::plan::{Action, Line, Plan};
 
 /// The changes that this run has written. None is written twice, so two writers cannot fight for ever.
 #[derive(Default)]
-pub(super) struct Written(HashSet<(Action, Peer)>);
+pub(super) struct WrittenChanges(HashSet<(Action, Peer)>);
 
-impl Written {
+impl WrittenChanges {
     pub(super) fn note(&mut self, line: &Line) {
         self.0.insert((line.action, line.source.clone()));
     }
@@ -46,7 +46,7 @@ fn stage(line: &Line, plan: &Plan) -> Stage {
 }
 
 /// Leaves out the removals that the plan's refusals stand against.
-pub(super) fn next<'a>(plan: &'a Plan, written: &Written) -> Step<'a> {
+pub(super) fn next<'a>(plan: &'a Plan, written: &WrittenChanges) -> Step<'a> {
     let changes = || plan.changes().filter(|line| !plan.holds(line));
     let first = changes().map(|line| stage(line, plan)).min();
     if first.is_none_or(|first| first > Stage::Open) {
@@ -64,7 +64,7 @@ pub(super) fn next<'a>(plan: &'a Plan, written: &Written) -> Step<'a> {
     if let Some(line) = seen.first() {
         return Step::Wait(format!("the change to {} to show", line.source));
     }
-    match plan.observed.doors(&[Standing::Passing]).find(|range| written.has(Action::Remove, &Peer::Range(*range))) {
+    match plan.observed.doors(&[Permanence::Passing]).find(|range| written.has(Action::Remove, &Peer::Range(*range))) {
         Some(range) => Step::Wait(format!("the provider to remove {range}")),
         None => Step::Done,
     }
@@ -79,7 +79,7 @@ mod tests {
 
     use super::*;
     use crate::claim::Claim;
-    use crate::goal::{Goal, Want};
+    use crate::goal::{Goal, WantedRange};
     use crate::observed::{Entry, Observed};
     use crate::plan::Kind;
     use crate::ranges::Coverage;
@@ -132,12 +132,12 @@ mod tests {
             pick: prop::sample::Index,
         ) {
             let wanted: Vec<IpNet> = wanted.iter().map(|text| text.parse().unwrap()).collect();
-            let wants = wanted.iter().map(|range| (*range, Want::new(Kind::Declared, "")));
-            let goal = Goal { exclusive, ..Goal::modest(claims()[0].clone(), wants.collect()) };
+            let wants = wanted.iter().map(|range| (*range, WantedRange::new(Kind::Declared, "")));
+            let goal = Goal { exclusive, ..Goal::own_entries_only(claims()[0].clone(), wants.collect()) };
             let mut entries = before.clone();
             for round in 0.. {
                 let plan = Plan::new(Observed { entries: entries.clone(), ..Observed::default() }, &goal, NOW);
-                let Step::Write(lines) = next(&plan, &Written::default()) else { break };
+                let Step::Write(lines) = next(&plan, &WrittenChanges::default()) else { break };
                 prop_assert!(round < 3 * RANGES.len());
                 let had = coverage(&entries);
                 write(&mut entries, lines[pick.index(lines.len())]);

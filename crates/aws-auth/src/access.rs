@@ -1,4 +1,4 @@
-//! What a principal becomes in the cluster, whether aws-auth or an access entry says so.
+//! The Kubernetes username, groups and policies that a principal gets, from aws-auth or from an access entry.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

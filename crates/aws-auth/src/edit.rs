@@ -9,18 +9,19 @@ use super::{AwsAuth, Entry, ROLES, USERS};
 use crate::Access;
 use crate::principal::{Key, Kind, Principal};
 
-/// For each principal, its one entry, or `None` for no entry. All entries that it has now give way.
+/// For each principal, the entry to write, or `None` to remove it. This replaces all of the principal's current
+/// entries.
 type Edits<'a> = [(&'a Principal, Option<&'a Access>)];
 
 /// An entry to write: its ARN and access.
-type Fresh<'a> = (String, &'a Access);
+type NewEntry<'a> = (String, &'a Access);
 
 /// What happens to one list.
 #[derive(Default)]
 struct Splice<'a> {
     /// By position; `None` removes the item.
-    replaced: BTreeMap<usize, Option<Fresh<'a>>>,
-    appended: Vec<Fresh<'a>>,
+    replaced: BTreeMap<usize, Option<NewEntry<'a>>>,
+    appended: Vec<NewEntry<'a>>,
 }
 
 impl AwsAuth {
@@ -69,7 +70,7 @@ impl AwsAuth {
 
 impl Splice<'_> {
     fn expected<'a>(&'a self, before: &'a [Entry]) -> impl Iterator<Item = (&'a str, &'a Access)> {
-        let borrowed = |(arn, access): &'a Fresh<'a>| (arn.as_str(), *access);
+        let borrowed = |(arn, access): &'a NewEntry<'a>| (arn.as_str(), *access);
         let kept = before.iter().filter_map(move |entry| match self.replaced.get(&entry.item) {
             Some(replacement) => replacement.as_ref().map(borrowed),
             None => Some((entry.arn.as_str(), &entry.access)),
@@ -86,7 +87,7 @@ impl Splice<'_> {
             Value::List { items, flow: false } => self.in_block(text, items, style),
             Value::List { items, flow: true } if !items.is_empty() => self.in_flow(text, items, arn_field),
             _ => {
-                // `[]` or `null`, which gives way, though not the comments in it or around it.
+                // Replace the `[]` or `null`, and keep the comments in and around it.
                 let before = text.get(..root.bytes.start)?;
                 let after = text.get(root.bytes.end..)?;
                 let inside = text.get(root.bytes.clone())?.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
@@ -138,7 +139,7 @@ impl Splice<'_> {
 
     /// New items are JSON, so that a list that was JSON stays so.
     fn in_flow(&self, text: &str, items: &[Node], arn_field: &str) -> Option<String> {
-        let json = |(arn, Access { username, groups, .. }): &Fresh<'_>| {
+        let json = |(arn, Access { username, groups, .. }): &NewEntry<'_>| {
             let groups: Vec<_> = groups.iter().map(|group| quoted(group)).collect();
             format!(
                 r#"{{"{arn_field}":{},"username":{},"groups":[{}]}}"#,
@@ -194,7 +195,7 @@ impl Style<'_> {
         }
     }
 
-    fn write(&self, out: &mut String, (arn, access): &Fresh<'_>) {
+    fn write(&self, out: &mut String, (arn, access): &NewEntry<'_>) {
         self.start_line(out);
         let mut line = |text: &str| out.extend([self.indent, text, self.newline]);
         line(&format!("- {}: {}", self.arn_field, scalar(arn)));

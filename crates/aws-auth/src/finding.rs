@@ -38,7 +38,7 @@ impl Place {
 }
 
 impl Finding {
-    /// Whether it is about text that was lost before anyone could tell whom it maps.
+    /// Whether the text could not be parsed, so that nobody knows which principals it maps.
     pub fn may_hide_anyone(&self) -> bool {
         [UNREADABLE, "dropped", "ignored-key", "repeated-field", "second-document"].contains(&self.code)
     }

@@ -17,7 +17,7 @@ const GENERAL_POLICIES: [&str; 5] = [
     "AmazonEKSEditPolicy",
     "AmazonEKSViewPolicy",
 ];
-/// A name that is this many keystrokes from a well-known one is taken for a slip.
+/// A name within this edit distance of a well-known one is reported as a typo.
 const SLIP_DISTANCE: usize = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]

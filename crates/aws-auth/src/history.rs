@@ -24,7 +24,8 @@ const AUTHOR: &str = "kreach.dev/author";
 const UID: &str = "kreach.dev/uid";
 /// On a saved version: the digests in its ledger, where a list of metadata finds them.
 const SPENT: &str = "kreach.dev/spent";
-/// On aws-auth: the digest of what kreach last wrote, and for whom. Whoever saves that version then names one author.
+/// On aws-auth: the digest of what kreach last wrote, and its author. Any process that saves this version to the
+/// history then records the same author.
 const SIGNATURE: &str = "kreach.dev/last-write";
 
 #[derive(Debug, Clone, Serialize)]
@@ -35,7 +36,7 @@ pub struct Version {
 }
 
 #[derive(Debug, Default)]
-pub struct Saved {
+pub struct SavedVersion {
     /// `None` if the copy is damaged.
     pub content: Option<ConfigMap>,
     pub author: Option<String>,
@@ -71,7 +72,8 @@ pub(super) fn sign(config_map: &mut ConfigMap, author: &str) {
     config_map.annotations_mut().insert(SIGNATURE.to_owned(), signature);
 }
 
-/// A copy that someone puts back has a true signature too, but the API server records who wrote the annotation.
+/// The signature, if kreach itself wrote it. A restored copy has a valid signature too, so this checks the annotation's
+/// field manager.
 fn signature(config_map: &ConfigMap) -> Option<&String> {
     let wrote_it = |writer: &ManagedFieldsEntry| {
         let fields = writer.fields_v1.as_ref().filter(|_| is_kreach(writer));
@@ -155,11 +157,11 @@ pub async fn list(client: &Client) -> Result<Vec<Version>, Failure> {
     Ok(versions.into_iter().map(|(_, version)| version).collect())
 }
 
-/// By a list, which is the right that the operator has.
-pub async fn find(client: &Client, version: u64) -> Result<Option<Saved>, Failure> {
+/// Uses a list call, because the operator may list ControllerRevisions but not get them.
+pub async fn find(client: &Client, version: u64) -> Result<Option<SavedVersion>, Failure> {
     let listed = api(client).list(&ListParams::default().fields(&format!("metadata.name={}", name(version)))).await;
     let mut listed = listed.map_err(|error| api_failure(&format!("read version {version} of aws-auth"), &error))?;
-    Ok(listed.items.pop().map(|revision| Saved {
+    Ok(listed.items.pop().map(|revision| SavedVersion {
         author: revision.annotations().get(AUTHOR).cloned(),
         uid: revision.annotations().get(UID).cloned(),
         content: revision.data.and_then(|data| serde_json::from_value(data.0).ok()),

@@ -11,24 +11,26 @@ use crate::principal::Key;
 
 pub(super) const ANNOTATION: &str = "kreach.dev/owned-entries";
 const VERSION: u32 = 1;
-/// More than any owner's name or any ARN. Each is copied for every name under it.
+/// Longer than any owner name or ARN. These prefixes are copied for every name under them, so a huge one would exhaust
+/// memory.
 const MAX_SHARED_BYTES: usize = 1024;
 const MAX_SPENT: usize = 64;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ledger {
     pub owners: BTreeMap<Key, String>,
-    /// Administrators that nothing has shown to work, and that so cannot stand in for the last one that does.
+    /// Administrators whose login is unverified. They cannot replace the last verified administrator.
     pub unproven: BTreeSet<Key>,
     /// The digests that were confirmed and used, oldest first.
     pub spent: Vec<String>,
-    /// By owner, the mappings that have been in effect with a standing annotation, which is thereby used up.
+    /// By owner, the mappings that took effect while they had a standing force or take-over annotation. That annotation
+    /// no longer counts.
     pub annotated: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// ARNs are split after their last slash, as all annotations together may hold only 256 KiB.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredLedger {
     version: u32,
     owners: BTreeMap<String, BTreeMap<String, Vec<String>>>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -39,7 +41,7 @@ struct Stored {
     annotated: BTreeMap<String, BTreeSet<String>>,
 }
 
-impl Stored {
+impl StoredLedger {
     fn is_readable(&self) -> bool {
         let mut shared = self.owners.keys().chain(self.owners.values().flat_map(BTreeMap::keys));
         self.version == VERSION && shared.all(|text| text.len() <= MAX_SHARED_BYTES)
@@ -49,7 +51,7 @@ impl Stored {
 impl Ledger {
     pub fn read(config_map: &ConfigMap) -> Result<Self, Failure> {
         let Some(text) = config_map.annotations().get(ANNOTATION) else { return Ok(Self::default()) };
-        let stored = serde_json::from_str::<Stored>(text).ok().filter(Stored::is_readable);
+        let stored = serde_json::from_str::<StoredLedger>(text).ok().filter(StoredLedger::is_readable);
         let stored = stored.ok_or_else(|| {
             Failure::rejected(format!(
                 "aws-auth's annotation {ANNOTATION} is damaged, or was written by a newer kreach"
@@ -71,7 +73,7 @@ impl Ledger {
         self.spent.drain(..self.spent.len().saturating_sub(MAX_SPENT));
     }
 
-    /// An override stays used, whichever version of aws-auth comes back.
+    /// Copies the record of used overrides, so that restoring an older aws-auth does not make them valid again.
     pub fn keep_used_overrides(&mut self, other: &Self) {
         self.spend(other.spent.iter().cloned());
         for (owner, names) in &other.annotated {
@@ -80,7 +82,7 @@ impl Ledger {
     }
 
     pub(super) fn write(&self, config_map: &mut ConfigMap) {
-        let mut stored = Stored {
+        let mut stored = StoredLedger {
             version: VERSION,
             owners: BTreeMap::new(),
             unproven: self.unproven.clone(),

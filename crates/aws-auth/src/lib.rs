@@ -104,8 +104,8 @@ impl AwsAuth {
         &self.accounts
     }
 
-    /// For each ARN, the entries that may answer for it, the likeliest last. There are several only for users whose
-    /// ARNs differ in case alone: the authenticator then picks one at random for each request.
+    /// For each ARN, the entries that the authenticator may match, the likeliest last. There are several only for users
+    /// whose ARNs differ in case alone: the authenticator then picks one at random for each request.
     pub fn winners(&self) -> BTreeMap<Key, Vec<&Entry>> {
         let mut winners = BTreeMap::<_, Vec<&Entry>>::new();
         for user in &self.users {
@@ -129,7 +129,7 @@ impl AwsAuth {
         self.live().into_iter().map(|(principal, entry)| (principal.key(), entry.access.clone())).collect()
     }
 
-    /// Why mapRoles or mapUsers counts as empty though it is not, if that is so.
+    /// The parse error that makes the authenticator treat mapRoles or mapUsers as empty, if there is one.
     pub fn unreadable(&self) -> Option<&Finding> {
         self.findings.iter().find(|finding| finding.code == finding::UNREADABLE && finding.place.key != ACCOUNTS)
     }

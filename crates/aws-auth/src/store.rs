@@ -66,8 +66,8 @@ pub async fn write(
     };
     match written {
         Ok(written) => {
-            // Keeping the new version too lets a later slip by hand be undone without undoing this change.
-            // The change is made whether or not this works; it may even have ended the caller's rights.
+            // Save the new version too, so that a later manual edit can be rolled back without undoing this change. A
+            // failure here is not an error: the change is written, and may have removed the caller's own permissions.
             if let Err(failure) = history::save_and_trim(client, &written).await {
                 tracing::warn!("{}", failure.one_line());
             }

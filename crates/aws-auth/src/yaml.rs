@@ -127,7 +127,7 @@ pub(super) fn documents(text: &str, limit: usize) -> Result<Vec<Node>, SyntaxErr
         match reader.next()? {
             (Event::StreamEnd, _) => break,
             (Event::DocumentStart(..), _) => {
-                documents.extend(reader.node(0, Around::Block { indent: 0 })?.ok());
+                documents.extend(reader.node(0, Parent::Block { indent: 0 })?.ok());
                 let (_, end) = reader.next()?;
                 reader.cross_gap(end.start.byte_offset().unwrap_or_default())?;
             }
@@ -151,13 +151,13 @@ struct Reader<'a> {
 
 /// The collection that a node is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Around {
+enum Parent {
     Block { indent: usize },
     Flow,
 }
 
 /// A node, or the offset at which the collection around it ended.
-type Next = Result<Node, usize>;
+type NodeOrEnd = Result<Node, usize>;
 
 impl<'a> Reader<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Span), SyntaxError> {
@@ -170,16 +170,16 @@ impl<'a> Reader<'a> {
         tab.map_or(Ok(()), |at| Err(SyntaxError::at(self.text, at, "a tab stands where only spaces may")))
     }
 
-    /// Notes a scalar or a whole flow collection.
-    fn pass(&mut self, node: &Node, around: Around) -> Result<(), SyntaxError> {
-        let (Around::Block { indent }, false) = (around, node.bytes.is_empty()) else { return Ok(()) };
+    /// Moves past a scalar or a whole flow collection.
+    fn pass(&mut self, node: &Node, parent: Parent) -> Result<(), SyntaxError> {
+        let (Parent::Block { indent }, false) = (parent, node.bytes.is_empty()) else { return Ok(()) };
         self.cross_gap(node.bytes.start)?;
         let is_plain = matches!(*node.value, Value::Scalar { style: ScalarStyle::Plain, .. });
         (self.read_to, self.after_plain) = (node.bytes.end, is_plain.then_some(indent));
         Ok(())
     }
 
-    fn node(&mut self, depth: usize, around: Around) -> Result<Next, SyntaxError> {
+    fn node(&mut self, depth: usize, parent: Parent) -> Result<NodeOrEnd, SyntaxError> {
         let (event, span) = self.next()?;
         let line = span.start.line();
         let mut bytes = span.byte_range().unwrap_or_default();
@@ -206,7 +206,7 @@ impl<'a> Reader<'a> {
             Event::Scalar(text, style, anchor, tag) => {
                 let written = self.text.get(bytes.clone()).unwrap_or_default();
                 let is_bare = style == ScalarStyle::Plain && tag.is_none_or(|tag| !tag.is_yaml_core_schema_tag("str"));
-                if let Some(fault) = refused_scalar(written, style, around == Around::Flow) {
+                if let Some(fault) = refused_scalar(written, style, parent == Parent::Flow) {
                     return Err(error(fault));
                 }
                 let kind = if is_bare { resolve(&text) } else { Scalar::String };
@@ -215,10 +215,10 @@ impl<'a> Reader<'a> {
             Event::SequenceStart(style, anchor, _) | Event::MappingStart(style, anchor, _) => {
                 let mut items = Vec::new();
                 let flow = style == StructureStyle::Flow;
-                let inside = if flow || around == Around::Flow {
-                    Around::Flow
+                let inside = if flow || parent == Parent::Flow {
+                    Parent::Flow
                 } else {
-                    Around::Block { indent: span.start.col() }
+                    Parent::Block { indent: span.start.col() }
                 };
                 bytes.end = loop {
                     match self.node(depth + 1, inside)? {
@@ -235,7 +235,7 @@ impl<'a> Reader<'a> {
         };
         let node = Node { height: value.height(), value: Rc::new(value), line, bytes };
         if !is_block {
-            self.pass(&node, around)?;
+            self.pass(&node, parent)?;
         }
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), self.size - size_before));

@@ -17,7 +17,7 @@ const PAGE_SIZE: u32 = 100;
 /// Every login is in this group.
 const AUTHENTICATED: &str = "system:authenticated";
 
-/// The default binds nobody, which leaves `system:masters` and EKS's own policy.
+/// The default is empty: only `system:masters` and EKS's admin policy then make an administrator.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Bindings {
     pub users: BTreeSet<String>,

@@ -36,7 +36,7 @@ pub fn findings(mappings: &[Mapping]) -> Vec<MappingFinding> {
     let mut findings = Vec::new();
     let mut first_to_name = BTreeMap::new();
     for mapping in mappings {
-        // Loading has refused the mappings for which these fail.
+        // These cannot fail: loading has already refused such mappings.
         let (Ok(principal), Ok(access)) = (mapping.spec.principal(), mapping.spec.access()) else { continue };
         let mut found = flaws::of(&principal.to_string(), &access);
         // An access entry gives such a mapping EKS's default username.

@@ -28,7 +28,7 @@ struct Document {
     metadata: Value,
     spec: Option<BTreeMap<String, Spanned<Value>>>,
     items: Option<Vec<Document>>,
-    // Fields of a spec that have slipped out of it.
+    // Spec fields that are at the top level because of wrong indentation.
     username: Option<Value>,
     groups: Option<Value>,
     access_policies: Option<Value>,
@@ -55,7 +55,7 @@ pub fn load_mappings(paths: &[PathBuf]) -> Result<Vec<Mapping>, InputError> {
     Ok(mappings)
 }
 
-/// A generator that failed leaves nothing, which would otherwise mean "remove everyone that it listed".
+/// Empty input is an error. A failed generator prints nothing, and applying that would remove every mapping.
 fn holds_nothing(name: &str) -> InputError {
     InputError::new(format!("{name} holds no IAMIdentityMapping")).with_hint(TO_MEAN_NONE)
 }

@@ -6,13 +6,13 @@ use kreach_aws_auth::principal::Key;
 
 use super::{Access, AwsAuth, Backend, Change, Observed, Principal};
 
-type Named = BTreeMap<Key, (Principal, Access)>;
+type NamedGrants = BTreeMap<Key, (Principal, Access)>;
 
 #[derive(Debug, Clone)]
 pub(super) struct Grants {
     /// Dead entries are not among them.
-    entries: Named,
-    aws_auth: Named,
+    entries: NamedGrants,
+    aws_auth: NamedGrants,
     accounts: BTreeSet<String>,
 }
 

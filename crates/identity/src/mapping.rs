@@ -92,15 +92,16 @@ pub struct Mapping {
     /// This and `take_over` are for an annotation that was just put on, and so is meant for this change.
     pub(super) force: bool,
     pub(super) take_over: bool,
-    /// Set if it has either annotation from who knows when, as one in a file does. That passes no guard, and allows a
-    /// takeover only until the mapping has been in effect, which the ledger records under this name.
+    /// Set if the mapping has a force or take-over annotation of unknown age, as one in a file does. Such an annotation
+    /// overrides no guard. It allows a takeover only until the mapping first takes effect, which the ledger records
+    /// under this name.
     pub(super) standing_annotation: Option<String>,
     pub(super) paused: bool,
     /// The principal that it was last in effect for, if its ARN has been edited since.
     pub(super) previous: Option<Key>,
     /// Last applied by coveo's operator: it may be adopted, but may not change anyone's access.
     pub(super) inherited: bool,
-    /// This very spec was in effect before, so any difference from it is drift.
+    /// This exact spec was in effect before, so any difference from it is drift.
     pub(super) was_applied: bool,
 }
 

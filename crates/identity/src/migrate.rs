@@ -14,17 +14,18 @@ use super::evidence::Evidence;
 use super::grants::Grants;
 use super::guards::Guards;
 use super::overrides::Overrides;
-use super::{Access, AwsAuth, Backend, Change, Flaw, Mode, Observed, Principal, Reason, Refusal, Site};
+use super::{Access, AwsAuth, Backend, Change, ClusterHandle, Flaw, Mode, Observed, Principal, Reason, Refusal};
 
 /// How long EKS may take to show new entries, and to honour them.
 const SETTLING: Duration = Duration::from_secs(90);
 
+/// What a migration does with one principal of aws-auth.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Fate {
+pub enum MigrationAction {
     /// It gets an access entry.
     Move,
-    /// It has one already, and that is what counts.
+    /// It already has an access entry, which overrides aws-auth.
     Present,
     /// It gives nobody access today, so it gets no entry.
     Void,
@@ -34,7 +35,7 @@ pub enum Fate {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Step {
-    pub fate: Fate,
+    pub fate: MigrationAction,
     /// A principal, or a place in aws-auth that names none.
     pub subject: String,
     /// What aws-auth gives.
@@ -58,13 +59,13 @@ pub struct Migration {
 }
 
 impl Migration {
-    pub fn with(&self, fate: Fate) -> impl Iterator<Item = &Step> {
+    pub fn with(&self, fate: MigrationAction) -> impl Iterator<Item = &Step> {
         self.steps.iter().filter(move |step| step.fate == fate)
     }
 }
 
 impl Step {
-    fn new(fate: Fate, subject: impl ToString, note: impl Into<Option<String>>) -> Self {
+    fn new(fate: MigrationAction, subject: impl ToString, note: impl Into<Option<String>>) -> Self {
         Self {
             fate,
             subject: subject.to_string(),
@@ -77,7 +78,7 @@ impl Step {
     }
 }
 
-impl Site {
+impl ClusterHandle {
     /// Administrators whose entry was made without its policy. Finding them needs no Kubernetes access.
     pub async fn interrupted(&self) -> Result<Vec<String>, Failure> {
         Ok(self.unfinished_entries().await?.map(|entry| entry.principal_arn).collect())
@@ -108,7 +109,7 @@ impl Site {
         plan(&observed, &lookups)
     }
 
-    /// What stands against going to `mode` once the steps of `migration` are done. Each refusal has a digest.
+    /// The reasons not to switch to `mode` after the steps of `migration`. Each refusal has a digest.
     pub async fn migration_refusals(&self, migration: &Migration, mode: Mode) -> Result<Vec<Refusal>, Failure> {
         let observed = self.observe(Some(Backend::AccessEntries)).await?;
         let mut evidence = Evidence::default();
@@ -121,7 +122,7 @@ impl Site {
     pub async fn migrate(&self, migration: &Migration) -> Result<Vec<String>, Failure> {
         let mut failures = Vec::new();
         let mut made = Vec::new();
-        for Step { subject, after, owner, dead_entry, .. } in migration.with(Fate::Move) {
+        for Step { subject, after, owner, dead_entry, .. } in migration.with(MigrationAction::Move) {
             let (Ok(principal), Some(access)) = (subject.parse::<Principal>(), after) else { continue };
             match self.eks_cluster()?.create(subject, access, owner.as_deref(), dead_entry.as_deref()).await {
                 Ok(()) => made.push((principal.key(), access)),
@@ -174,15 +175,17 @@ pub(super) fn plan(observed: &Observed, lookups: &Lookups) -> Result<Migration, 
         let is_random = winners[&principal.key()].iter().any(|rival| !rival.access.is_same(&entry.access));
         let step = step(observed, &principal, &entry.access, lookups.get(&principal.key()));
         let step = match step.fate {
-            Fate::Move if is_random => {
-                Step::new(Fate::Blocked, &principal, "it is mapped twice, in different case; keep one".to_owned())
-            }
+            MigrationAction::Move if is_random => Step::new(
+                MigrationAction::Blocked,
+                &principal,
+                "it is mapped twice, in different case; keep one".to_owned(),
+            ),
             _ => step,
         };
         let mut step =
             Step { before: Some(entry.access.clone()), owner: ledger.owners.remove(&principal.key()), ..step };
         let dead = observed.dead_entries().find(|dead| dead.entry.principal.key() == principal.key());
-        if let Some(dead) = dead.filter(|_| step.fate == Fate::Move) {
+        if let Some(dead) = dead.filter(|_| step.fate == MigrationAction::Move) {
             step.note = Some(format!("it replaces a dead access entry: {}", dead.cause));
             step.dead_entry = Some(dead.entry.principal_arn.clone());
         }
@@ -190,12 +193,12 @@ pub(super) fn plan(observed: &Observed, lookups: &Lookups) -> Result<Migration, 
     }
     for finding in aws_auth.void() {
         // Whether EKS honours an `sso` entry is not known, so it may be someone's only way in.
-        let fate = if finding.code == "sso" { Fate::Blocked } else { Fate::Void };
+        let fate = if finding.code == "sso" { MigrationAction::Blocked } else { MigrationAction::Void };
         steps.push(Step::new(fate, finding.place, finding.message));
     }
     for (id, place) in aws_auth.accounts() {
         steps.push(Step::new(
-            Fate::Blocked,
+            MigrationAction::Blocked,
             place,
             format!("no access entry admits the whole account {id}; map its principals"),
         ));
@@ -208,25 +211,30 @@ fn step(observed: &Observed, principal: &Principal, access: &Access, lookup: Opt
     if let Some(entry) = observed.entry(&principal.key()) {
         let differs = !translated.is_ok_and(|wanted| wanted.is_same(&entry.access));
         let note = differs.then(|| "its access entry differs from aws-auth, and already overrides it".to_owned());
-        return Step { after: Some(entry.access.clone()), ..Step::new(Fate::Present, &entry.principal_arn, note) };
+        return Step {
+            after: Some(entry.access.clone()),
+            ..Step::new(MigrationAction::Present, &entry.principal_arn, note)
+        };
     }
     let ask_for_path = "its path cannot be looked up in another account; give its full ARN with --principal";
     let (arn, note) = match lookup {
         Some(Lookup::Found(arn)) => (arn.clone(), None),
-        Some(Lookup::Missing) => return Step::new(Fate::Void, principal, "IAM has no such principal".to_owned()),
+        Some(Lookup::Missing) => {
+            return Step::new(MigrationAction::Void, principal, "IAM has no such principal".to_owned());
+        }
         None if principal.kind != Kind::Role => (principal.to_string(), None),
         // These always have a path.
         None if ["AWSReservedSSO_", "AWSServiceRoleFor"].iter().any(|prefix| principal.name.starts_with(prefix)) => {
-            return Step::new(Fate::Blocked, principal, ask_for_path.to_owned());
+            return Step::new(MigrationAction::Blocked, principal, ask_for_path.to_owned());
         }
         None => (principal.to_string(), Some(format!("assumed to have no path: {ask_for_path} if EKS refuses it"))),
     };
     if let Some(flaw) = flaws::of(&arn, access).into_iter().find(Flaw::is_error) {
-        return Step::new(Fate::Blocked, arn, flaw.to_string());
+        return Step::new(MigrationAction::Blocked, arn, flaw.to_string());
     }
     match entries::refuse_service_linked(&arn).and(translated) {
-        Ok(after) => Step { after: Some(after), ..Step::new(Fate::Move, arn, note) },
-        Err(why) => Step::new(Fate::Blocked, arn, why),
+        Ok(after) => Step { after: Some(after), ..Step::new(MigrationAction::Move, arn, note) },
+        Err(why) => Step::new(MigrationAction::Blocked, arn, why),
     }
 }
 
@@ -238,7 +246,7 @@ pub(super) fn refusals(
     mode: Mode,
 ) -> Vec<Refusal> {
     let creation = |step: &Step| Some(Change::new(step.subject.parse().ok()?, None, step.after.clone()));
-    let creations: Vec<_> = migration.with(Fate::Move).filter_map(creation).collect();
+    let creations: Vec<_> = migration.with(MigrationAction::Move).filter_map(creation).collect();
     let ends_aws_auth = mode == Mode::Api && !observed.ignores_aws_auth();
     let remaining = if ends_aws_auth { &AwsAuth::default() } else { &observed.aws_auth };
     let after = Grants::with_aws_auth(observed, remaining).changed(Backend::AccessEntries, &creations);
@@ -257,10 +265,10 @@ pub(super) fn refusals(
         let digest = overrides.digest(&message);
         refusals.push(Refusal { reason: Reason::Guarded, ..Refusal::unplaced(message) }.with_digest(digest));
     };
-    for Step { subject, note, .. } in migration.with(Fate::Blocked) {
+    for Step { subject, note, .. } in migration.with(MigrationAction::Blocked) {
         refuse(format!("{subject}: {}", note.as_deref().unwrap_or_default()));
     }
-    let relies_on_entries = migration.with(Fate::Present).next().is_some();
+    let relies_on_entries = migration.with(MigrationAction::Present).next().is_some();
     if relies_on_entries && observed.eks.as_ref().is_some_and(|eks| eks.unchecked.is_some()) {
         refuse("anyone whose access entry is dead, which takes iam:GetRole and iam:GetUser to tell".to_owned());
     }

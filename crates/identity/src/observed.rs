@@ -60,7 +60,7 @@ impl Observed {
         findings
     }
 
-    /// The cluster's partition, as those who certainly log in show it.
+    /// The cluster's partition, inferred from principals that are known to log in.
     pub(super) fn partition(&self, caller: Option<&Principal>) -> Option<String> {
         let by_entry = self.entries().map(|(_, entry)| entry.principal.clone()).next();
         let node = || self.aws_auth.live().into_iter().find(|(_, entry)| entry.access.is_node()).map(|(role, _)| role);
@@ -123,7 +123,7 @@ impl Observed {
         }
     }
 
-    /// Text that does not parse may hold anyone, so nothing can be decided from it.
+    /// Fails if aws-auth does not parse. The unparsed text could map anyone, so no plan is safe.
     pub(super) fn require_readable(&self) -> Result<(), Failure> {
         self.aws_auth.unreadable().map_or(Ok(()), |Finding { place, message, fix, .. }| {
             Err(Failure::rejected(format!("aws-auth does not parse at {place}: {message}"))

@@ -21,7 +21,7 @@ impl Overrides<'_> {
         digests.find(|digest| !self.spent.contains(digest)).unwrap_or_default()
     }
 
-    /// `occasion` tells apart two changes that are otherwise alike.
+    /// `occasion` goes into the digest, so that the same change made at another time needs a new confirmation.
     pub(super) fn refusal(&self, objection: &Objection, before: &Grants, after: &Grants, occasion: &str) -> Refusal {
         let Objection { principal, code, why } = objection;
         let change = (principal.key(), code, before.access(principal), after.access(principal), occasion);

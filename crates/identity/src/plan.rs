@@ -70,7 +70,7 @@ pub enum Reason {
 pub struct Refusal {
     pub reason: Reason,
     pub message: String,
-    /// Confirming this lets the change through. `None` if only another mapping can.
+    /// Confirming this digest allows the change. `None` if it cannot be overridden, and the mapping must be changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
     /// The owner that holds the entry.

@@ -12,7 +12,9 @@ use super::grants::Grants;
 use super::guards::Guards;
 use super::overrides::Overrides;
 use super::planner::Write;
-use super::{AwsAuth, Backend, Change, Finding, Observed, Plan, Principal, Reason, Refusal, Severity, Site, Version};
+use super::{
+    AwsAuth, Backend, Change, ClusterHandle, Finding, Observed, Plan, Principal, Reason, Refusal, Severity, Version,
+};
 
 /// The operator's default owner.
 const OPERATOR: &str = "operator";
@@ -34,13 +36,13 @@ pub struct Revision {
     pub follows_deletion: bool,
 }
 
-impl Site {
+impl ClusterHandle {
     /// The saved versions, newest first.
     pub async fn versions(&self) -> Result<Vec<Version>, Failure> {
         history::list(&self.client).await
     }
 
-    /// Like [`Site::versions`], but reads each one.
+    /// Like [`ClusterHandle::versions`], but reads each one.
     pub async fn revisions(&self) -> Result<Vec<Revision>, Failure> {
         let mut revisions = Vec::new();
         let mut previous: Option<AwsAuth> = None;
@@ -182,7 +184,8 @@ pub(super) fn plan(
     Ok(plan)
 }
 
-/// The errors of `restored` that `current` does not have. Any is better than text that does not parse, or none.
+/// The errors that `restored` has and `current` does not. None count if `current` is empty or does not parse, because
+/// any version is then an improvement.
 fn added_errors(current: &AwsAuth, restored: &AwsAuth) -> Vec<Finding> {
     if current.unreadable().is_some() || current.entries().next().is_none() {
         return Vec::new();

@@ -27,10 +27,10 @@ fn with_reply_limits(client: Client) -> Client {
         async move {
             let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
             let reply = client.send(request).await?;
-            let mut meter = Meter { per_event: is_watch && reply.status().is_success(), bytes: 0 };
+            let mut limiter = SizeLimiter { per_event: is_watch && reply.status().is_success(), bytes: 0 };
             let count = move |data: kube::Result<bytes::Bytes>| -> Result<_, tower::BoxError> {
                 let data = data?;
-                meter.count(&data)?;
+                limiter.count(&data)?;
                 Ok(Frame::data(data))
             };
             Ok::<_, kube::Error>(reply.map(|body| StreamBody::new(body.into_data_stream().map(count))))
@@ -39,13 +39,13 @@ fn with_reply_limits(client: Client) -> Client {
     Client::new(tower::service_fn(send), namespace)
 }
 
-struct Meter {
+struct SizeLimiter {
     /// Each event of a watch is one line.
     per_event: bool,
     bytes: usize,
 }
 
-impl Meter {
+impl SizeLimiter {
     fn count(&mut self, data: &[u8]) -> Result<(), Failure> {
         if !self.per_event {
             return self.add(data.len(), "a reply", MAX_REPLY_BYTES);

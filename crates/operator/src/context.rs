@@ -60,7 +60,7 @@ impl Context {
         self.problems().remove(part);
     }
 
-    /// Forgets what the reconcilers reported, as the new leader now speaks for them.
+    /// Clears the reconcilers' problems and gauges, because another replica now reports them.
     pub(super) fn stand_by(&self) {
         self.problems().retain(|part, _| *part == super::ELECTION);
         self.metrics.clear_gauges();

@@ -22,7 +22,7 @@ pub(super) struct Candidate {
 }
 
 /// The Lease's resourceVersion, and when this process first saw it.
-type Sighting = Option<(Option<String>, Instant)>;
+type LastSeen = Option<(Option<String>, Instant)>;
 
 impl Candidate {
     pub(super) fn new(context: &Context, election: Election) -> Self {
@@ -90,7 +90,7 @@ impl Candidate {
         }
     }
 
-    async fn claim(&self, sighting: &mut Sighting) -> Result<bool, Failure> {
+    async fn claim(&self, sighting: &mut LastSeen) -> Result<bool, Failure> {
         let found = self.leases.get_opt(LEASE).await.map_err(|error| unreadable(&error))?;
         let mut lease = found.unwrap_or_default();
         let version = lease.metadata.resource_version.clone();

@@ -48,7 +48,7 @@ fn answer(path: &str, context: &Context, liveness_path: &str) -> Response<Full<B
     let (status, body) = match path {
         "/metrics" => (StatusCode::OK, context.metrics().to_string()),
         "/readyz" if !problems.is_empty() => (StatusCode::SERVICE_UNAVAILABLE, problems),
-        // A restart mends nothing that a reconciler can report, so being able to answer is being alive.
+        // Liveness only needs a reply: a restart would fix none of the problems that reconcilers report.
         _ if ["/readyz", "/healthz", liveness_path].contains(&path) => (StatusCode::OK, "ok\n".to_owned()),
         _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".to_owned()),
     };

@@ -38,11 +38,11 @@ pub struct Validation {
     /// Those of every set, and the file of each by its name.
     mappings: Vec<Mapping>,
     files: BTreeMap<String, String>,
-    sets: BTreeMap<String, Set>,
+    sets: BTreeMap<String, FileSet>,
 }
 
 #[derive(Default)]
-struct Set {
+struct FileSet {
     mappings: Vec<Mapping>,
     /// The place of each allowlist, by its name.
     allowlists: BTreeMap<String, String>,
@@ -68,7 +68,7 @@ impl Validation {
             self.add_allowlist(set, &text, object, outline);
         }
         if !allowlists.is_empty() && self.findings[before..].iter().all(|found| found.severity != Severity::Error) {
-            // The last word is that of the reader that `kreach allowlist` uses.
+            // Finally run the reader that `kreach allowlist` uses, in case it refuses something that the lint passed.
             let name = allowlists[0].0["metadata"]["name"].as_str();
             self.report(Severity::Error, &text, allowlist::read(&text, name).err().as_slice());
         }

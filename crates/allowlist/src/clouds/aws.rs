@@ -6,13 +6,13 @@ use kreach_cloud::aws::ec2::{self, Filter, NatGatewayScaling, NewRule};
 use kreach_cloud::aws::{Aws, AwsError, elb, sts};
 use kreach_net::Failure;
 
-use super::{Balancer, Cloud, Gateway, Group, Rule, Selector, Span, Which, is_capa_owned};
+use super::{Balancer, BalancerFilter, Cloud, Gateway, Group, Rule, RuleScope, Selector, is_capa_owned};
 use crate::claim::Claim;
 use crate::observed::{Entry, Peer, PortClaim, Quota};
 use crate::plan::{Action, Line};
 
 const USUAL_QUOTA: usize = 60;
-/// What a change gives when someone else got there first, or an attempt of ours whose reply was lost.
+/// Error codes that mean the change is already made: by someone else, or by an earlier attempt whose reply was lost.
 const OVERTAKEN: [&str; 3] =
     ["InvalidPermission.Duplicate", "InvalidPermission.NotFound", "InvalidSecurityGroupRuleId.NotFound"];
 
@@ -37,8 +37,8 @@ impl Cloud for Aws {
         Ok(ec2::describe_nat_gateway_scaling(self, &filters).await?.into_iter().filter_map(gateway).collect())
     }
 
-    async fn balancers(&self, which: Which<'_>) -> Result<Vec<Balancer>, Failure> {
-        let name = if let Which::Named(name) = which { Some(name) } else { None };
+    async fn balancers(&self, which: BalancerFilter<'_>) -> Result<Vec<Balancer>, Failure> {
+        let name = if let BalancerFilter::Named(name) = which { Some(name) } else { None };
         let mut found = Vec::new();
         for balancer in elb::describe_load_balancers(self, name).await? {
             if which.matches(&balancer.load_balancer_name, &balancer.security_groups) {
@@ -138,5 +138,5 @@ fn rule(found: ec2::Rule) -> Option<Rule> {
         handle: found.security_group_rule_id,
         description: found.description.filter(|text| !text.is_empty()),
     };
-    Some(Rule { entry, span: Span::new(&found.ip_protocol, found.from_port, found.to_port) })
+    Some(Rule { entry, span: RuleScope::new(&found.ip_protocol, found.from_port, found.to_port) })
 }

@@ -25,7 +25,7 @@ pub struct Clouds {
     kubernetes: OnceCell<Client>,
     mfa_prompt: Option<MfaPrompt>,
     aws: RefCell<HashMap<AwsSettings, Aws>>,
-    /// A client remembers that its keys were refused, so it must outlive a run.
+    /// Kept across runs: a client remembers that its keys were refused, and retrying them would lock the account.
     outscale: RefCell<Vec<Outscale>>,
 }
 

@@ -32,7 +32,7 @@ pub(super) trait Cloud {
     /// The gateways that carry traffic to the internet, or soon will.
     async fn gateways(&self, network: Option<&str>, selector: &Selector) -> Result<Vec<Gateway>, Failure>;
 
-    async fn balancers(&self, which: Which<'_>) -> Result<Vec<Balancer>, Failure>;
+    async fn balancers(&self, which: BalancerFilter<'_>) -> Result<Vec<Balancer>, Failure>;
 
     async fn groups(&self, selector: &Selector) -> Result<Vec<Group>, Failure>;
 
@@ -94,12 +94,12 @@ pub(super) struct Gateway {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Which<'a> {
+pub(super) enum BalancerFilter<'a> {
     Named(&'a str),
     UsingGroup(&'a str),
 }
 
-impl Which<'_> {
+impl BalancerFilter<'_> {
     fn matches(self, name: &str, groups: &[String]) -> bool {
         match self {
             Self::Named(wanted) => name == wanted,
@@ -133,18 +133,18 @@ pub(super) struct Group {
 /// One source of one inbound rule.
 pub(super) struct Rule {
     pub entry: Entry,
-    pub span: Span,
+    pub span: RuleScope,
 }
 
 /// What a rule lets through, whichever way the cloud spells it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Span {
+pub(super) enum RuleScope {
     Tcp(i64, i64),
     Everything,
     NotTcp,
 }
 
-impl Span {
+impl RuleScope {
     pub(super) fn new(protocol: &str, from: Option<impl Into<i64>>, to: Option<impl Into<i64>>) -> Self {
         match (&*protocol.to_ascii_lowercase(), from.map(Into::into), to.map(Into::into)) {
             // The ports of an all-protocol rule mean nothing, whatever they say.

@@ -7,7 +7,7 @@ use kreach_cloud::outscale::{self, Outscale, Tag};
 use kreach_net::Failure;
 use serde_json::{Value, json};
 
-use super::{Balancer, Cloud, Gateway, Group, Rule, Selector, Span, Which, exactly_one};
+use super::{Balancer, BalancerFilter, Cloud, Gateway, Group, Rule, RuleScope, Selector, exactly_one};
 use crate::claim::Claim;
 use crate::observed::{Entry, Peer, PortClaim, Quota};
 use crate::plan::{Action, Line};
@@ -43,7 +43,7 @@ impl Cloud for Outscale {
         Ok(services.into_iter().map(gateway).collect())
     }
 
-    async fn balancers(&self, which: Which<'_>) -> Result<Vec<Balancer>, Failure> {
+    async fn balancers(&self, which: BalancerFilter<'_>) -> Result<Vec<Balancer>, Failure> {
         let mut found = self.load_balancers().await?;
         found.retain(|balancer| which.matches(&balancer.load_balancer_name, &balancer.security_groups));
         let balancer = |found: outscale::LoadBalancer| Balancer {
@@ -111,7 +111,8 @@ impl Cloud for Outscale {
     }
 }
 
-/// Drops the marks of a rule that was refused. Whoever then makes that rule by hand must not find it taken for kreach's.
+/// Removes the claim tags of a rule that Outscale refused. Otherwise a rule that is later added by hand would look like
+/// kreach's.
 async fn take_back(cloud: &Outscale, group: &str, port: u16, range: IpNet, claims: &[Claim]) -> Result<(), Failure> {
     if !has_rule(cloud, group, port, range).await? {
         for (key, value) in claims.iter().map(|claim| claim.tag(&scope(port, range))) {
@@ -139,7 +140,7 @@ fn claim_in(tag: &Tag) -> Option<PortClaim> {
 }
 
 fn sources_of(rule: &outscale::Rule) -> Vec<Rule> {
-    let span = Span::new(&rule.ip_protocol, rule.from_port_range, rule.to_port_range);
+    let span = RuleScope::new(&rule.ip_protocol, rule.from_port_range, rule.to_port_range);
     let groups = rule.member_groups().map(|id| Entry { peer: Peer::Group(id.to_owned()), ..Entry::listed(id) });
     let listed = rule.ip_ranges.iter().chain(&rule.service_ids).map(|text| Entry::listed(text));
     listed.chain(groups).map(|entry| Rule { entry, span }).collect()

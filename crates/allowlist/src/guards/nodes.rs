@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::loss::Loss;
+use super::lost_access::LostAccess;
 use crate::claim::Claim;
 use crate::observed::{NodePath, Observed, Peer};
 use crate::plan::{Action, Line, Plan, Refusal};
@@ -30,8 +30,9 @@ impl Nodes {
         observed.node_path != NodePath::Elsewhere || observed.has_hybrid_nodes
     }
 
-    /// Refuses to let go of a range that is marked as the nodes': in the allowlist, or on its entry by a source that has
-    /// since been deleted. A wider rule that happens to admit it is no excuse, as the mark would be gone when that goes.
+    /// Refuses to remove a range that is marked `nodes: true`, in the allowlist or in the claim of a source that has
+    /// since been deleted. A wider rule that admits the range does not help: it has no mark, so nothing would guard its
+    /// later removal.
     pub(crate) fn marked(&self, plan: &Plan, withdrawn: &BTreeSet<IpNet>) -> Vec<Refusal> {
         let stays = |range: &&IpNet| !withdrawn.contains(range);
         let still_marked: Coverage = self.declared.iter().filter(stays).copied().collect();
@@ -67,7 +68,7 @@ impl Nodes {
     }
 }
 
-impl Loss<'_> {
+impl LostAccess<'_> {
     pub(crate) fn nodes(&self, nodes: &Nodes) -> Vec<Refusal> {
         let path = self.plan.observed.node_path;
         let is_vouched_for = |range: &IpNet| self.declared(nodes).iter().any(|other| is_same_family(other, range));
@@ -112,7 +113,7 @@ impl Loss<'_> {
         })
     }
 
-    /// What goes, of the nodes' own network.
+    /// The removed ranges that lie in the nodes' own network.
     fn inner(&self, nodes: &Nodes) -> Vec<IpNet> {
         let observed = &self.plan.observed;
         let is_seen = |range: &IpNet| match observed.node_path {
@@ -137,7 +138,7 @@ impl Loss<'_> {
         nodes.declared.iter().copied().filter(is_seen).collect()
     }
 
-    /// What the guard took for granted.
+    /// The assumption about the nodes that the guard made, in words.
     pub(crate) fn assumption(&self, nodes: &Nodes) -> String {
         let declared = self.declared(nodes);
         let found = match self.plan.observed.node_path {

@@ -8,8 +8,8 @@ use ipnet::IpNet;
 use crate::plan::{Plan, Refusal};
 use crate::ranges::Coverage;
 
-/// Losing this many ranges at once is a mass removal if fewer stay, and losing `MANY` is one in any case. So replacing
-/// the gateway of every zone is none.
+/// Losing this many ranges at once is a mass removal if fewer remain. Losing `MANY` always is. Replacing the NAT
+/// gateway of every zone therefore does not count as one.
 const SEVERAL: usize = 3;
 const MANY: usize = 10;
 
@@ -27,8 +27,8 @@ fn mass_removal(plan: &Plan, withdrawn: &BTreeSet<IpNet>) -> Option<Refusal> {
     })
 }
 
-/// Objects are deleted one at a time, in an uninstall too, and an exclusive one that is still there must not empty the
-/// target of those that went first.
+/// Holds the removal of entries whose allowlist object is gone. An uninstall deletes objects one at a time, and a
+/// remaining exclusive one must not remove the entries of those deleted first.
 fn eviction(plan: &Plan, withdrawn: &BTreeSet<IpNet>, list: &str) -> Option<Refusal> {
     let mut makers = BTreeSet::new();
     let mut only = Vec::new();

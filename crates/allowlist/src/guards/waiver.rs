@@ -1,4 +1,4 @@
-//! Lets one change past the guards. Whatever a later plan of the same run takes away besides is guarded as usual.
+//! Lets one change past the guards. Any further removal by a later plan of the same run is still guarded.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -54,13 +54,13 @@ impl Waiver {
         }
     }
 
-    /// Names a plan and what was said against it. On AWS an entry's handle is the rule's ID, so a rule that is made
-    /// again is another one.
+    /// The digest of a plan and its refusals. On AWS it includes rule IDs, so a recreated rule needs a new
+    /// confirmation.
     fn digest(&self, plan: &Plan, refusals: &[Refusal]) -> String {
         let added: BTreeSet<_> = plan.ranges(|line| line.action == Action::Add).collect();
         let after: BTreeSet<_> = plan.lasting_after().collect();
         let handles: Vec<_> = plan.changes().filter(|line| line.withdraws()).map(|line| &line.handle).collect();
-        // Why a guard could not look may differ from one attempt to the next.
+        // Leave out the text of lookup failures: it can differ between attempts, and the digest must not.
         let objections: BTreeSet<_> =
             refusals.iter().map(|refusal| if refusal.is_doubt { &refusal.hint } else { &refusal.message }).collect();
         digest(&(&self.occasion, &plan.target, plan.port, plan.withdrawn(), handles, added, after, objections))

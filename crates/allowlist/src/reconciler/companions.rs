@@ -3,11 +3,11 @@
 use ipnet::IpNet;
 use kube::ResourceExt;
 
-use super::Shared;
+use super::SharedState;
 use crate::claim::Claim;
 use crate::{Allowlist, ranges};
 
-impl Shared<'_> {
+impl SharedState<'_> {
     pub(super) fn companions(&self, list: &Allowlist) -> Vec<String> {
         self.loops.borrow().keys().filter(|name| **name != list.name_any()).cloned().collect()
     }

@@ -39,22 +39,22 @@ pub struct AllowlistReconciler {
 }
 
 /// What the loops share.
-struct Shared<'a> {
+struct SharedState<'a> {
     context: &'a Context,
     clouds: Clouds,
     caller: &'a Caller,
-    loops: RefCell<BTreeMap<String, Loop>>,
+    loops: RefCell<BTreeMap<String, ObjectLoop>>,
     gauges: RefCell<Gauges>,
     has_seen_definition: Cell<bool>,
 }
 
-struct Loop {
-    version: Version,
+struct ObjectLoop {
+    version: LoopInputs,
     spec: Spec,
     handle: AbortHandle,
 }
 
-impl Drop for Loop {
+impl Drop for ObjectLoop {
     fn drop(&mut self) {
         self.handle.abort();
     }
@@ -62,7 +62,7 @@ impl Drop for Loop {
 
 /// What a loop was started for. It starts again when any of this changes.
 #[derive(PartialEq)]
-struct Version {
+struct LoopInputs {
     uid: Option<String>,
     generation: Option<i64>,
     force: Option<String>,
@@ -70,7 +70,7 @@ struct Version {
     is_paused: bool,
 }
 
-impl Version {
+impl LoopInputs {
     fn of(list: &Allowlist) -> Self {
         Self {
             uid: list.uid(),
@@ -102,7 +102,7 @@ impl Reconciler for AllowlistReconciler {
     }
 
     async fn run(&self, context: &Context) {
-        let shared = Shared {
+        let shared = SharedState {
             context,
             clouds: Clouds::new(Some(context.client())),
             caller: &self.caller,
@@ -127,14 +127,14 @@ impl Reconciler for AllowlistReconciler {
             };
             for list in changed {
                 let name = list.name_any();
-                let version = Version::of(&list);
+                let version = LoopInputs::of(&list);
                 if list.metadata.deletion_timestamp.is_some() {
-                    // Someone else's finalizer keeps it in view.
+                    // The object is being deleted, and is only still listed because of someone else's finalizer.
                     shared.keep_only(|other| other != name);
                 } else if shared.loops.borrow().get(&name).is_none_or(|old| old.version != version) {
                     let spec = list.spec.clone();
                     let (work, handle) = abortable(pass::repeat(&shared, list));
-                    shared.loops.borrow_mut().insert(name, Loop { version, spec, handle });
+                    shared.loops.borrow_mut().insert(name, ObjectLoop { version, spec, handle });
                     running.push(work);
                 }
             }
@@ -153,7 +153,7 @@ fn watch(lists: Api<Allowlist>) -> impl Stream<Item = watcher::Result<Event<Allo
     })
 }
 
-impl Shared<'_> {
+impl SharedState<'_> {
     /// Ends the loops of objects that are gone, and returns those that may need a new one. A first listing counts
     /// only once it is whole, because an exclusive allowlist must know all of its companions.
     fn changed_by(&self, event: Event<Allowlist>, listed: &mut Vec<Allowlist>) -> Vec<Allowlist> {
@@ -184,8 +184,9 @@ impl Shared<'_> {
     fn watch_failed(&self, error: &watcher::Error) {
         let watcher::Error::InitialListFailed(cause) = error else { return };
         let code = if let kube::Error::Api(status) = cause { status.code } else { 0 };
-        // The operator is being uninstalled, or can no longer see a pause. While the API server is merely out of reach
-        // the loops go on, as a new NAT address may be the very cause.
+        // These codes mean that the operator is being uninstalled or can no longer see a pause annotation, so stop the
+        // loops. If the API server is only unreachable they continue: a new NAT address may be the cause, and they
+        // would fix it.
         if matches!(code, 401 | 403 | 404) {
             self.keep_only(|_| false);
         }

@@ -20,13 +20,13 @@ pub(super) struct Overrides<'a> {
     list: &'a Allowlist,
     is_force_spent: bool,
     last_confirmed: Option<String>,
-    /// The change that was on show as held when the annotation came.
+    /// The digest of the held change that the status showed when the annotation was added.
     shown: Option<String>,
 }
 
 /// What one pass may let through.
 #[derive(Default)]
-pub(super) struct Grant {
+pub(super) struct PassOverrides {
     pub force: bool,
     pub confirmed: Vec<String>,
     pub occasion: String,
@@ -39,9 +39,10 @@ impl<'a> Overrides<'a> {
         let is_current = |condition: &&Condition| condition.observed_generation == list.metadata.generation;
         let ready = of_type("Ready").filter(is_current);
 
-        // An object that is made with the annotation has it from a manifest, where it was meant for an earlier change.
+        // An object that is created with the annotation got it from a manifest, where it was meant for an earlier
+        // change.
         let came_with_the_object = conditions.is_empty();
-        // One that finds nothing to override must not lie in wait for the next objection.
+        // An annotation with nothing to override is spent at once. Otherwise it would override the next refusal.
         let is_needless = ready.is_some_and(|ready| [APPLIED, ADMITS_EVERYONE].contains(&&*ready.reason));
         let was_used = of_type(FORCE_SPENT).is_some_and(|spent| {
             spent.message == spent_message(list) || (is_current(&spent) && !spent.message.contains('='))
@@ -57,15 +58,15 @@ impl<'a> Overrides<'a> {
     }
 
     /// For the next pass. A pass that may write must call [`Overrides::spend_force`] before it starts.
-    pub(super) fn grant(&self) -> Grant {
+    pub(super) fn grant(&self) -> PassOverrides {
         let occasion = format!("{:?} {:?} {:?}", self.list.uid(), self.list.metadata.generation, self.last_confirmed);
         let mut confirmed = Vec::from_iter(confirmation(&self.list.metadata).map(str::to_owned));
         let may_force = is_forced(self.list) && !self.is_force_spent;
         confirmed.extend(self.shown.clone().filter(|_| may_force));
-        Grant { force: may_force && self.shown.is_none(), confirmed, occasion }
+        PassOverrides { force: may_force && self.shown.is_none(), confirmed, occasion }
     }
 
-    /// Says whether there was one to spend.
+    /// Marks the force annotation as spent. Returns whether an unspent one was there.
     pub(super) fn spend_force(&mut self) -> bool {
         let may_force = is_forced(self.list) && !self.is_force_spent;
         self.is_force_spent |= may_force;

@@ -1,4 +1,5 @@
-//! Brings one allowlist's target in line, again and again: a cloud sends no word when a gateway is replaced.
+//! Reconciles one allowlist's target repeatedly. It must poll, because a cloud sends no event when a gateway is
+//! replaced.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -7,14 +8,14 @@ use kreach_k8s::is_paused;
 use kreach_net::Failure;
 use tokio::sync::{Notify, mpsc};
 
-use super::Shared;
-use super::overrides::Grant;
-use super::report::{Note, Outcome, Report};
+use super::SharedState;
+use super::overrides::PassOverrides;
+use super::report::{Outcome, PassEvent, Report};
 use crate::{Allowlist, Consent, Options, Plan, Progress, Run};
 
 const INTERVAL: Duration = Duration::from_secs(20);
 /// Long enough for an EKS update. Waiting plans afresh every few seconds, so it misses no new address.
-const PATIENCE: Duration = Duration::from_mins(20);
+const WAIT_TIMEOUT: Duration = Duration::from_mins(20);
 const MAX_UNREPORTED_NOTES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +25,7 @@ enum Mode {
     Paused,
 }
 
-pub(super) async fn repeat(shared: &Shared<'_>, list: Allowlist) {
+pub(super) async fn repeat(shared: &SharedState<'_>, list: Allowlist) {
     let mode = match (is_paused(&list.metadata), shared.context.dry_run()) {
         (true, _) => Mode::Paused,
         (false, true) => Mode::DryRun,
@@ -45,7 +46,13 @@ pub(super) async fn repeat(shared: &Shared<'_>, list: Allowlist) {
     }
 }
 
-async fn pass(shared: &Shared<'_>, list: &Allowlist, mode: Mode, grant: Grant, notes: mpsc::Sender<Note>) -> Outcome {
+async fn pass(
+    shared: &SharedState<'_>,
+    list: &Allowlist,
+    mode: Mode,
+    grant: PassOverrides,
+    notes: mpsc::Sender<PassEvent>,
+) -> Outcome {
     let began_waiting = Notify::new();
     let progress = |progress: Progress<'_>| {
         if matches!(progress, Progress::Waiting(_)) {
@@ -56,7 +63,7 @@ async fn pass(shared: &Shared<'_>, list: &Allowlist, mode: Mode, grant: Grant, n
     let options = Options {
         caller: shared.caller.clone(),
         force: grant.force,
-        patience: if mode == Mode::Paused { Duration::ZERO } else { PATIENCE },
+        patience: if mode == Mode::Paused { Duration::ZERO } else { WAIT_TIMEOUT },
         companions: shared.companions(list),
         progress: &progress,
     };
@@ -95,10 +102,10 @@ async fn apply(run: &Run<'_>) -> Result<Plan, Failure> {
 }
 
 /// A pass can wait for many minutes, and a port that opens meanwhile must show.
-async fn survey_while_waiting(run: &Run<'_>, began_waiting: &Notify, notes: &mpsc::Sender<Note>) -> Infallible {
+async fn survey_while_waiting(run: &Run<'_>, began_waiting: &Notify, notes: &mpsc::Sender<PassEvent>) -> Infallible {
     began_waiting.notified().await;
     loop {
-        drop(notes.try_send(Note::Seen(run.survey().await.ok().map(Box::new))));
+        drop(notes.try_send(PassEvent::Seen(run.survey().await.ok().map(Box::new))));
         tokio::time::sleep(INTERVAL).await;
     }
 }

@@ -1,4 +1,4 @@
-//! Tells of one allowlist in its status, in events and in metrics. Nothing is written while nothing changes.
+//! Reports on one allowlist in its status, in events and in metrics. Nothing is written while nothing changes.
 
 use std::collections::BTreeMap;
 
@@ -11,14 +11,14 @@ use kube::runtime::events::EventType;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-use super::Shared;
-use super::overrides::{ADMITS_EVERYONE, APPLIED, Grant, Overrides};
+use super::SharedState;
+use super::overrides::{ADMITS_EVERYONE, APPLIED, Overrides, PassOverrides};
 use crate::spec::{Admitted, Status};
 use crate::{Action, Allowlist, Line, Plan, Progress};
 
 const WAITING: &str = "Waiting";
 const TARGET_CHANGED: &str = "TargetChanged";
-/// A condition's message is no place for a thousand ranges.
+/// Keeps a condition's message short when there are many changes.
 const MAX_CHANGES_NAMED: usize = 20;
 
 const CHANGES: Metric = Metric::counter("kreach_allowlist_changes_total", "Entries added and removed.");
@@ -48,7 +48,7 @@ impl Gauges {
     }
 }
 
-pub(super) enum Note {
+pub(super) enum PassEvent {
     Waiting(String),
     Wrote(Line),
     /// What the port admits in the middle of a wait, if it could be read.
@@ -64,7 +64,7 @@ pub(super) enum Outcome {
     Failed(Failure, Option<Plan>),
 }
 
-impl From<Progress<'_>> for Note {
+impl From<Progress<'_>> for PassEvent {
     fn from(progress: Progress<'_>) -> Self {
         match progress {
             Progress::Waiting(what) => Self::Waiting(what.to_owned()),
@@ -74,7 +74,7 @@ impl From<Progress<'_>> for Note {
 }
 
 pub(super) struct Report<'a> {
-    shared: &'a Shared<'a>,
+    shared: &'a SharedState<'a>,
     list: &'a Allowlist,
     /// As the API server has it.
     status: Status,
@@ -87,7 +87,7 @@ pub(super) struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(shared: &'a Shared<'a>, list: &'a Allowlist) -> Self {
+    pub(super) fn new(shared: &'a SharedState<'a>, list: &'a Allowlist) -> Self {
         let status = list.status.clone().unwrap_or_default();
         let overrides = Overrides::new(list);
         Self { shared, list, seen: status.clone(), status, is_open: false, awaited: String::new(), overrides }
@@ -95,7 +95,7 @@ impl<'a> Report<'a> {
 
     /// What the next pass may let through. The force annotation is spent before it is used, so that no kill can leave
     /// it in force.
-    pub(super) async fn grant(&mut self, will_write: bool) -> Grant {
+    pub(super) async fn grant(&mut self, will_write: bool) -> PassOverrides {
         let grant = self.overrides.grant();
         if will_write && self.overrides.spend_force() && !self.publish(WAITING, "making the forced change").await {
             return self.overrides.grant();
@@ -103,11 +103,11 @@ impl<'a> Report<'a> {
         grant
     }
 
-    pub(super) async fn note(&mut self, note: Note) {
+    pub(super) async fn note(&mut self, note: PassEvent) {
         match note {
-            Note::Wrote(line) => return self.wrote(&line).await,
-            Note::Waiting(what) => self.awaited = what,
-            Note::Seen(plan) => self.see(plan.as_deref()),
+            PassEvent::Wrote(line) => return self.wrote(&line).await,
+            PassEvent::Waiting(what) => self.awaited = what,
+            PassEvent::Seen(plan) => self.see(plan.as_deref()),
         }
         self.publish(WAITING, &format!("waiting for {}", self.awaited)).await;
     }
@@ -165,7 +165,8 @@ impl<'a> Report<'a> {
         Some(format!("{}; {hint}{}", messages.join(", and "), or_confirm.unwrap_or_default()))
     }
 
-    /// Takes in what the port admits. One that cannot be read is not reported as closed, and stays open if it was.
+    /// Records what the port admits. A port that could not be read is never reported as closed, and stays reported as
+    /// open if it was.
     fn see(&mut self, plan: Option<&Plan>) {
         let Some(plan) = plan.filter(|plan| plan.observed.unclear_port.is_none()) else {
             let metrics = self.shared.context.metrics();

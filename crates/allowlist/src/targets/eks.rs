@@ -108,7 +108,7 @@ impl Target for Eks {
     async fn write(&self, lines: &[&Line], options: &Options<'_>) -> Result<Outcome, Failure> {
         let cluster = eks::describe_cluster(&self.aws, &self.name).await?;
         let mut ledger = ledger_of(&cluster.tags);
-        // The claims on what goes stay until it has gone; the next plan finds them left over.
+        // Keep the claims on removed ranges until the update has finished. The next plan cleans them up.
         lines.iter().filter(|line| line.action != Action::Remove).for_each(|line| ledger.record(line));
         self.store(&cluster, &ledger).await?;
         if !lines.iter().any(|line| matches!(line.action, Action::Add | Action::Remove)) {

@@ -8,12 +8,12 @@ use async_trait::async_trait;
 pub(super) use cluster_api::GROUP as CLUSTER_API_GROUP;
 use kreach_net::Failure;
 
-use super::check::{Checked, Place};
+use super::check::{CheckedAllowlist, CheckedTarget};
 use super::clouds::{Clouds, Network};
 use super::observed::{Entry, Observed};
 use super::options::Options;
 use super::plan::{Action, Line};
-use super::waiting::Unknown;
+use super::poll::PollError;
 
 #[async_trait(?Send)]
 pub(super) trait Target {
@@ -51,14 +51,16 @@ pub(super) enum Outcome {
     Busy,
 }
 
-pub(super) async fn open(list: &Checked, clouds: &Clouds) -> Result<Box<dyn Target>, Unknown> {
+pub(super) async fn open(list: &CheckedAllowlist, clouds: &Clouds) -> Result<Box<dyn Target>, PollError> {
     match &list.place {
-        Place::Group(login, choice) => {
+        CheckedTarget::Group(login, choice) => {
             let group = group::SecurityGroup::open(clouds.open(login).await?, choice, list.port, &list.name).await?;
             Ok(Box::new(group))
         }
-        Place::Eks(settings, name) => Ok(Box::new(eks::Eks::open(clouds.aws(settings).await?, name, list.port).await?)),
-        Place::ClusterApi(object) => cluster_api::open(object, list, clouds).await,
+        CheckedTarget::Eks(settings, name) => {
+            Ok(Box::new(eks::Eks::open(clouds.aws(settings).await?, name, list.port).await?))
+        }
+        CheckedTarget::ClusterApi(object) => cluster_api::open(object, list, clouds).await,
     }
 }
 

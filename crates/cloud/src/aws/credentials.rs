@@ -8,19 +8,19 @@ use kreach_net::Failure;
 use tokio::sync::Mutex;
 
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(120);
-/// Keys that state no expiry may still be temporary ones, which a login tool rewrites.
+/// Keys with no expiry may still be temporary ones that a login tool rewrites, so they are read again this often.
 const REREAD_AFTER: Duration = Duration::from_secs(60);
 
 /// Boxed, because a role's credentials come from a call that needs credentials itself.
-pub(super) type Fetching<'a> = Pin<Box<dyn Future<Output = Result<Credentials, Failure>> + Send + 'a>>;
+pub(super) type CredentialsFuture<'a> = Pin<Box<dyn Future<Output = Result<Credentials, Failure>> + Send + 'a>>;
 
 /// How a caller gets credentials.
 pub(super) trait Login: Send + Sync + 'static {
-    fn fetch(&self) -> Fetching<'_>;
+    fn fetch(&self) -> CredentialsFuture<'_>;
 }
 
 impl Login for Credentials {
-    fn fetch(&self) -> Fetching<'_> {
+    fn fetch(&self) -> CredentialsFuture<'_> {
         Box::pin(async { Ok(self.clone()) })
     }
 }

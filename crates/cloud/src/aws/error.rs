@@ -48,7 +48,7 @@ const BAD_CREDENTIALS: [&str; 8] = [
 /// What the services give for a request that was signed at the wrong time, though most have other causes too.
 const MISTIMED: [&str; 5] =
     ["AuthFailure", "InvalidSignatureException", "RequestExpired", "RequestTimeTooSkewed", "SignatureDoesNotMatch"];
-/// From here on the SDKs blame the clock.
+/// The AWS SDKs treat a difference this large as clock skew.
 const HARMFUL_SKEW: SignedDuration = SignedDuration::from_mins(4);
 pub(super) const PAUSES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
 pub(super) const THROTTLED_ATTEMPTS: u32 = 8;

@@ -42,10 +42,10 @@ async fn find(aws: &Aws, operation: Operation, parameter: &str, name: &str) -> R
     #[derive(Deserialize)]
     struct Reply {
         #[serde(rename = "GetRoleResult", alias = "GetUserResult")]
-        result: Found,
+        result: GetResult,
     }
     #[derive(Deserialize)]
-    struct Found {
+    struct GetResult {
         #[serde(rename = "Role", alias = "User")]
         principal: Identity,
     }

@@ -6,7 +6,7 @@ use kreach_net::Failure;
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde::Deserialize;
 
-use super::request::Purpose;
+use super::request::CallContext;
 use super::{Azure, ResourceId};
 
 pub const KIND: &str = "Microsoft.ContainerService/managedClusters";
@@ -25,7 +25,7 @@ pub async fn kubeconfig(azure: &Azure, cluster: &ResourceId, admin: bool) -> Res
         value: SecretString,
     }
     let (kind, format) = if admin { ("Admin", "") } else { ("User", "&format=exec") };
-    let purpose = Purpose {
+    let purpose = CallContext {
         action: format!("get the kubeconfig of the AKS cluster {}", cluster.name()),
         role: &format!("the Azure Kubernetes Service Cluster {kind} Role on {cluster}"),
     };

@@ -9,7 +9,7 @@ use kreach_net::Failure;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::error::Refusal;
-use super::request::{built, persistently, secret_header};
+use super::request::{built, secret_header, send_with_retries};
 use super::{Account, Azure};
 use crate::{Object, path_segment};
 
@@ -55,14 +55,14 @@ impl Container {
             }
             Access::Signature(signature) => {
                 let request = get(&format!("{url}?{}", signature.expose_secret().trim_start_matches('?')))?;
-                (persistently(&azure.http, request).await?, "a signature that allows reading and has not expired")
+                (send_with_retries(&azure.http, request).await?, "a signature that allows reading and has not expired")
             }
             Access::Key { account, key } => {
                 let mut request = get(&url)?;
                 let signature = shared_key_signature(account, key, request.uri().path(), &date)?;
                 let header = secret_header(&format!("SharedKey {account}:{signature}"))?;
                 request.headers_mut().insert(http::header::AUTHORIZATION, header);
-                (persistently(&azure.http, request).await?, "the storage account's current key")
+                (send_with_retries(&azure.http, request).await?, "the storage account's current key")
             }
         };
         if reply.status().is_success() {

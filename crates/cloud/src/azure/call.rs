@@ -7,14 +7,14 @@ use kreach_net::Failure;
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 
-use super::request::{Purpose, built, persistently, secret_header};
+use super::request::{CallContext, built, secret_header, send_with_retries};
 use super::{Account, Azure, ResourceId};
 
 impl Azure {
     /// Calls Resource Manager. `rest` follows the id in the URL, and holds the query.
     pub(super) async fn manage<T: DeserializeOwned>(
         &self,
-        purpose: &Purpose<'_>,
+        purpose: &CallContext<'_>,
         method: Method,
         id: &ResourceId,
         rest: &str,
@@ -43,7 +43,7 @@ impl Azure {
             let mut request = request.clone();
             let bearer = secret_header(&format!("Bearer {}", token.secret.expose_secret()))?;
             request.headers_mut().insert(AUTHORIZATION, bearer);
-            let reply = persistently(&self.http, request).await?;
+            let reply = send_with_retries(&self.http, request).await?;
             if reply.status() == StatusCode::UNAUTHORIZED {
                 self.login.forget(audience, account, &token).await;
             }

@@ -15,19 +15,19 @@ use crate::header;
 
 /// As in Azure's SDKs.
 const ATTEMPTS: u32 = 4;
-/// Throttling is sure to pass.
+/// Throttling is always temporary, so it gets more attempts.
 const THROTTLED_ATTEMPTS: u32 = 8;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// What a call is for, in the words that its errors use.
-pub(super) struct Purpose<'a> {
+pub(super) struct CallContext<'a> {
     /// Completes "cannot …".
     pub action: String,
     /// Completes "the caller needs …".
     pub role: &'a str,
 }
 
-impl Purpose<'_> {
+impl CallContext<'_> {
     pub(super) fn json<T: DeserializeOwned>(&self, reply: &Response<Bytes>) -> Result<T, Failure> {
         if !reply.status().is_success() {
             return Err(Refusal::read(reply, &[]).explain(&self.action, self.role));
@@ -43,7 +43,7 @@ impl Purpose<'_> {
 /// Errors say nothing of the request, whose URL may hold a token.
 pub(super) fn built(request: http::Result<Request<Bytes>>) -> Result<Request<Bytes>, Failure> {
     let mut request = request.map_err(|error| Failure::invalid(format!("cannot build an Azure request: {error}")))?;
-    // Calls are rare, and often follow a network fault that a pooled connection would not have survived.
+    // Do not pool the connection. Calls are rare, and often follow a network fault that would have broken it.
     request.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     Ok(request)
 }
@@ -61,7 +61,7 @@ pub(super) fn secret_header(value: &str) -> Result<HeaderValue, Failure> {
 }
 
 /// Sends a request, again if the service is busy or out of reach, and returns the last reply whatever its status.
-pub(super) async fn persistently(http: &HttpClient, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
+pub(super) async fn send_with_retries(http: &HttpClient, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
     retrying(http, request, is_transient).await
 }
 

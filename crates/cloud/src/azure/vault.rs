@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 use url::{Position, Url};
 
-use super::request::{Purpose, built};
+use super::request::{CallContext, built};
 use super::{Account, Azure};
 
 const API_VERSION: &str = "7.4";
@@ -22,7 +22,7 @@ struct Reply {
 /// `url` is `https://VAULT/secrets/NAME`, perhaps with a version.
 pub async fn secret(azure: &Azure, url: &str) -> Result<SecretString, Failure> {
     let item = Item::parse(url, "secrets", &azure.cloud.vault_suffix)?;
-    let purpose = Purpose { action: format!("read {}", item.url), role: "the Key Vault Secrets User role" };
+    let purpose = CallContext { action: format!("read {}", item.url), role: "the Key Vault Secrets User role" };
     let request = Request::get(format!("{}?api-version={API_VERSION}", item.url)).body(Bytes::new());
     item.call(azure, &purpose, request).await
 }
@@ -30,7 +30,7 @@ pub async fn secret(azure: &Azure, url: &str) -> Result<SecretString, Failure> {
 /// `url` is `https://VAULT/keys/NAME`, perhaps with a version, and `ciphertext` is in unpadded base64url.
 pub async fn decrypt(azure: &Azure, url: &str, algorithm: &str, ciphertext: &str) -> Result<SecretSlice<u8>, Failure> {
     let item = Item::parse(url, "keys", &azure.cloud.vault_suffix)?;
-    let purpose = Purpose { action: format!("decrypt with {}", item.url), role: "the Key Vault Crypto User role" };
+    let purpose = CallContext { action: format!("decrypt with {}", item.url), role: "the Key Vault Crypto User role" };
     let request = Request::post(format!("{}/decrypt?api-version={API_VERSION}", item.url))
         .header(http::header::CONTENT_TYPE, "application/json")
         .body(json!({ "alg": algorithm, "value": ciphertext }).to_string().into());
@@ -74,7 +74,7 @@ impl Item {
     async fn call(
         &self,
         azure: &Azure,
-        purpose: &Purpose<'_>,
+        purpose: &CallContext<'_>,
         request: http::Result<Request<Bytes>>,
     ) -> Result<SecretString, Failure> {
         let reply = azure.authorized(&self.audience, Account::Default, built(request)?).await?;

@@ -31,11 +31,11 @@ pub struct Outscale {
     endpoint: String,
     credentials: Credentials,
     http: HttpClient,
-    history: Arc<Mutex<History>>,
+    history: Arc<Mutex<CallHistory>>,
 }
 
 #[derive(Default)]
-struct History {
+struct CallHistory {
     recent_calls: VecDeque<Instant>,
     /// Four refused logins in a row lock an account, so the first is final.
     refused_login: Option<OutscaleError>,
@@ -92,7 +92,7 @@ impl Outscale {
         }
     }
 
-    /// One call at a time, so that several cannot each be refused.
+    /// Sends one call at a time. Concurrent calls with bad keys would each count towards locking the account.
     async fn paced(&self, action: &'static str, input: &Value) -> Result<Value, OutscaleError> {
         let mut history = self.history.lock().await;
         if let Some(refusal) = &history.refused_login {

@@ -1,5 +1,5 @@
-//! Finds the access entries that let nobody in. EKS binds an entry to the hidden id of its principal, so it dies with
-//! that role or user, and stays listed even when another is made under the same name.
+//! Finds dead access entries. EKS binds an entry to its principal's unique ID, so the entry stops working when that
+//! role or user is deleted. It stays listed, and stays dead if the principal is recreated under the same name.
 
 use std::fmt;
 

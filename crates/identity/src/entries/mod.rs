@@ -20,8 +20,8 @@ use super::mapping::policy_name;
 use super::{Access, Principal};
 
 const OWNER_TAG: &str = "kreach.dev/owner";
-/// An entry overrides aws-auth from the moment it exists, and its policy takes a second call. This tag is on it in
-/// between, so that an administrator whose run was cut short can finish it without Kubernetes access.
+/// Tags an entry between its creation and the second call that attaches its policy. The entry already overrides
+/// aws-auth, so an interrupted administrator has no Kubernetes access, and needs this tag to find and finish it.
 const PENDING_TAG: &str = "kreach.dev/awaits-admin-policy";
 const CALLS_AT_ONCE: usize = 8;
 
@@ -156,7 +156,8 @@ impl EksCluster {
         Ok(eks::list_access_policies(&self.aws).await?.into_iter().map(|policy| policy.name).collect())
     }
 
-    /// Asks only about principals of `account`: a namesake there is not the role of another account.
+    /// Looks up only the principals in `account`. IAM cannot see other accounts, and a role of the same name here is a
+    /// different role.
     pub(super) async fn look_up(&self, principals: Vec<Principal>, account: &str) -> Result<Lookups, Failure> {
         let ask = async |principal: Principal| {
             let found = self.namesake(&principal).await?.map(|found| found.arn);

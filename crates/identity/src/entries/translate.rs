@@ -1,5 +1,5 @@
-//! Says in an access entry's terms what aws-auth says in its own, or why EKS would refuse it. The rules are those of
-//! "Create access entries" in the EKS user guide.
+//! Translates an aws-auth entry into an access entry, or says why EKS would refuse it. The rules are those of "Create
+//! access entries" in the EKS user guide.
 
 use kreach_aws_auth::access::{ADMIN_POLICY, MASTERS, NODES};
 use kreach_aws_auth::principal::Kind;

@@ -21,12 +21,13 @@ use crate::{Access, Change, Reason, Refusal};
 const CONSISTENCY: Duration = Duration::from_secs(60);
 /// How long EKS may take to learn of a new role or user. Terraform's provider waits as long.
 const IAM_PROPAGATION: Duration = Duration::from_secs(120);
-/// The same for a principal that IAM cannot vouch for, which is more likely misspelt than new.
+/// The same, for a principal that IAM did not confirm. It is more likely misspelt than new.
 const UNVOUCHED_PROPAGATION: Duration = Duration::from_secs(10);
 const MODE_CHANGE: Duration = Duration::from_secs(30 * 60);
 
 impl EksCluster {
-    /// Carries on past a change that fails, but then takes away no administrator: it may have been the successor.
+    /// Continues after a change fails. If that change was to an administrator, no administrator is removed: the failed
+    /// one may have been the replacement.
     pub(crate) async fn apply(
         &self,
         changes: &[Change],
@@ -84,7 +85,8 @@ impl EksCluster {
         let created = self.create_once_known(&new).await?;
         for (policy, namespaces) in &access.policies {
             if let Err(error) = self.associate(arn, policy, namespaces).await {
-                // Half an entry would override whatever aws-auth gives, with less.
+                // Delete the incomplete entry. It would override aws-auth and leave the principal with fewer
+                // permissions.
                 if let Err(error) = self.api().delete(arn).await {
                     tracing::warn!("{arn} is left with an access entry that lacks {policy}: {error}");
                 }
@@ -199,7 +201,7 @@ impl EksCluster {
     }
 }
 
-/// What is not found is gone: someone else removed it, or an attempt of ours whose reply was lost.
+/// Treats "not found" as success: someone else removed it, or an earlier attempt did and its reply was lost.
 fn removed(outcome: Result<(), AwsError>) -> Result<(), Failure> {
     match outcome {
         Err(error) if !is_not_found(&error) => Err(error.into()),

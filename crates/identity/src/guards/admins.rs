@@ -1,7 +1,7 @@
 //! Someone who could administer the cluster before a plan still can after it.
 //!
-//! aws-auth takes any ARN, so an administrator on paper may be a typing error. Each has a [`Certainty`], and the most
-//! certain cannot all go.
+//! aws-auth accepts any ARN, so a listed administrator may be a typo. Each is ranked by [`Certainty`], and a plan must
+//! keep at least one of the highest rank.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,14 +19,14 @@ use crate::plan::Admins;
 enum Certainty {
     /// IAM has no such principal, or it is in another partition.
     Missing,
-    /// It came in place of another, or from a new account.
+    /// It replaced another administrator or is from a new account, and its login is unverified.
     Unproven,
     /// It is in another account, or needs the right session name.
     Possible,
     Likely,
 }
 
-type Ranked = BTreeMap<Key, (Principal, Certainty)>;
+type RankedAdmins = BTreeMap<Key, (Principal, Certainty)>;
 
 impl Guards<'_> {
     pub(super) fn last_admins(&self, after: &Grants) -> Vec<Objection> {
@@ -85,7 +85,7 @@ impl Guards<'_> {
         let were = self.ranked(&self.before);
         let will_be = self.ranked(after);
         let is_unproven = |key: &Key| will_be.get(key).is_some_and(|(_, certainty)| *certainty <= Certainty::Unproven);
-        // Once they are all that is left, they are what later plans must keep.
+        // If only unproven administrators remain, clear the mark, so that later plans protect them.
         let has_better = were.keys().any(|key| will_be.contains_key(key) && !is_unproven(key));
         let mut unproven: BTreeSet<_> =
             self.unproven.iter().filter(|key| has_better && is_unproven(key)).cloned().collect();
@@ -106,7 +106,7 @@ impl Guards<'_> {
         unproven
     }
 
-    fn ranked(&self, grants: &Grants) -> Ranked {
+    fn ranked(&self, grants: &Grants) -> RankedAdmins {
         let rank = |(key, principal): (Key, Principal)| {
             let sessions = self.sessions(&principal, grants)?;
             let certainty = self.certainty(&key, &principal, sessions, grants);

@@ -27,7 +27,7 @@ pub(super) struct Guards<'a> {
     home_accounts: BTreeSet<String>,
     /// The cluster's, if anything shows it.
     partition: Option<String>,
-    /// Administrators that were added in place of another, and that nothing has shown to work.
+    /// Administrators that replaced another, and whose login is unverified.
     pub unproven: BTreeSet<Key>,
     /// Principals whose present access is a hand edit that the plan undoes.
     pub drifted: BTreeSet<Key>,
@@ -89,15 +89,15 @@ impl<'a> Guards<'a> {
         let was = was.filter(|was| was.has_group(NODES))?;
         let mut needed = was.clone();
         let has_usual_name = NODE_USERNAMES.contains(&was.username.as_str());
-        // After a hand edit only what makes a node a node is needed. Otherwise a grant added to a node's role, or a
-        // slip in its username, could never be undone.
+        // After a manual edit, protect only the access that a node needs. Otherwise an extra grant on a node's role, or
+        // a typo in its username, could never be reverted.
         if self.drifted.contains(&role.key()) {
             needed.groups.retain(|group| NODE_GROUPS.contains(&group.as_str()));
             if !has_usual_name {
                 return None;
             }
         }
-        // No node can work under a broken username, so mending it cuts none off.
+        // Nodes cannot work with a broken username, so fixing it disconnects none.
         if let Some(will_be) = will_be.filter(|_| flaws::odd_name(&was.username).is_some()) {
             needed.username.clone_from(&will_be.username);
         }
@@ -136,7 +136,7 @@ impl<'a> Guards<'a> {
     }
 }
 
-/// Whether a login that worked with `was` works as well with `will_be`.
+/// Whether `will_be` keeps every permission that `was` gave.
 fn keeps(will_be: &Access, was: &Access) -> bool {
     // Nothing is bound to an empty username.
     let username = if was.username.is_empty() { &will_be.username } else { &was.username };

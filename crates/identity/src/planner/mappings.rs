@@ -6,7 +6,7 @@ use kreach_aws_auth::flaws;
 use kreach_aws_auth::principal::Key;
 use kreach_input::nearest;
 
-use super::{Held, Planner};
+use super::{CurrentEntry, Planner};
 use crate::bindings::Sessions;
 use crate::entries::{self, Lookup};
 use crate::{Access, Action, Backend, Change, Flaw, Mapping, Principal, Reason, Refusal};
@@ -83,7 +83,7 @@ impl Planner<'_> {
     }
 
     /// Refuses an entry of another owner, and one that coveo's operator left out of step, unless it may be taken.
-    fn take_over(&mut self, change: &Change, mapping: &Mapping, held: &Held) -> Result<(), Refusal> {
+    fn take_over(&mut self, change: &Change, mapping: &Mapping, held: &CurrentEntry) -> Result<(), Refusal> {
         let owner = held.owner.as_ref().filter(|_| held.access.is_some() || held.dead.is_some());
         let refusal = match owner {
             Some(owner) => {
@@ -162,7 +162,7 @@ impl Planner<'_> {
         let arn = principal.to_string();
         let mut found = flaws::of(&arn, after);
         found.retain(Flaw::is_error);
-        // EKS's own list is the better judge.
+        // EKS's list of policies is authoritative, so the offline typo check is not needed.
         found.retain(|flaw| flaw.code != "misspelt-policy" || self.evidence.policies.is_none());
         let mut standing = before.map(|before| flaws::of(&arn, before)).unwrap_or_default();
         found.extend(flaws::whole_role(principal));

@@ -44,7 +44,7 @@ pub struct Request {
 pub(super) struct Unattended {
     /// How many entries were removed just before this plan.
     pub recent_removals: usize,
-    /// The mappings may have been lost rather than deleted, so even one removal is held.
+    /// The mappings may have been deleted along with their CRD, so even one removal needs confirmation.
     pub distrusts_absence: bool,
 }
 
@@ -113,7 +113,7 @@ pub fn owner_name(name: &str) -> Result<String, &'static str> {
 
 /// What the backend holds for one principal.
 #[derive(Debug, Clone, Default)]
-struct Held {
+struct CurrentEntry {
     access: Option<Access>,
     owner: Option<String>,
     /// It must be written again even if its access is right.
@@ -129,7 +129,7 @@ struct Planner<'a> {
     /// The cluster's, if anything shows it.
     partition: Option<String>,
     ledger: Ledger,
-    held: BTreeMap<Key, Held>,
+    held: BTreeMap<Key, CurrentEntry>,
     plan: Plan,
 }
 
@@ -164,11 +164,11 @@ pub(super) fn plan(observed: &Observed, request: &Request, evidence: &Evidence) 
     Ok(planner.plan)
 }
 
-fn held_in_aws_auth(observed: &Observed, ledger: &Ledger) -> BTreeMap<Key, Held> {
-    let mut held = BTreeMap::<_, Held>::new();
+fn held_in_aws_auth(observed: &Observed, ledger: &Ledger) -> BTreeMap<Key, CurrentEntry> {
+    let mut held = BTreeMap::<_, CurrentEntry>::new();
     for (key, rivals) in observed.aws_auth.winners() {
         let access = rivals.last().map(|entry| entry.access.clone());
-        held.insert(key, Held { access, unsettled: rivals.len() > 1, ..Held::default() });
+        held.insert(key, CurrentEntry { access, unsettled: rivals.len() > 1, ..CurrentEntry::default() });
     }
     for (key, owner) in &ledger.owners {
         held.entry(key.clone()).or_default().owner = Some(owner.clone());
@@ -176,9 +176,13 @@ fn held_in_aws_auth(observed: &Observed, ledger: &Ledger) -> BTreeMap<Key, Held>
     held
 }
 
-fn held_in_entries(observed: &Observed) -> BTreeMap<Key, Held> {
-    let dead = |entry: &Entry| Held { owner: entry.owner.clone(), dead: Some(entry.clone()), ..Held::default() };
-    let live = |entry: &Entry| Held {
+fn held_in_entries(observed: &Observed) -> BTreeMap<Key, CurrentEntry> {
+    let dead = |entry: &Entry| CurrentEntry {
+        owner: entry.owner.clone(),
+        dead: Some(entry.clone()),
+        ..CurrentEntry::default()
+    };
+    let live = |entry: &Entry| CurrentEntry {
         access: Some(entry.access.clone()),
         owner: entry.owner.clone(),
         unsettled: entry.awaits_admin_policy,

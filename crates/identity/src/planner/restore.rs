@@ -11,7 +11,7 @@ use crate::{Backend, Change, Flaw};
 const MAX_NAMED: usize = 5;
 
 impl Planner<'_> {
-    /// Other grants are only named: whoever deleted aws-auth may have meant to end them.
+    /// Other grants are reported but not restored: whoever deleted aws-auth may have meant to revoke them.
     pub(super) fn restore_nodes(&mut self) {
         let observed = self.observed;
         let Some(saved) = observed.last_saved.as_ref().filter(|_| self.plan.backend == Backend::AwsAuth) else {

@@ -28,7 +28,7 @@ impl Planner<'_> {
                 Err(refusals) => refusals,
             };
             let refused: BTreeSet<_> = refusals.iter().filter_map(|refusal| refusal.key.as_ref()).collect();
-            // If no one change is to blame, none is safe.
+            // If the objection cannot be traced to one change, refuse them all.
             let has_culprit = self.plan.changes.iter().any(|change| refused.contains(&change.key()));
             let left_out = self.plan.changes.extract_if(.., |change| !has_culprit || refused.contains(&change.key()));
             self.plan.refused.extend(left_out);

@@ -10,9 +10,9 @@ use kreach_operator::Metric;
 use kube::Resource;
 use kube::runtime::events::EventType;
 
-use super::Term;
-use super::object::Object;
-use super::verdict::{Outcome, REMOVAL_HELD, describe};
+use super::LeaderTerm;
+use super::object::MappingObject;
+use super::verdict::{PassOutcome, REMOVAL_HELD, describe};
 use crate::evidence::Evidence;
 use crate::{Backend, Change, Observed, Refusal, Unlisted, aws_auth, unlisted};
 
@@ -25,14 +25,14 @@ const EVENTS_AT_ONCE: usize = 8;
 /// An event's reason and note.
 type Notice = (&'static str, String);
 
-impl Term<'_> {
-    pub(super) async fn announce_outcome(&self, outcome: &Outcome<'_>) {
-        let Outcome { objects, observed, plan, standstill } = outcome;
+impl LeaderTerm<'_> {
+    pub(super) async fn announce_outcome(&self, outcome: &PassOutcome<'_>) {
+        let PassOutcome { objects, observed, plan, skip_reason } = outcome;
         let mut notices = BTreeSet::new();
-        match standstill {
-            Some(standstill) => {
-                let note = |change| format!("{}; it would {}", standstill.cause(), describe(change));
-                notices.extend(plan.changes.iter().map(|change| (standstill.reason(), note(change))));
+        match skip_reason {
+            Some(skip_reason) => {
+                let note = |change| format!("{}; it would {}", skip_reason.cause(), describe(change));
+                notices.extend(plan.changes.iter().map(|change| (skip_reason.reason(), note(change))));
             }
             None if plan.changes.is_empty() => {}
             None => {
@@ -43,14 +43,14 @@ impl Term<'_> {
             }
         }
 
-        let mapped: BTreeSet<_> = objects.values().filter(|it| !it.is_deleted).filter_map(Object::key).collect();
+        let mapped: BTreeSet<_> = objects.values().filter(|it| !it.is_deleted).filter_map(MappingObject::key).collect();
         let is_unmapped = |refusal: &&Refusal| refusal.key.as_ref().is_some_and(|key| !mapped.contains(key));
         let held: Vec<_> = plan.refusals.iter().filter(is_unmapped).collect();
         let entries: BTreeSet<_> = held.iter().map(|refusal| &refusal.key).collect();
         self.context.metrics().set(&HELD, &[], entries.len() as f64);
         notices.extend(held_removals(&held).into_iter().map(|note| (REMOVAL_HELD, note)));
 
-        let changed = plan.changes.iter().filter(|change| standstill.is_none() && change.before != change.after);
+        let changed = plan.changes.iter().filter(|change| skip_reason.is_none() && change.before != change.after);
         notices.extend(self.orphans(observed, &plan.unlisted, &changed.map(Change::key).collect()));
         let reason = |note| if observed.warnings.contains(note) { "Unchecked" } else { "Caution" };
         notices.extend(plan.warnings.iter().map(|note| (reason(note), note.clone())));
@@ -91,7 +91,7 @@ impl Term<'_> {
         orphans.iter().map(|orphan| ("Orphan", format!("no mapping accounts for the entry of {orphan}"))).collect()
     }
 
-    /// Records each notice once for as long as it stands.
+    /// Records an event for each notice, and does not repeat it while the notice still applies.
     async fn announce(&self, observed: &Observed, notices: BTreeSet<Notice>) {
         let known = std::mem::replace(&mut self.state.borrow_mut().announced, notices.clone());
         let reference = reference(observed);
@@ -102,7 +102,7 @@ impl Term<'_> {
     }
 }
 
-/// One note for each digest. The way through comes before the list, as a long note is cut short.
+/// One note for each digest. How to confirm comes before the list of entries, because long notes are truncated.
 fn held_removals(refusals: &[&Refusal]) -> Vec<String> {
     let mut notes = Vec::new();
     let mut by_digest = BTreeMap::<_, Vec<_>>::new();

@@ -3,9 +3,9 @@
 //! Mappings carry no finalizer of ours: the record of owned entries says what to clean up, however long ago a mapping
 //! was deleted. Watching, reconciling and reporting run side by side, so writing statuses never delays a repair.
 
+mod annotations;
 mod announce;
 mod object;
-mod one_off;
 mod pass;
 mod report;
 mod verdict;
@@ -15,18 +15,18 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use annotations::RecentAnnotations;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kreach_net::{Backoff, Failure, FailureKind};
 use kreach_operator::{Context, Metric, Needs, Reconciler, Rule};
-use object::Object;
-use one_off::Fresh;
+use object::MappingObject;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use verdict::Verdict;
 use watch::Schedule;
 
-use super::{Applied, Backend, EksCluster, Mapping, Site, aws_auth, schema};
+use super::{Applied, Backend, ClusterHandle, EksCluster, Mapping, aws_auth, schema};
 
 const PASSES: Metric = Metric::counter("kreach_identity_passes_total", "Passes over all mappings, by result.");
 const PART: &str = "identity";
@@ -65,11 +65,11 @@ impl Reconciler for IdentityReconciler {
     }
 
     async fn run(&self, context: &Context) {
-        let site = Site { client: context.client(), eks: self.eks.clone() };
-        let term = Term {
+        let cluster = ClusterHandle { client: context.client(), eks: self.eks.clone() };
+        let term = LeaderTerm {
             settings: self,
             context,
-            site,
+            cluster,
             state: RefCell::default(),
             schedule: Schedule::default(),
             judged: Notify::new(),
@@ -80,26 +80,26 @@ impl Reconciler for IdentityReconciler {
 }
 
 /// One term as the leader.
-struct Term<'a> {
+struct LeaderTerm<'a> {
     settings: &'a IdentityReconciler,
     context: &'a Context,
-    site: Site,
+    cluster: ClusterHandle,
     state: RefCell<State>,
     schedule: Schedule,
     /// Signals that there are new verdicts to report.
     judged: Notify,
 }
 
-type Objects = BTreeMap<String, Object>;
+type MappingObjects = BTreeMap<String, MappingObject>;
 
 #[derive(Default)]
 struct State {
     /// `None` until a list is complete, and while the watch is broken: acting on part of them would remove the rest.
-    objects: Option<Objects>,
+    objects: Option<MappingObjects>,
     /// Mappings that were deleted since the last pass.
     departed: Vec<Mapping>,
     /// By the mapping's name.
-    fresh: BTreeMap<String, Fresh>,
+    fresh: BTreeMap<String, RecentAnnotations>,
     verdicts: BTreeMap<String, Verdict>,
     /// What aws-auth holds if nobody else has written it.
     expected: Option<ConfigMap>,
@@ -108,12 +108,12 @@ struct State {
     /// When each entry of the last minute was removed.
     removals: Vec<Instant>,
     holds_mass_removal: bool,
-    /// Mappings may have gone with their CRD, and not by anyone's wish.
+    /// The CRD was recreated, so missing mappings may have been deleted with it and not on purpose.
     distrusts_absence: bool,
     definition_uid: Option<String>,
 }
 
-impl Term<'_> {
+impl LeaderTerm<'_> {
     async fn reconcile(&self) {
         let fresh_backoff = || Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
         let mut backoff = fresh_backoff();
@@ -128,7 +128,7 @@ impl Term<'_> {
                     ("done", RESYNC)
                 }
                 Ok(Applied::Raced) => ("raced", fresh_backoff().next_delay()),
-                // Only a person can mend this, and another replica would do no better.
+                // Stay ready: this needs a manual fix, and another replica would fail in the same way.
                 Err(failure) if failure.kind == FailureKind::Rejected => {
                     self.context.ready(PART);
                     ("blocked", backoff.next_delay())

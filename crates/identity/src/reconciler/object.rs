@@ -10,7 +10,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::one_off::{OneOff, OneOffs};
+use super::annotations::{OverrideAnnotation, OverrideAnnotations};
 use crate::Mapping;
 use crate::mapping::{IAMIdentityMapping, MappingSpec, MappingStatus};
 
@@ -28,13 +28,13 @@ pub(super) fn confirmations(object: &ObjectMeta) -> Vec<String> {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Object {
+pub(super) struct MappingObject {
     pub mapping: Mapping,
     pub revision: Revision,
     pub is_deleted: bool,
     pub status: MappingStatus,
     /// The annotations that it has, spent or not.
-    pub one_offs: OneOffs,
+    pub overrides: OverrideAnnotations,
     pub confirmed: Vec<String>,
     resource_version: Option<String>,
     finalizers: Vec<String>,
@@ -48,7 +48,7 @@ pub(super) struct Revision {
     pub generation: Option<i64>,
 }
 
-impl From<DynamicObject> for Object {
+impl From<DynamicObject> for MappingObject {
     fn from(object: DynamicObject) -> Self {
         let spec = MappingSpec::deserialize(&object.data["spec"]).unwrap_or_default();
         let handled =
@@ -62,12 +62,13 @@ impl From<DynamicObject> for Object {
             spec,
             ..Mapping::default()
         };
-        let is_set = |it: &OneOff| object.annotations().get(it.annotation()).is_some_and(|value| value == "true");
-        let one_offs = OneOff::ALL.into_iter().filter(is_set).collect();
+        let is_set =
+            |it: &OverrideAnnotation| object.annotations().get(it.annotation()).is_some_and(|value| value == "true");
+        let overrides = OverrideAnnotation::ALL.into_iter().filter(is_set).collect();
         let metadata = object.metadata;
         Self {
             mapping,
-            one_offs,
+            overrides,
             confirmed: confirmations(&metadata),
             revision: Revision { uid: metadata.uid, generation: metadata.generation },
             is_deleted: metadata.deletion_timestamp.is_some(),
@@ -79,7 +80,7 @@ impl From<DynamicObject> for Object {
     }
 }
 
-impl Object {
+impl MappingObject {
     /// Whether a plan could differ for the two. Our own writes of the status do not count.
     pub(super) fn differs_from(&self, other: &Self) -> bool {
         let marks = |object: &Self| {
@@ -87,7 +88,7 @@ impl Object {
         };
         self.revision != other.revision
             || marks(self) != marks(other)
-            || self.one_offs != other.one_offs
+            || self.overrides != other.overrides
             || self.confirmed != other.confirmed
     }
 

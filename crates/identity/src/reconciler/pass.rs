@@ -13,31 +13,32 @@ use kube::Api;
 use kube::api::ListParams;
 use tokio::time::Instant;
 
-use super::one_off::OneOff;
-use super::verdict::{Outcome, Standstill};
-use super::{DEFINITION, Objects, Term, object, watch};
+use super::annotations::OverrideAnnotation;
+use super::verdict::{PassOutcome, SkipReason};
+use super::{DEFINITION, LeaderTerm, MappingObjects, object, watch};
 use crate::evidence::Evidence;
 use crate::planner::{Unattended, Write};
 use crate::{Action, Applied, Backend, Change, Mapping, Observed, Plan, Reason, Request};
 
 const WRITES: Metric = Metric::counter("kreach_identity_writes_total", "Change sets written.");
 /// Removals this close together count as one mass removal, as a slow link spreads `kubectl delete --all` over passes.
-const SUCCESSION: Duration = Duration::from_secs(60);
+const MASS_REMOVAL_WINDOW: Duration = Duration::from_secs(60);
 
-impl Term<'_> {
-    pub(super) async fn pass(&self, objects: &Objects) -> Result<Applied, Failure> {
+impl LeaderTerm<'_> {
+    pub(super) async fn pass(&self, objects: &MappingObjects) -> Result<Applied, Failure> {
         let departures = self.state.borrow().departed.len();
         let mut request = self.request(objects);
-        // Until this pass has planned, every change to aws-auth is news.
+        // Clear the expected content, so that any change to aws-auth before this pass has planned triggers another
+        // pass.
         let known = self.state.borrow_mut().expected.take();
         self.require_definition().await?;
         request.unattended = Some(self.unattended());
-        let observed = self.site.observe(request.backend).await?;
-        // Its annotations steer the operator even where the cluster ignores it.
+        let observed = self.cluster.observe(request.backend).await?;
+        // Read aws-auth even if the cluster ignores it: it carries the pause and confirm annotations.
         let aws_auth =
-            if observed.ignores_aws_auth() { &store::read(&self.site.client).await? } else { &observed.config_map };
+            if observed.ignores_aws_auth() { &store::read(&self.cluster.client).await? } else { &observed.config_map };
         request.confirmed.extend(object::confirmations(&aws_auth.metadata));
-        let standstill = self.standstill(aws_auth);
+        let skip_reason = self.skip_reason(aws_auth);
 
         let mut evidence = Evidence::default();
         let mut plan = match self.plan(&observed, &request, &mut evidence).await {
@@ -48,15 +49,15 @@ impl Term<'_> {
             }
         };
         let expected = match &plan.write {
-            Some(Write::ConfigMap { next, .. }) if standstill.is_none() => watch::watched(next),
+            Some(Write::ConfigMap { next, .. }) if skip_reason.is_none() => watch::watched(next),
             _ => watch::watched(aws_auth),
         };
         let is_news = known.as_ref() != Some(&expected);
         self.state.borrow_mut().expected = Some(expected);
 
-        let applied = match standstill {
+        let applied = match skip_reason {
             Some(_) => Ok(Applied::Done { failures: Vec::new() }),
-            None => self.site.apply(&plan).await,
+            None => self.cluster.apply(&plan).await,
         };
         let failures = match &applied {
             Ok(Applied::Raced) => return applied,
@@ -69,49 +70,49 @@ impl Term<'_> {
         if applied.is_ok() {
             self.state.borrow_mut().departed.drain(..departures);
         }
-        if applied.is_ok() && standstill.is_none() {
+        if applied.is_ok() && skip_reason.is_none() {
             self.remember(objects, &plan);
         }
-        self.judge(&Outcome { objects, observed: &observed, plan: &plan, standstill }).await;
-        // What others write is saved too, so that a rollback after their slip loses none of it.
-        let is_unsaved = is_news && (plan.writes_nothing() || standstill.is_some());
+        self.judge(&PassOutcome { objects, observed: &observed, plan: &plan, skip_reason }).await;
+        // Save versions that others wrote too, so that a rollback after a bad edit keeps their earlier changes.
+        let is_unsaved = is_news && (plan.writes_nothing() || skip_reason.is_some());
         if is_unsaved && plan.backend == Backend::AwsAuth && !self.context.dry_run() {
-            history::save_and_trim(&self.site.client, &observed.config_map).await?;
+            history::save_and_trim(&self.cluster.client, &observed.config_map).await?;
         }
         applied
     }
 
     async fn plan(&self, observed: &Observed, request: &Request, evidence: &mut Evidence) -> Result<Plan, Failure> {
-        *evidence = self.site.evidence(observed, request).await?;
-        self.site.plan_from(observed, request, evidence).await
+        *evidence = self.cluster.evidence(observed, request).await?;
+        self.cluster.plan_from(observed, request, evidence).await
     }
 
-    fn standstill(&self, aws_auth: &ConfigMap) -> Option<Standstill> {
+    fn skip_reason(&self, aws_auth: &ConfigMap) -> Option<SkipReason> {
         if self.context.dry_run() {
-            Some(Standstill::DryRun)
+            Some(SkipReason::DryRun)
         } else {
-            is_paused(&aws_auth.metadata).then_some(Standstill::Paused)
+            is_paused(&aws_auth.metadata).then_some(SkipReason::Paused)
         }
     }
 
-    fn request(&self, objects: &Objects) -> Request {
+    fn request(&self, objects: &MappingObjects) -> Request {
         let state = self.state.borrow();
         let mut request = Request { backend: self.settings.backend, ..Request::new(&self.settings.owner, Vec::new()) };
         request.departed.clone_from(&state.departed);
         for object in objects.values() {
             request.confirmed.extend(object.confirmed.iter().cloned());
             let list = if object.is_deleted { &mut request.departed } else { &mut request.mappings };
-            let is_annotated = OneOff::ALL.into_iter().any(|annotation| state.honours(object, annotation));
+            let is_annotated = OverrideAnnotation::ALL.into_iter().any(|annotation| state.honours(object, annotation));
             list.push(Mapping {
                 force: state.is_forced(object),
-                take_over: state.is_fresh(object, OneOff::TakeOver),
+                take_over: state.is_fresh(object, OverrideAnnotation::TakeOver),
                 standing_annotation: is_annotated.then(|| object.mapping.name.clone()),
                 was_applied: state.was_applied(object),
                 previous: state.previous(object),
                 ..object.mapping.clone()
             });
         }
-        // An annotation is for the deletion of its own mapping, and not for a sweep that happens to include it.
+        // A force annotation covers the deletion of its own mapping alone, not a bulk deletion that includes it.
         if request.departed.len() > 1 {
             request.departed.iter_mut().for_each(|mapping| mapping.force = false);
         }
@@ -120,17 +121,18 @@ impl Term<'_> {
 
     fn unattended(&self) -> Unattended {
         let state = &mut *self.state.borrow_mut();
-        // A hold must not end by itself.
-        state.removals.retain(|removed| state.holds_mass_removal || removed.elapsed() < SUCCESSION);
+        // While a mass removal is held, keep old removals in the count. Otherwise the hold would expire without a
+        // confirmation.
+        state.removals.retain(|removed| state.holds_mass_removal || removed.elapsed() < MASS_REMOVAL_WINDOW);
         Unattended { recent_removals: state.removals.len(), distrusts_absence: state.distrusts_absence }
     }
 
     /// Notes what later passes must know of a plan that was applied.
-    fn remember(&self, objects: &Objects, plan: &Plan) {
+    fn remember(&self, objects: &MappingObjects, plan: &Plan) {
         self.context.metrics().add(&WRITES, &[], f64::from(u8::from(!plan.writes_nothing())));
         let state = &mut *self.state.borrow_mut();
         let removals = plan.changes.iter().filter(|change| change.action == Action::Remove);
-        // Whoever confirmed a removal has seen what led up to it.
+        // The hold has ended. A confirmation covers the earlier removals too, so start counting again.
         if state.holds_mass_removal && plan.mass_removal.is_none() {
             state.removals.clear();
         } else {
@@ -149,8 +151,8 @@ impl Term<'_> {
         }
     }
 
-    /// Deleting the CRD deletes every mapping, which asks for no change of access. The CRD is read after the mappings,
-    /// so a deletion that it caused is never seen without it.
+    /// Fails if the CRD is gone or being deleted. That deletes every mapping, and must not revoke anyone's access. The
+    /// CRD is read after the mappings, so a deletion that it caused is always detected.
     async fn require_definition(&self) -> Result<(), Failure> {
         let definitions = Api::<CustomResourceDefinition>::all(self.context.client());
         let failure = match definitions.get_metadata(DEFINITION).await {
@@ -166,7 +168,7 @@ impl Term<'_> {
         if failure.kind != FailureKind::Denied {
             return Err(failure.with_hint("access stays as it is"));
         }
-        // An installation from before this right was needed can at least tell that the CRD has gone.
+        // Older installations may not read the CRD. Listing the mappings still shows whether it is gone.
         let listed = object::api(self.context).list_metadata(&ListParams::default().limit(1)).await;
         listed.map(drop).map_err(|error| api_failure("list IAMIdentityMappings", &error))
     }

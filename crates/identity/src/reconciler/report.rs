@@ -11,16 +11,16 @@ use kube::api::Patch;
 use kube::runtime::events::EventType;
 use serde_json::json;
 
-use super::one_off::OneOff;
+use super::annotations::OverrideAnnotation;
 use super::verdict::{BLOCKED, SYNCED, Verdict};
-use super::{Object, Term, object};
+use super::{LeaderTerm, MappingObject, object};
 use crate::mapping::MappingStatus;
 
 const PART: &str = "statuses of IAMIdentityMappings";
 const WRITES_AT_ONCE: usize = 8;
 const RETRY: Duration = Duration::from_secs(2);
 
-impl Term<'_> {
+impl LeaderTerm<'_> {
     /// Brings each mapping's status in line with its latest verdict.
     pub(super) async fn report(&self) {
         loop {
@@ -29,7 +29,7 @@ impl Term<'_> {
             let outcomes = stream::iter(&names).map(|name| self.report_on(name)).buffer_unordered(WRITES_AT_ONCE);
             let mut failures: Vec<_> = outcomes.filter_map(async |outcome| outcome.err()).collect().await;
             failures.retain(|failure| failure.kind != FailureKind::Missing);
-            // A rejection is about one object, and is mostly a lost race.
+            // A rejection affects one object and is usually a write conflict, so only other failures count here.
             match failures.iter().find(|failure| failure.kind != FailureKind::Rejected) {
                 Some(failure) => self.context.not_ready(PART, failure.one_line()),
                 None => self.context.ready(PART),
@@ -46,7 +46,7 @@ impl Term<'_> {
         let Some((object, verdict)) = self.current(name) else { return Ok(()) };
         let api = object::api(self.context);
         let is_ready = verdict.reason == SYNCED;
-        // While nothing is adopted, only kopf's finalizer would remember a deleted mapping.
+        // Keep kopf's finalizer until the entry is adopted: nothing else would record that the mapping was deleted.
         let keeps_marks = self.context.dry_run() || [BLOCKED, PAUSED, "Failed"].contains(&&*verdict.reason);
         if let Some(patch) = object.without_kopf(is_ready).filter(|_| !keeps_marks) {
             let patched = api.patch_metadata(name, &Default::default(), &Patch::Merge(patch)).await;
@@ -59,7 +59,7 @@ impl Term<'_> {
         }
         let patched = api.patch_status(name, &Default::default(), &Patch::Merge(json!({ "status": status }))).await;
         let patched =
-            Object::from(patched.map_err(|error| api_failure(&format!("write the status of {name}"), &error))?);
+            MappingObject::from(patched.map_err(|error| api_failure(&format!("write the status of {name}"), &error))?);
         if let Some(known) = self.state.borrow_mut().objects.as_mut().and_then(|objects| objects.get_mut(name)) {
             known.status = patched.status;
         }
@@ -69,7 +69,7 @@ impl Term<'_> {
     }
 
     /// The object and its verdict, unless it has changed since it was judged.
-    fn current(&self, name: &str) -> Option<(Object, Verdict)> {
+    fn current(&self, name: &str) -> Option<(MappingObject, Verdict)> {
         let state = self.state.borrow();
         let object = state.objects.as_ref()?.get(name)?;
         let verdict = state.verdicts.get(name)?;
@@ -78,13 +78,13 @@ impl Term<'_> {
     }
 }
 
-fn status(object: &Object, verdict: &Verdict) -> MappingStatus {
+fn status(object: &MappingObject, verdict: &Verdict) -> MappingStatus {
     let generation = object.revision.generation;
     let condition = |kind: &str, is_true, reason: &str, message: &str| {
         let previous = object.status.conditions.iter().find(|condition| condition.type_ == kind);
         Condition { type_: kind.to_owned(), ..ready_condition(previous, generation, is_true, reason, message) }
     };
-    let spent = |annotation: &OneOff| {
+    let spent = |annotation: &OverrideAnnotation| {
         let message = format!("{} counts once; remove it", annotation.annotation());
         condition(annotation.condition(), true, "Spent", &message)
     };

@@ -16,15 +16,15 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::one_off::{Fresh, OneOff};
-use super::{Object, Objects, State, Term, object};
+use super::annotations::{OverrideAnnotation, RecentAnnotations};
+use super::{LeaderTerm, MappingObject, MappingObjects, State, object};
 use crate::Mapping;
 
 /// How long to wait for more changes, and how long at most. Mappings come in bursts; drift is urgent.
 const AFTER_MAPPING: (Duration, Duration) = (Duration::from_millis(400), Duration::from_secs(3));
 const AFTER_DRIFT: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(500));
 const PAGE_SIZE: u32 = 100;
-/// A watch says nothing when it starts, so one that has not failed for this long after its list is taken to work.
+/// A watch sends no event when it starts. It is assumed to work if it has not failed this long after its list.
 const WATCH_PROBATION: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -75,26 +75,26 @@ pub(super) fn watched(config_map: &ConfigMap) -> ConfigMap {
 
 impl State {
     /// Whether a plan could now differ.
-    fn apply(&mut self, object: Object) -> bool {
+    fn apply(&mut self, object: MappingObject) -> bool {
         let Some(objects) = &mut self.objects else { return false };
         let name = object.mapping.name.clone();
         let Some(old) = objects.insert(name.clone(), object.clone()) else { return true };
-        self.fresh.extend(Fresh::added(&old.one_offs, &object.one_offs).map(|fresh| (name, fresh)));
+        self.fresh.extend(RecentAnnotations::added(&old.overrides, &object.overrides).map(|fresh| (name, fresh)));
         old.differs_from(&object)
     }
 
-    fn delete(&mut self, mut object: Object) {
+    fn delete(&mut self, mut object: MappingObject) {
         object.is_deleted = true;
-        let force = self.is_fresh(&object, OneOff::Force);
+        let force = self.is_fresh(&object, OverrideAnnotation::Force);
         self.objects.as_mut().map(|objects| objects.remove(&object.mapping.name));
         self.fresh.remove(&object.mapping.name);
         self.departed.push(Mapping { force, inherited: false, ..object.mapping });
     }
 }
 
-impl Term<'_> {
+impl LeaderTerm<'_> {
     pub(super) async fn watch_mappings(&self) {
-        let mut listing = Objects::new();
+        let mut listing = MappingObjects::new();
         let on_event = |event: Event<DynamicObject>| {
             let state = &mut *self.state.borrow_mut();
             match event {
@@ -103,7 +103,7 @@ impl Term<'_> {
                     return listing.clear();
                 }
                 Event::InitApply(object) => {
-                    let object = Object::from(object);
+                    let object = MappingObject::from(object);
                     return drop(listing.insert(object.mapping.name.clone(), object));
                 }
                 Event::InitDone => {
@@ -130,7 +130,7 @@ impl Term<'_> {
             Event::Apply(seen) if self.state.borrow().expected == Some(watched(&seen)) => {}
             _ => self.schedule.within(AFTER_DRIFT.0, AFTER_DRIFT.1),
         };
-        self.watch("watch aws-auth", store::api(&self.site.client), only_aws_auth, on_event).await;
+        self.watch("watch aws-auth", store::api(&self.cluster.client), only_aws_auth, on_event).await;
     }
 
     /// Starts again from a list after any failure: kube's watcher would retry a watch on a deleted CRD for ever, and

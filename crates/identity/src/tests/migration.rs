@@ -18,7 +18,10 @@ fn the_last_duplicate_moves_under_its_real_path_and_an_admin_keeps_its_other_gro
     let roles =
         "- {rolearn: ROLE/a, username: first}\n- {rolearn: ROLE/a, username: last, groups: [system:masters, ops]}";
     let [moved, shadowed] = &steps(roles, &[], &[("a", Some("team/"))])[..] else { panic!() };
-    assert_eq!((moved.fate, &moved.subject, shadowed.fate), (Fate::Move, &role("team/a"), Fate::Void));
+    assert_eq!(
+        (moved.fate, &moved.subject, shadowed.fate),
+        (MigrationAction::Move, &role("team/a"), MigrationAction::Void)
+    );
     assert_eq!(
         moved.after.as_ref().unwrap().to_string(),
         r#"user "last", groups ["ops"], AmazonEKSClusterAdminPolicy on the cluster"#
@@ -30,7 +33,16 @@ fn entries_that_give_nothing_today_do_not_come_alive_or_stop_the_rest() {
     let roles = "- {rolearn: ROLE/ci/a}\n- {rolearn: 'arn:aws:sts::111122223333:assumed-role/b/s'}\n- {username: c}\n- {rolearn: ROLE/deleted}\n- {rolearn: ROLE/ok}";
     let fates: Vec<_> =
         steps(roles, &[], &[("deleted", None), ("ok", Some(""))]).iter().map(|step| step.fate).collect();
-    assert_eq!(fates, [Fate::Void, Fate::Move, Fate::Void, Fate::Void, Fate::Void]);
+    assert_eq!(
+        fates,
+        [
+            MigrationAction::Void,
+            MigrationAction::Move,
+            MigrationAction::Void,
+            MigrationAction::Void,
+            MigrationAction::Void
+        ]
+    );
 }
 
 #[test]
@@ -69,12 +81,12 @@ fn what_eks_would_refuse_or_lose_is_blocked_beforehand() {
     ] {
         let step = steps(&format!("- {{{entry}}}"), &[], &[("a", Some("")), ("linked", Some("aws-service-role/x/"))])
             .remove(0);
-        assert!(step.fate == Fate::Blocked && step.note.as_ref().unwrap().contains(why), "{step:?}");
+        assert!(step.fate == MigrationAction::Blocked && step.note.as_ref().unwrap().contains(why), "{step:?}");
     }
 }
 
 #[test]
 fn an_entry_that_exists_is_compared_and_kept() {
     let step = steps("- {rolearn: ROLE/a, username: a, groups: [x]}", &[("a", access("a", &["y"]))], &[]).remove(0);
-    assert!(step.fate == Fate::Present && step.note.unwrap().contains("differs"));
+    assert!(step.fate == MigrationAction::Present && step.note.unwrap().contains("differs"));
 }

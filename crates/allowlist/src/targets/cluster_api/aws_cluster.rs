@@ -7,9 +7,9 @@ use ipnet::IpNet;
 use kreach_net::Failure;
 use serde_json::{Value, json};
 
-use super::{Front, Listing, Objects, Provider, aws_identity, entries_at, extra, items, text};
-use crate::clouds::{Cloud, Clouds, Network, Selector, Span};
-use crate::observed::{Entry, Peer, SideDoor, Standing};
+use super::{ApiBalancer, Objects, Provider, SpecRanges, aws_identity, entries_at, extra, items, text};
+use crate::clouds::{Cloud, Clouds, Network, RuleScope, Selector};
+use crate::observed::{Entry, Peer, Permanence, SideDoor};
 use crate::targets::group::USUAL_PORT;
 
 const RULES: &str = "/spec/controlPlaneLoadBalancer/ingressRules";
@@ -24,14 +24,14 @@ impl Provider for AwsCluster {
         Ok(Rc::new(aws_identity::caller_for(object, objects, clouds).await?))
     }
 
-    fn front(&self, object: &Value) -> Option<Front> {
+    fn api_balancer(&self, object: &Value) -> Option<ApiBalancer> {
         let balancer = text(object, "/status/networkStatus/apiServerElb/name")
             .or(text(object, "/spec/controlPlaneLoadBalancer/name"))?;
         let brought = text(object, "/spec/network/securityGroupOverrides/apiserver-lb");
         let group = Selector::ids(brought.or(text(object, "/status/networkStatus/securityGroups/apiserver-lb/id")));
         let external = !object["metadata"]["annotations"]["cluster.x-k8s.io/managed-by"].is_null();
         let port = object["spec"]["controlPlaneEndpoint"]["port"].as_u64().and_then(|port| port.try_into().ok());
-        Some(Front {
+        Some(ApiBalancer {
             balancer: balancer.to_owned(),
             group,
             port: Some(port.filter(|port| *port != 0).unwrap_or(USUAL_PORT)),
@@ -39,15 +39,15 @@ impl Provider for AwsCluster {
         })
     }
 
-    async fn read(&self, object: &Value, port: u16, _: Option<&Network>) -> Result<Listing, Failure> {
+    async fn read(&self, object: &Value, port: u16, _: Option<&Network>) -> Result<SpecRanges, Failure> {
         let rules = items(object, RULES);
         let secondary = items(object, SECONDARY_RULES);
         let mut extras = node_rules(object);
         for rule in secondary.iter().filter(|rule| is_for(rule, port)) {
             let why = "a rule in spec.secondaryControlPlaneLoadBalancer, which shares the group";
-            extras.extend(entries_of(rule).into_iter().map(|entry| extra(entry.peer, why, Standing::Lasting)));
+            extras.extend(entries_of(rule).into_iter().map(|entry| extra(entry.peer, why, Permanence::Lasting)));
         }
-        Ok(Listing {
+        Ok(SpecRanges {
             entries: rules.iter().filter(|rule| is_for(rule, port)).flat_map(entries_of).collect(),
             defaulted: rules.is_empty() && secondary.is_empty(),
             extras,
@@ -70,7 +70,7 @@ impl Provider for AwsCluster {
 /// Whether a rule lists ranges for just this port. `natGatewaysIPsSource` makes the provider ignore a rule's ranges.
 fn is_for(rule: &Value, port: u16) -> bool {
     let span =
-        Span::new(text(rule, "/protocol").unwrap_or_default(), rule["fromPort"].as_i64(), rule["toPort"].as_i64());
+        RuleScope::new(text(rule, "/protocol").unwrap_or_default(), rule["fromPort"].as_i64(), rule["toPort"].as_i64());
     span.is_only(port) && rule["natGatewaysIPsSource"] != true
 }
 
@@ -106,7 +106,7 @@ fn rule_for(range: IpNet, port: u16) -> Value {
 
 /// What the provider admits for the nodes, whatever the list says.
 fn node_rules(object: &Value) -> Vec<SideDoor> {
-    let supplied = |entry: Entry, why| extra(entry.peer, why, Standing::Supplied);
+    let supplied = |entry: Entry, why| extra(entry.peer, why, Permanence::Supplied);
     if text(object, "/spec/controlPlaneLoadBalancer/scheme") == Some("internal") {
         let vpc = text(object, "/spec/network/vpc/cidrBlock").map(Entry::listed);
         return Vec::from_iter(vpc.map(|entry| supplied(entry, "the provider admits the VPC")));
@@ -114,7 +114,7 @@ fn node_rules(object: &Value) -> Vec<SideDoor> {
     let addresses = entries_at(object, NAT_ADDRESSES);
     if addresses.is_empty() {
         let why = "the provider admits everyone while status.networkStatus.natGatewaysIPs is empty";
-        return vec![extra(Peer::Range(IpNet::default()), why, Standing::Uncertain)];
+        return vec![extra(Peer::Range(IpNet::default()), why, Permanence::Uncertain)];
     }
     addresses.into_iter().map(|entry| supplied(entry, "the provider admits the NAT gateway that it knows")).collect()
 }

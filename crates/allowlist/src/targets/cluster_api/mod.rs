@@ -19,15 +19,15 @@ use serde_json::{Value, json};
 
 use super::group::SecurityGroup;
 use super::{Outcome, Target};
-use crate::check::{Checked, GroupChoice};
+use crate::check::{CheckedAllowlist, GroupChoice};
 use crate::claim::{Claim, Ledger};
 use crate::clouds::{Cloud, Clouds, Network, Selector};
-use crate::observed::{Entry, Observed, Peer, SideDoor, Standing};
+use crate::observed::{Entry, Observed, Peer, Permanence, SideDoor};
 use crate::options::Options;
 use crate::plan::Line;
+use crate::poll::PollError;
 use crate::schema::OSC_CLUSTER;
 use crate::spec::ClusterApiTarget;
-use crate::waiting::Unknown;
 
 const LEDGER: &str = "kreach.dev/allowlists.v1";
 const BORROWED_LEDGER: &str = "kreach.dev/allowlist-borrowed.v1";
@@ -39,15 +39,15 @@ trait Provider {
     async fn cloud(&self, object: &Value, objects: &Objects, clouds: &Clouds) -> Result<Rc<dyn Cloud>, Failure>;
 
     /// `None` until the provider has made the load balancer.
-    fn front(&self, object: &Value) -> Option<Front>;
+    fn api_balancer(&self, object: &Value) -> Option<ApiBalancer>;
 
-    async fn read(&self, object: &Value, port: u16, network: Option<&Network>) -> Result<Listing, Failure>;
+    async fn read(&self, object: &Value, port: u16, network: Option<&Network>) -> Result<SpecRanges, Failure>;
 
     /// A merge patch of `spec` that makes its list hold `entries`.
     fn patch(&self, object: &Value, port: u16, entries: &[Entry]) -> Value;
 }
 
-struct Front {
+struct ApiBalancer {
     balancer: String,
     /// Empty if the object does not say which of the balancer's groups it is.
     group: Selector,
@@ -58,7 +58,7 @@ struct Front {
 
 /// What the spec says about the port.
 #[derive(Default)]
-struct Listing {
+struct SpecRanges {
     entries: Vec<Entry>,
     /// Whether the provider admits everyone because the list is empty.
     defaulted: bool,
@@ -79,17 +79,17 @@ struct ProviderList {
 
 pub(super) async fn open(
     target: &ClusterApiTarget,
-    list: &Checked,
+    list: &CheckedAllowlist,
     clouds: &Clouds,
-) -> Result<Box<dyn Target>, Unknown> {
+) -> Result<Box<dyn Target>, PollError> {
     let provider: Box<dyn Provider> =
         if target.kind == OSC_CLUSTER { Box::new(osc_cluster::OscCluster) } else { Box::new(aws_cluster::AwsCluster) };
     let objects = Objects(clouds.kubernetes().await?);
     let object = objects.infrastructure(&target.kind, Some(&target.namespace), &target.name).await?;
     let current = object.get().await?;
-    let awaited = |what: &str| Unknown::NotYet(format!("the provider to make {what} of {object}"));
-    let Front { balancer, group, port, unmanaged } = match provider.front(&current) {
-        Some(front) => front,
+    let awaited = |what: &str| PollError::NotYet(format!("the provider to make {what} of {object}"));
+    let ApiBalancer { balancer, group, port, unmanaged } = match provider.api_balancer(&current) {
+        Some(api_balancer) => api_balancer,
         None if is_being_made(&current) => return Err(awaited("the load balancer")),
         None => return Err(Failure::missing(format!("{object} has no load balancer")).into()),
     };
@@ -97,11 +97,13 @@ pub(super) async fn open(
         let failure = Failure::invalid(format!("the list of {object} governs port {port} only"));
         return Err(failure.with_hint("leave `port` out").into());
     }
-    let front = format!("the load balancer {balancer}");
+    let api_balancer = format!("the load balancer {balancer}");
     let choice = GroupChoice { group, balancer: Some(balancer), max_rules: target.max_rules.map(Into::into) };
     let cloud = provider.cloud(&current, &objects, clouds).await?;
     let mut group = match SecurityGroup::open(cloud, &choice, list.port.or(port), &list.name).await {
-        Err(failure) if failure.kind == FailureKind::Missing && is_being_made(&current) => return Err(awaited(&front)),
+        Err(failure) if failure.kind == FailureKind::Missing && is_being_made(&current) => {
+            return Err(awaited(&api_balancer));
+        }
         outcome => outcome?,
     };
     group.constant.title = format!("{object}, {}", group.constant.title);
@@ -134,7 +136,7 @@ impl ProviderList {
     ///
     /// An empty list that admits everyone is read as if this allowlist had listed everyone. The additions then keep
     /// that entry, and it goes like any other: once they are confirmed, and if the guards agree.
-    async fn read(&self, in_force: &[Entry]) -> Result<(Value, Listing, Ledger), Failure> {
+    async fn read(&self, in_force: &[Entry]) -> Result<(Value, SpecRanges, Ledger), Failure> {
         let object = self.object.get().await?;
         let mut listing = self.provider.read(&object, self.group.constant.port, self.network()).await?;
         let mut ledger = Ledger {
@@ -171,13 +173,15 @@ impl Target for ProviderList {
         let unapplied = listing.entries.iter().filter(|entry| !has(&in_force, &entry.peer));
         observed.not_in_force = unapplied.filter_map(|entry| entry.peer.range()).collect();
         for Entry { peer, .. } in in_force {
-            let (standing, why) = match peer {
+            let (permanence, why) = match peer {
                 _ if listing.extras.iter().any(|door| door.source == peer) => continue,
                 Peer::Range(_) if has(&listing.entries, &peer) && listing.authoritative => continue,
-                Peer::Range(_) if listing.authoritative => (Standing::Passing, "a rule that the provider will delete"),
-                _ => (Standing::Lasting, "a rule in the group that the provider never deletes"),
+                Peer::Range(_) if listing.authoritative => {
+                    (Permanence::Passing, "a rule that the provider will delete")
+                }
+                _ => (Permanence::Lasting, "a rule in the group that the provider never deletes"),
             };
-            observed.side_doors.push(SideDoor { source: peer, why: why.to_owned(), standing });
+            observed.side_doors.push(SideDoor { source: peer, why: why.to_owned(), permanence });
         }
         observed.side_doors.extend(listing.extras);
         observed.warnings.extend(listing.warnings);
@@ -218,6 +222,6 @@ fn entries_at(value: &Value, pointer: &str) -> Vec<Entry> {
     items(value, pointer).iter().filter_map(Value::as_str).map(Entry::listed).collect()
 }
 
-fn extra(source: Peer, why: &str, standing: Standing) -> SideDoor {
-    SideDoor { source, why: why.to_owned(), standing }
+fn extra(source: Peer, why: &str, permanence: Permanence) -> SideDoor {
+    SideDoor { source, why: why.to_owned(), permanence }
 }

@@ -49,13 +49,13 @@ impl Objects {
         Ok(Object { api, name: name.to_owned(), title })
     }
 
-    pub(super) async fn secret(&self, namespace: &str, name: &str) -> Result<Keys, Failure> {
+    pub(super) async fn secret(&self, namespace: &str, name: &str) -> Result<SecretData, Failure> {
         check_name(name)?;
         let title = format!("the Secret {namespace}/{name}");
         let secret = Api::<Secret>::namespaced(self.0.clone(), namespace).get(name).await;
         let data = secret.map_err(|error| api_failure(&format!("read {title}"), &error))?.data.unwrap_or_default();
         let values = data.into_iter().map(|(key, value)| (key, String::from_utf8_lossy(&value.0).trim().into()));
-        Ok(Keys { title, values: values.collect() })
+        Ok(SecretData { title, values: values.collect() })
     }
 
     pub(super) async fn namespace_labels(&self, name: &str) -> Result<BTreeMap<String, String>, Failure> {
@@ -75,12 +75,12 @@ fn check_name(name: &str) -> Result<(), Failure> {
 }
 
 /// A Secret's values.
-pub(super) struct Keys {
+pub(super) struct SecretData {
     title: String,
     values: BTreeMap<String, SecretString>,
 }
 
-impl Keys {
+impl SecretData {
     pub(super) fn get(&self, key: &str) -> Result<&SecretString, Failure> {
         let lacking = || Failure::new(FailureKind::Missing, format!("{} has no key `{key}`", self.title));
         self.values.get(key).ok_or_else(lacking)

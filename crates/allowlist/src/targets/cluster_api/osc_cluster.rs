@@ -8,9 +8,9 @@ use kreach_net::Failure;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{Front, Listing, Objects, Provider, entries_at, extra, items, text};
-use crate::clouds::{Cloud, Clouds, Login, Network, Selector, Span};
-use crate::observed::{Entry, Peer, Standing};
+use super::{ApiBalancer, Objects, Provider, SpecRanges, entries_at, extra, items, text};
+use crate::clouds::{Cloud, Clouds, Login, Network, RuleScope, Selector};
+use crate::observed::{Entry, Peer, Permanence};
 use crate::targets::group::USUAL_PORT;
 
 pub(super) struct OscCluster;
@@ -43,7 +43,7 @@ impl Provider for OscCluster {
         Ok(Rc::new(clouds.outscale(&profile)?))
     }
 
-    fn front(&self, object: &Value) -> Option<Front> {
+    fn api_balancer(&self, object: &Value) -> Option<ApiBalancer> {
         let owner = items(object, "/metadata/ownerReferences").iter().find(|owner| owner["kind"] == "Cluster");
         let cluster = owner.and_then(|owner| text(owner, "/name")).or(text(object, "/metadata/name"))?;
         let named = text(object, "/spec/network/loadBalancer/loadbalancername");
@@ -52,10 +52,10 @@ impl Provider for OscCluster {
         let unmanaged = object["spec"]["network"]["useExisting"]["securityGroups"] == true;
         // The provider's rules are for 6443, whatever the listener's port is.
         let port = (!unmanaged).then_some(USUAL_PORT);
-        Some(Front { balancer, group, port, unmanaged })
+        Some(ApiBalancer { balancer, group, port, unmanaged })
     }
 
-    async fn read(&self, object: &Value, port: u16, network: Option<&Network>) -> Result<Listing, Failure> {
+    async fn read(&self, object: &Value, port: u16, network: Option<&Network>) -> Result<SpecRanges, Failure> {
         let entries = entries_at(object, "/spec/network/allowFromIPRanges");
         let automatic = items(object, "/spec/network/securityGroups").is_empty();
         let mut extras = Vec::new();
@@ -67,18 +67,18 @@ impl Provider for OscCluster {
         };
         for rule in rules {
             let protocol = text(rule, "/ipProtocol").unwrap_or_default();
-            let span = Span::new(protocol, rule["fromPortRange"].as_i64(), rule["toPortRange"].as_i64());
+            let span = RuleScope::new(protocol, rule["fromPortRange"].as_i64(), rule["toPortRange"].as_i64());
             if span.is_only(port) && text(rule, "/flow").is_some_and(|flow| flow.eq_ignore_ascii_case("inbound")) {
                 let sources =
                     entries_at(rule, "/ipRanges").into_iter().chain(text(rule, "/ipRange").map(Entry::listed));
-                extras.extend(sources.map(|entry| extra(entry.peer, why, Standing::Lasting)));
+                extras.extend(sources.map(|entry| extra(entry.peer, why, Permanence::Lasting)));
             }
         }
         if let Some(Network { cloud, id }) = network {
             for gateway in cloud.gateways(Some(id), &Selector::default()).await? {
                 let why = format!("the provider admits the NAT gateway {}", gateway.id);
                 let sources = gateway.addresses.into_iter().map(|address| Peer::Range(address.into()));
-                extras.extend(sources.map(|source| extra(source, &why, Standing::Supplied)));
+                extras.extend(sources.map(|source| extra(source, &why, Permanence::Supplied)));
             }
         }
         let authoritative = automatic || manual_groups(object).any(|group| group["authoritative"] == true);
@@ -88,7 +88,7 @@ impl Provider for OscCluster {
                 .push("the group is not `authoritative`, so a range that leaves the list stays admitted".to_owned());
         }
         let defaulted = automatic && entries.is_empty();
-        Ok(Listing { entries, defaulted, extras, authoritative, warnings, refuses_supplied_ranges: false })
+        Ok(SpecRanges { entries, defaulted, extras, authoritative, warnings, refuses_supplied_ranges: false })
     }
 
     fn patch(&self, _: &Value, _: u16, entries: &[Entry]) -> Value {

@@ -11,8 +11,8 @@ use port::{choose_port, listens, no_listener};
 
 use super::{Outcome, Target};
 use crate::check::GroupChoice;
-use crate::clouds::{Balancer, Cloud, Group, Network, Rule, Selector, Which, exactly_one};
-use crate::observed::{NodePath, Observed, Peer, PortClaim, Quota, SideDoor, Standing};
+use crate::clouds::{Balancer, BalancerFilter, Cloud, Group, Network, Rule, Selector, exactly_one};
+use crate::observed::{NodePath, Observed, Peer, Permanence, PortClaim, Quota, SideDoor};
 use crate::options::Options;
 use crate::plan::Line;
 
@@ -24,7 +24,7 @@ pub(super) struct SecurityGroup {
     network: Option<Network>,
     /// The other groups that admit the same traffic, each with its load balancer.
     neighbours: Vec<(String, String)>,
-    neighbours_standing: Standing,
+    neighbours_standing: Permanence,
     /// The refusal to write to a group that a Cluster API provider owns.
     owned: Option<Failure>,
     /// Neither the allowlist nor a load balancer gave the port.
@@ -67,7 +67,7 @@ impl SecurityGroup {
         Ok(Self {
             network: network.map(|id| Network { cloud: cloud.clone(), id }),
             neighbours: pairs.filter(|(id, _)| Some(id) != group.as_ref()).collect(),
-            neighbours_standing: if choice.balancer.is_some() { Standing::Lasting } else { Standing::Uncertain },
+            neighbours_standing: if choice.balancer.is_some() { Permanence::Lasting } else { Permanence::Uncertain },
             is_port_guessed: port.is_none() && !constant.balancers.ports.contains(&constant.port),
             cloud,
             group,
@@ -91,7 +91,7 @@ async fn by_itself(
     let what = format!("security group {selector} in {}", cloud.title());
     let group = exactly_one(cloud.groups(selector).await?, |group| group.id.clone(), &what)?;
     constant.title = format!("security group {} ({})", group.id, cloud.title());
-    let found = cloud.balancers(Which::UsingGroup(&group.id)).await;
+    let found = cloud.balancers(BalancerFilter::UsingGroup(&group.id)).await;
     if found.is_err() {
         constant.node_path = NodePath::Either;
     }
@@ -117,7 +117,7 @@ async fn behind_balancer(
     constant: &mut Observed,
 ) -> Result<(Option<Group>, Vec<Balancer>), Failure> {
     let what = format!("load balancer {name} in {}", cloud.title());
-    let balancer = exactly_one(cloud.balancers(Which::Named(name)).await?, |found| found.name.clone(), &what)?;
+    let balancer = exactly_one(cloud.balancers(BalancerFilter::Named(name)).await?, |found| found.name.clone(), &what)?;
     constant.port = choose_port(port, std::slice::from_ref(&balancer));
     if !listens(&balancer, constant.port) {
         return Err(no_listener(&balancer, constant.port));
@@ -129,7 +129,7 @@ async fn behind_balancer(
             "one that was made without a group can never get one: replace it, or target the group of its instances",
         ));
         let source = Peer::Range(ipnet::IpNet::default());
-        constant.side_doors.push(SideDoor { source, why, standing: Standing::Lasting });
+        constant.side_doors.push(SideDoor { source, why, permanence: Permanence::Lasting });
         return Ok((None, vec![balancer]));
     }
     let attached = Selector::ids(&balancer.groups);
@@ -139,7 +139,7 @@ async fn behind_balancer(
         groups = likeliest(cloud, groups, constant.port, list).await?;
     }
     if groups.len() > 1 {
-        // An audit can still go on, from any of them.
+        // The group is ambiguous, which rules out writing. An audit can still read any of them.
         let ids: Vec<_> = groups.iter().map(|group| group.id.clone()).collect();
         let unclear = Failure::invalid(format!("the load balancer {name} has several groups: {}", ids.join(", ")));
         constant.read_only = Some(unclear.with_hint("give the one to edit as `securityGroup`, beside `loadBalancer`"));
@@ -147,7 +147,7 @@ async fn behind_balancer(
     }
     let group = exactly_one(groups, |group| group.id.clone(), &format!("security group {selector} on the {what}"))?;
     constant.title = format!("security group {} of {}", group.id, constant.title);
-    let users = cloud.balancers(Which::UsingGroup(&group.id)).await;
+    let users = cloud.balancers(BalancerFilter::UsingGroup(&group.id)).await;
     let users = if_allowed(users, "see whether other load balancers share the group", &mut constant.warnings)?;
     let others = users.into_iter().filter(|other| other.name != name && listens(other, constant.port));
     constant.balancers.sharing = others.map(|other| other.name).collect();
@@ -187,7 +187,7 @@ async fn quota(
     Ok(Some(Quota { limit, used: [0, 0], per_family: true, hint }))
 }
 
-/// For a look that adds to a plan but is not needed for one.
+/// Tolerates being denied a read that improves a plan but is not required for one.
 fn if_allowed<T: Default>(
     outcome: Result<T, Failure>,
     attempt: &str,
@@ -202,8 +202,8 @@ fn if_allowed<T: Default>(
     }
 }
 
-fn side_door(rule: Rule, port: u16, place: &str, standing: Standing) -> Option<SideDoor> {
-    Some(SideDoor { why: format!("{} in {place}", rule.span.admitting(port)?), source: rule.entry.peer, standing })
+fn side_door(rule: Rule, port: u16, place: &str, permanence: Permanence) -> Option<SideDoor> {
+    Some(SideDoor { why: format!("{} in {place}", rule.span.admitting(port)?), source: rule.entry.peer, permanence })
 }
 
 fn claims_on(rule: &Rule) -> impl Iterator<Item = PortClaim> {
@@ -237,9 +237,9 @@ impl Target for SecurityGroup {
         let Some(group) = &self.group else { return Ok(observed) };
         let (rules, claims) = self.cloud.rules(group).await?;
         if self.is_port_guessed {
-            port::question_guess(&rules, &mut observed);
+            port::check_guessed_port(&rules, &mut observed);
         }
-        port::question_choice(&rules, &mut observed);
+        port::check_chosen_port(&rules, &mut observed);
         for rule in rules {
             if let Some(quota) = &mut observed.quota {
                 // A rule that names a group or a prefix list counts in both families.
@@ -251,7 +251,7 @@ impl Target for SecurityGroup {
                 observed.entries.push(rule.entry);
             } else {
                 observed.on_other_ports.extend(claims_on(&rule));
-                observed.side_doors.extend(side_door(rule, port, group, Standing::Lasting));
+                observed.side_doors.extend(side_door(rule, port, group, Permanence::Lasting));
             }
         }
         let (here, elsewhere): (Vec<_>, Vec<_>) = claims.into_iter().partition(|stored| stored.port == port);

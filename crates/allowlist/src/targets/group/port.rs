@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kreach_net::Failure;
 
-use crate::clouds::{Balancer, Rule, Span};
+use crate::clouds::{Balancer, Rule, RuleScope};
 use crate::observed::Observed;
 use crate::ranges::Coverage;
 
@@ -29,9 +29,9 @@ pub(super) fn no_listener(Balancer { name, ports, .. }: &Balancer, port: u16) ->
         .with_hint("set `port` to the API's listener")
 }
 
-/// Holds the guess of [`USUAL_PORT`] against the group's rules. A wrong one would guard a port that nothing uses, and
-/// report the API as closed.
-pub(super) fn question_guess(rules: &[Rule], observed: &mut Observed) {
+/// Checks the guess of [`USUAL_PORT`] against the group's rules. A wrong guess would guard an unused port, and report
+/// the API as closed.
+pub(super) fn check_guessed_port(rules: &[Rule], observed: &mut Observed) {
     let others: BTreeSet<_> = rules.iter().filter_map(|rule| other_ports(rule.span)).collect();
     if !others.is_empty() && !rules.iter().any(|rule| rule.span.is_only(USUAL_PORT)) {
         let others = Vec::from_iter(others).join(", ");
@@ -45,16 +45,16 @@ pub(super) fn question_guess(rules: &[Rule], observed: &mut Observed) {
     }
 }
 
-/// Holds a port that no load balancer listens on against those that the API is likelier to have. A mistyped one is
-/// closed, whatever the API's own admits.
-pub(super) fn question_choice(rules: &[Rule], observed: &mut Observed) {
+/// If no load balancer listens on the chosen port, looks for open ports that are more likely the API's. A mistyped port
+/// always looks closed, even when the API is open.
+pub(super) fn check_chosen_port(rules: &[Rule], observed: &mut Observed) {
     let own = observed.port;
     if observed.balancers.ports.contains(&own) {
         return;
     }
     let mut rivals: BTreeSet<_> = observed.balancers.ports.iter().copied().chain([USUAL_PORT]).collect();
     rivals.retain(|port| *port != own && is_open(rules, |span| span.admitting(*port).is_some()));
-    // Open HTTPS is as often a web site's, so it is no finding.
+    // An open HTTPS port may well be a web site, so it gets a warning and not a finding.
     let is_unusual = ![USUAL_PORT, HTTPS_PORT].contains(&own);
     if is_unusual && !rivals.contains(&HTTPS_PORT) && is_open(rules, |span| span.is_only(HTTPS_PORT)) {
         observed.warnings.push(format!("port {HTTPS_PORT} admits everyone, and this allowlist guards only {own}"));
@@ -62,17 +62,17 @@ pub(super) fn question_choice(rules: &[Rule], observed: &mut Observed) {
     observed.open_rivals = rivals.into_iter().collect();
 }
 
-fn is_open(rules: &[Rule], is_chosen: impl Fn(Span) -> bool) -> bool {
+fn is_open(rules: &[Rule], is_chosen: impl Fn(RuleScope) -> bool) -> bool {
     let chosen = rules.iter().filter(|rule| is_chosen(rule.span));
     chosen.filter_map(|rule| rule.entry.peer.range()).collect::<Coverage>().admits_everyone()
 }
 
 /// The ports of a rule that could be the API's, and that leaves the usual one out.
-fn other_ports(span: Span) -> Option<String> {
+fn other_ports(span: RuleScope) -> Option<String> {
     match span {
         _ if span.is_only(SSH_PORT) || span.admitting(USUAL_PORT).is_some() => None,
-        Span::Tcp(from, to) if from == to => Some(from.to_string()),
-        Span::Tcp(from, to) => Some(format!("{from}-{to}")),
-        Span::Everything | Span::NotTcp => None,
+        RuleScope::Tcp(from, to) if from == to => Some(from.to_string()),
+        RuleScope::Tcp(from, to) => Some(format!("{from}-{to}")),
+        RuleScope::Everything | RuleScope::NotTcp => None,
     }
 }

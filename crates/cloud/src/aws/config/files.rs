@@ -26,7 +26,8 @@ pub(in crate::aws) fn sections_at(written: &str) -> Result<Vec<(String, Section)
     })
 }
 
-/// A passing fault, such as a lack of file descriptors, is an error: an empty file would mean another identity.
+/// A transient error, such as running out of file descriptors, must fail. Reading the file as empty would select
+/// another identity.
 fn open(path: &Path) -> Result<Option<File>, Failure> {
     match File::open(path) {
         Ok(file) => Ok(Some(file)),

@@ -67,7 +67,7 @@ impl Config {
         for (heading, section) in files::sections("AWS_CONFIG_FILE", "~/.aws/config")? {
             config.add(&heading, section);
         }
-        // Otherwise the chain would move on, and quietly act as someone else.
+        // A missing profile is an error. Otherwise the credential chain would silently use another identity.
         if !config.selected().exists() && (chosen.is_some() || config.selected != DEFAULT_PROFILE) {
             return Err(config.no_such_profile(&config.selected));
         }

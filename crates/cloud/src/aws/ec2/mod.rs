@@ -65,7 +65,8 @@ async fn describe<T: DeserializeOwned>(aws: &Aws, name: &'static str, filters: &
     let mut found = Vec::new();
     loop {
         let page: Page<T> = aws.query(&operation, VERSION, &parameters).await?;
-        // EC2 may leave out an empty list, but some other server's page must not pass for one.
+        // EC2 may omit an empty list, but always sends a request ID. A reply with neither is not from EC2, and must not
+        // be read as empty.
         if page.list.is_none() && page.request_id.is_none() {
             return Err(unreadable(&operation, &"it is not from EC2"));
         }

@@ -27,7 +27,7 @@ const NOT_READY: [&str; 6] = [
     "ResourceNotReadyException",
     "SnapStartNotReadyException",
 ];
-/// Refusals that waiting will not mend, with what will.
+/// Errors that a retry will not fix, each with a hint.
 const BROKEN: [(&str, &str); 11] = [
     ("EC2AccessDeniedException", "let the function's role manage network interfaces"),
     ("ENILimitReachedException", "raise the account's quota of network interfaces"),
@@ -55,7 +55,7 @@ pub enum InvokeError {
     /// The function is starting or waking, which can take minutes. It did not run.
     #[error(transparent)]
     NotReady(Failure),
-    /// Lambda is there, but has no room for it. It did not run.
+    /// Lambda throttled the invocation. The function did not run.
     #[error(transparent)]
     Throttled(Failure),
     /// The function did not run.

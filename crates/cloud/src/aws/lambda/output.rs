@@ -23,7 +23,8 @@ pub struct Output {
 impl Output {
     pub(super) async fn of(reply: Response<Incoming>, delivery: Delivery) -> Result<Self, Failure> {
         if delivery == Delivery::Whole && reply.headers().contains_key("x-amz-function-error") {
-            let report: Report = serde_json::from_slice(read_whole(reply, "Lambda").await?.body()).unwrap_or_default();
+            let report: InvokeResult =
+                serde_json::from_slice(read_whole(reply, "Lambda").await?.body()).unwrap_or_default();
             return Err(function_failed(report.code.as_deref().unwrap_or("an error")));
         }
         Ok(Self { body: reply.into_body(), events: (delivery == Delivery::Streamed).then(Events::default) })
@@ -65,7 +66,7 @@ enum Event {
 /// An InvokeComplete event, or the error document of a plain Invoke. The details are left out: they are the
 /// function's own words, which could hold anything.
 #[derive(Default, Deserialize)]
-struct Report {
+struct InvokeResult {
     #[serde(rename = "ErrorCode", alias = "errorType")]
     code: Option<String>,
 }
@@ -81,7 +82,7 @@ impl Events {
         match (header(&message, ":message-type"), header(&message, ":event-type")) {
             (Some("event"), Some("PayloadChunk")) => Ok(Some(Event::Chunk(message.payload().clone()))),
             (Some("event"), Some("InvokeComplete")) => {
-                let report: Report = serde_json::from_slice(message.payload()).unwrap_or_default();
+                let report: InvokeResult = serde_json::from_slice(message.payload()).unwrap_or_default();
                 self.complete = true;
                 report
                     .code

@@ -17,26 +17,27 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::role::{Grant, Role};
+use super::role::{AssumedRole, Role};
 use super::{cache_file, quoted};
 use crate::aws::Aws;
 
 /// Shows a prompt and gives the answer, or `None` if there is nobody to ask.
 pub type MfaPrompt = Arc<dyn Fn(String) -> Pin<Box<dyn Future<Output = Option<SecretString>> + Send>> + Send + Sync>;
 
-/// From here on the AWS CLI asks for a new code, so that a command does not start on a session that is about to end.
+/// This close to expiry the AWS CLI asks for a new code, so that a command does not start on a session that is about to
+/// end.
 const ASK_BEFORE_EXPIRY: SignedDuration = SignedDuration::from_mins(15);
 /// For this long, the outcome of a prompt also answers the callers that were waiting for it.
-const OUTCOME_STANDS: Duration = Duration::from_secs(4);
+const REUSE_OUTCOME_FOR: Duration = Duration::from_secs(4);
 
-struct Asked {
+struct LastPrompt {
     cache_key: String,
     at: Instant,
     outcome: Result<Credentials, Failure>,
 }
 
 /// Held while asking, so that a hop, a reference and the cluster's token cost one code between them.
-static LAST_ASKED: Mutex<Option<Asked>> = Mutex::const_new(None);
+static LAST_PROMPT: Mutex<Option<LastPrompt>> = Mutex::const_new(None);
 
 /// `caller` is awaited only if the cache has no session, or one near its end.
 pub(super) async fn credentials(
@@ -49,7 +50,7 @@ pub(super) async fn credentials(
     let cache_key = cache_key(role);
     let path = cache_file("cli", &cache_key);
     let cached = |margin| {
-        let grant: Grant = serde_json::from_str(Text::read(path.as_ref()?).ok()?.as_str()).ok()?;
+        let grant: AssumedRole = serde_json::from_str(Text::read(path.as_ref()?).ok()?.as_str()).ok()?;
         (grant.expires().duration_since(Timestamp::now()) > margin).then(|| grant.credentials())
     };
     if let Some(credentials) = cached(ASK_BEFORE_EXPIRY) {
@@ -57,9 +58,9 @@ pub(super) async fn credentials(
     }
     // Before the lock is taken: the source profile may want a code of its own.
     let caller = caller.await?;
-    let mut last_asked = LAST_ASKED.lock().await;
+    let mut last_asked = LAST_PROMPT.lock().await;
     if let Some(asked) =
-        last_asked.as_ref().filter(|asked| asked.cache_key == cache_key && asked.at.elapsed() < OUTCOME_STANDS)
+        last_asked.as_ref().filter(|asked| asked.cache_key == cache_key && asked.at.elapsed() < REUSE_OUTCOME_FOR)
     {
         return asked.outcome.clone();
     }
@@ -71,7 +72,7 @@ pub(super) async fn credentials(
         Some(code) => role.assume(&caller, Some(&code)).await.map(|grant| keep(path.as_deref(), grant)),
         None => cached(SignedDuration::ZERO).ok_or_else(|| no_code(profile)),
     };
-    last_asked.insert(Asked { cache_key, at: Instant::now(), outcome }).outcome.clone()
+    last_asked.insert(LastPrompt { cache_key, at: Instant::now(), outcome }).outcome.clone()
 }
 
 fn no_code(profile: &str) -> Failure {
@@ -81,7 +82,7 @@ fn no_code(profile: &str) -> Failure {
 }
 
 /// A session that cannot be cached still serves this process.
-fn keep(path: Option<&Path>, grant: Grant) -> Credentials {
+fn keep(path: Option<&Path>, grant: AssumedRole) -> Credentials {
     if let Some(Err(error)) = path.map(|path| save(path, &grant)) {
         tracing::debug!("the MFA session is not cached: {error}");
     }
@@ -103,7 +104,7 @@ fn cache_key(role: &Role) -> String {
 }
 
 /// The file is private, and appears whole or not at all.
-fn save(path: &Path, grant: &Grant) -> std::io::Result<()> {
+fn save(path: &Path, grant: &AssumedRole) -> std::io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;

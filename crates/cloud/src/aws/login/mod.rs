@@ -19,7 +19,7 @@ pub use mfa::MfaPrompt;
 use role::Role;
 
 use super::config::Config;
-use super::credentials::{Fetching, Login};
+use super::credentials::{CredentialsFuture, Login};
 use super::{Aws, AwsError, AwsSettings};
 
 impl Aws {
@@ -66,7 +66,7 @@ struct Chain {
 }
 
 impl Login for Chain {
-    fn fetch(&self) -> Fetching<'_> {
+    fn fetch(&self) -> CredentialsFuture<'_> {
         Box::pin(async {
             // Read each time, because login tools rewrite the files.
             let source = chain::choose(&Config::read(self.profile.as_deref())?, self.profile.is_some())?;
@@ -83,7 +83,7 @@ struct GivenRole {
 }
 
 impl Login for GivenRole {
-    fn fetch(&self) -> Fetching<'_> {
+    fn fetch(&self) -> CredentialsFuture<'_> {
         Box::pin(async {
             let session_name = Some(role::session_name_for(&self.caller).await?);
             let role =
@@ -94,7 +94,7 @@ impl Login for GivenRole {
 }
 
 impl Source {
-    fn fetch<'a>(&'a self, aws: &'a Aws, prompt: Option<&'a MfaPrompt>) -> Fetching<'a> {
+    fn fetch<'a>(&'a self, aws: &'a Aws, prompt: Option<&'a MfaPrompt>) -> CredentialsFuture<'a> {
         Box::pin(async move {
             match self {
                 Self::Keys(keys) => Ok(keys.clone()),
@@ -116,7 +116,7 @@ impl Source {
     }
 }
 
-/// Whatever a login service refuses is a refused login, which `hint` helps with unless the cause is known better.
+/// Reports any refusal by a login service as a denied login with `hint`, unless the error has a more specific cause.
 fn refused_login(error: AwsError, hint: &str) -> Failure {
     let is_explained = error.refusal().is_none_or(|refusal| refusal.blames_credentials());
     match Failure::from(error) {

@@ -46,7 +46,7 @@ pub(super) async fn console_credentials(profile: &str) -> Result<Credentials, Fa
 fn parse(whose: &str, printed: &[u8]) -> Result<Credentials, Failure> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
-    struct Printed {
+    struct ProcessOutput {
         version: u32,
         access_key_id: String,
         secret_access_key: String,
@@ -54,10 +54,11 @@ fn parse(whose: &str, printed: &[u8]) -> Result<Credentials, Failure> {
         expiration: Option<String>,
     }
     // serde's own message could quote a key.
-    let keys = serde_json::from_slice::<Printed>(printed).ok().filter(|keys| keys.version == 1).ok_or_else(|| {
-        Failure::denied(format!("{whose} printed no credentials"))
-            .with_hint("it must print JSON with \"Version\": 1, AccessKeyId and SecretAccessKey")
-    })?;
+    let keys =
+        serde_json::from_slice::<ProcessOutput>(printed).ok().filter(|keys| keys.version == 1).ok_or_else(|| {
+            Failure::denied(format!("{whose} printed no credentials"))
+                .with_hint("it must print JSON with \"Version\": 1, AccessKeyId and SecretAccessKey")
+        })?;
     let expiry = keys.expiration.map(|text| keys::expiry(whose, &text)).transpose()?;
     let token = keys.session_token.filter(|token| !token.is_empty());
     Ok(Credentials::new(keys.access_key_id, keys.secret_access_key, token, expiry.map(Into::into), "process"))

@@ -30,7 +30,7 @@ pub(super) struct Role {
 /// What STS grants, which is also how the AWS CLI caches it.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct Grant {
+pub(super) struct AssumedRole {
     credentials: Keys,
 }
 
@@ -48,7 +48,7 @@ fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, D::Erro
     keys::parse_time(&String::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("not a time"))
 }
 
-impl Grant {
+impl AssumedRole {
     pub(super) fn expires(&self) -> Timestamp {
         self.credentials.expiration
     }
@@ -72,7 +72,7 @@ impl Role {
         }
     }
 
-    pub(super) async fn assume(&self, caller: &Aws, mfa_code: Option<&SecretString>) -> Result<Grant, Failure> {
+    pub(super) async fn assume(&self, caller: &Aws, mfa_code: Option<&SecretString>) -> Result<AssumedRole, Failure> {
         let (operation, hint) = match mfa_code {
             // A code is good only once.
             Some(_) => {
@@ -96,7 +96,7 @@ impl Role {
         let operation = Operation::read(STS, "AssumeRoleWithWebIdentity", &self.arn);
         match self.call(anonymous, &operation, Some(("WebIdentityToken", token.as_str().trim()))).await {
             Ok(grant) => Ok(grant.credentials()),
-            // STS could not reach the token's issuer, which passes.
+            // STS could not reach the token's issuer. That is transient.
             Err(error) if error.code() == Some("IDPCommunicationError") => {
                 Err(Failure::unreachable(Failure::from(error).message).with_hint("try again shortly"))
             }
@@ -106,11 +106,16 @@ impl Role {
         }
     }
 
-    async fn call(&self, aws: &Aws, operation: &Operation, proof: Option<(&str, &str)>) -> Result<Grant, AwsError> {
+    async fn call(
+        &self,
+        aws: &Aws,
+        operation: &Operation,
+        proof: Option<(&str, &str)>,
+    ) -> Result<AssumedRole, AwsError> {
         #[derive(Deserialize)]
         struct Reply {
             #[serde(rename = "AssumeRoleResult", alias = "AssumeRoleWithWebIdentityResult")]
-            grant: Grant,
+            grant: AssumedRole,
         }
         // The AWS CLI's default, which trust policies and Kubernetes usernames may be written for.
         let default_name = || format!("botocore-session-{}", Timestamp::now().as_second());

@@ -26,18 +26,18 @@ pub(super) fn client(aws: &Aws) -> Result<SharedHttpClient, Failure> {
     let local = aws.through(Arc::new(Direct))?.http().clone();
     Ok(http_client_fn(move |settings, _| {
         let timeout = settings.read_timeout().map(|read| read + settings.connect_timeout().unwrap_or_default());
-        SharedHttpConnector::new(Bridge { remote: remote.clone(), local: local.clone(), timeout })
+        SharedHttpConnector::new(SdkHttpClient { remote: remote.clone(), local: local.clone(), timeout })
     }))
 }
 
 #[derive(Clone)]
-struct Bridge {
+struct SdkHttpClient {
     remote: HttpClient,
     local: HttpClient,
     timeout: Option<std::time::Duration>,
 }
 
-impl Bridge {
+impl SdkHttpClient {
     async fn exchange(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
         let request = request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
         let request = request.map(|body| Bytes::copy_from_slice(body.bytes().unwrap_or_default()));
@@ -93,13 +93,13 @@ fn is_metadata_host(host: &str) -> bool {
     host.parse().is_ok_and(|address: std::net::Ipv4Addr| address.is_link_local()) || host.starts_with("[fd00:ec2:")
 }
 
-impl HttpConnector for Bridge {
+impl HttpConnector for SdkHttpClient {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         HttpConnectorFuture::new(self.clone().exchange(request))
     }
 }
 
-impl fmt::Debug for Bridge {
+impl fmt::Debug for SdkHttpClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("kreach")
     }

@@ -107,7 +107,7 @@ impl Sso {
         self.session.as_ref().unwrap_or(&self.start_url)
     }
 
-    /// A token that is far from its end. The AWS CLI takes more spellings of that time than the SDK does.
+    /// The cached token, if it is not close to expiry. The AWS CLI accepts more timestamp formats than the SDK does.
     fn cached_token(&self) -> Option<SecretString> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]

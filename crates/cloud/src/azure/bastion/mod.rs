@@ -15,7 +15,7 @@ use kreach_net::{Failure, Target};
 use serde::Deserialize;
 pub use session::{Gateway, Session};
 
-use super::request::Purpose;
+use super::request::CallContext;
 use super::{Azure, ResourceId};
 
 pub const KIND: &str = "Microsoft.Network/bastionHosts";
@@ -66,8 +66,10 @@ struct Properties {
 
 impl Bastion {
     pub async fn look_up(azure: &Azure, id: &ResourceId) -> Result<Self, Failure> {
-        let purpose =
-            Purpose { action: format!("look up the Bastion {}", id.name()), role: &format!("the Reader role on {id}") };
+        let purpose = CallContext {
+            action: format!("look up the Bastion {}", id.name()),
+            role: &format!("the Reader role on {id}"),
+        };
         Self::described(id, azure.manage(&purpose, Method::GET, id, &format!("?api-version={API_VERSION}")).await?)
     }
 

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::upgrade::upgrade;
 use super::{Bastion, Machine, checked_host};
 use crate::azure::error::Refusal;
-use crate::azure::request::{Purpose, built, form, persistently};
+use crate::azure::request::{CallContext, built, form, send_with_retries};
 use crate::azure::{Account, Azure, ResourceId};
 use crate::path_segment;
 
@@ -84,7 +84,7 @@ impl Gateway {
             fields.extend(self.address.as_deref().map(|address| ("hostname", address)));
             form(&format!("https://{}/api/tokens", self.host), &fields)
         });
-        Purpose { action: self.action(), role: ROLES }.json(&reply.await?)
+        CallContext { action: self.action(), role: ROLES }.json(&reply.await?)
     }
 
     /// Sends a request that carries an ARM token in its body, once more with a new token if that one is refused.
@@ -151,7 +151,7 @@ impl Gateway {
         if let Some(node) = session.node_id.as_deref().filter(|node| !node.is_empty()) {
             request = request.header("x-node-id", node);
         }
-        let reply = persistently(&self.azure.http, built(request.body(Bytes::new()))?).await?;
+        let reply = send_with_retries(&self.azure.http, built(request.body(Bytes::new()))?).await?;
         if reply.status().is_success() || reply.status() == StatusCode::NOT_FOUND {
             return Ok(());
         }

@@ -19,10 +19,15 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REPLY_BYTES: usize = 32 << 10;
 
 /// Turns a reply other than 101 into the failure to report.
-type Explain = Box<dyn Fn(&Response<Bytes>) -> Failure + Send>;
+type ExplainReply = Box<dyn Fn(&Response<Bytes>) -> Failure + Send>;
 
 /// `host` and `path` must be safe in a request head. A refusal, now or at the first read, wraps a [`Failure`].
-pub(super) async fn upgrade(mut stream: Stream, host: &str, path: &str, explain: Explain) -> io::Result<WebSocket> {
+pub(super) async fn upgrade(
+    mut stream: Stream,
+    host: &str,
+    path: &str,
+    explain: ExplainReply,
+) -> io::Result<WebSocket> {
     let request = format!(
         "GET {path} HTTP/1.1\r\nHost: {host}\r\nOrigin: https://{host}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
          Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {}\r\n\r\n",
@@ -43,7 +48,7 @@ struct Upgraded {
     stream: Stream,
     unread: BytesMut,
     frames_began: bool,
-    explain: Explain,
+    explain: ExplainReply,
 }
 
 impl Upgraded {

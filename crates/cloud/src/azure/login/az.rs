@@ -25,11 +25,11 @@ pub(super) async fn token(audience: &str, account: &Account, tenant: Option<&str
 /// The current subscription, which must be one of `tenant`. Given `--tenant`, `az` would print none.
 pub(super) async fn subscription_in(tenant: &str, audience: &str) -> Result<Option<String>, Failure> {
     #[derive(Deserialize)]
-    struct Printed {
+    struct AzOutput {
         subscription: Option<String>,
         tenant: Option<String>,
     }
-    let printed: Printed = serde_json::from_slice(&get_access_token(audience, None).await?).map_err(|_| no_token())?;
+    let printed: AzOutput = serde_json::from_slice(&get_access_token(audience, None).await?).map_err(|_| no_token())?;
     // A tenant that is named by its domain cannot be compared.
     match printed.tenant.filter(|_| Uuid::parse_str(tenant).is_ok()) {
         Some(current) if !current.eq_ignore_ascii_case(tenant) => Err(Failure::invalid(format!(
@@ -59,7 +59,7 @@ async fn get_access_token(audience: &str, selector: Option<String>) -> Result<Ve
 
 fn parse(printed: &[u8], local: TimeZone) -> Option<Token> {
     #[derive(Deserialize)]
-    struct Printed {
+    struct AzOutput {
         #[serde(rename = "accessToken")]
         token: SecretString,
         expires_on: Option<i64>,
@@ -68,7 +68,7 @@ fn parse(printed: &[u8], local: TimeZone) -> Option<Token> {
         expires_locally: Option<String>,
         subscription: Option<String>,
     }
-    let printed: Printed = serde_json::from_slice(printed).ok()?;
+    let printed: AzOutput = serde_json::from_slice(printed).ok()?;
     let expires = match printed.expires_on {
         Some(second) => Timestamp::from_second(second),
         None => local.to_timestamp(printed.expires_locally?.parse::<DateTime>().ok()?),

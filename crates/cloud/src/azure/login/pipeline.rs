@@ -11,7 +11,7 @@ use url::Url;
 
 use super::Variables;
 use crate::azure::error::is_transient;
-use crate::azure::request::{built, persistently, secret_header};
+use crate::azure::request::{built, secret_header, send_with_retries};
 
 const ENTRA_AUDIENCE: &str = "api://AzureADTokenExchange";
 
@@ -42,7 +42,7 @@ impl Pipeline {
             #[serde(alias = "oidcToken")]
             value: SecretString,
         }
-        let reply = persistently(http, self.request()?).await?;
+        let reply = send_with_retries(http, self.request()?).await?;
         let token = serde_json::from_slice::<Reply>(reply.body()).ok().filter(|_| reply.status().is_success());
         token.map(|reply| reply.value).ok_or_else(|| self.refusal(reply.status()))
     }

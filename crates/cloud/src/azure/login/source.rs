@@ -5,7 +5,7 @@
 use kreach_net::Failure;
 
 use super::certificate::{Certificate, Location};
-use super::entra::{Application, Proof, Proofs};
+use super::entra::{AcceptedCredentials, Application, ClientCredential};
 use super::managed::ManagedIdentity;
 use super::variables::incomplete;
 use super::{Variables, terraform};
@@ -26,8 +26,8 @@ impl Source {
                 let client = variables.first(&["AZURE_CLIENT_ID", "ARM_CLIENT_ID"]);
                 return ManagedIdentity::new(client, variables).map(Self::Managed);
             }
-            "environmentcredential" | "prod" => application(variables, Proofs::Any)?,
-            "workloadidentitycredential" => application(variables, Proofs::Federated)?,
+            "environmentcredential" | "prod" => application(variables, AcceptedCredentials::Any)?,
+            "workloadidentitycredential" => application(variables, AcceptedCredentials::Federated)?,
             _ => {
                 return Err(Failure::invalid(format!("AZURE_TOKEN_CREDENTIALS={asked} is not supported")).with_hint(
                     "use EnvironmentCredential, WorkloadIdentityCredential, ManagedIdentityCredential or \
@@ -44,11 +44,12 @@ impl Source {
     /// When `AZURE_TOKEN_CREDENTIALS` names no source.
     fn by_default(variables: Variables) -> Result<Self, Failure> {
         let uses_managed = variables.is_on("ARM_USE_MSI");
-        // With either switch, the SDKs' variables describe this machine's identity, and not a login of their own.
+        // If either switch is on, the `AZURE_*` variables describe the machine's identity and not a separate
+        // application login.
         let application = if uses_managed || variables.is_on(terraform::USE_AKS) {
-            terraform::application(variables, Proofs::Any)?
+            terraform::application(variables, AcceptedCredentials::Any)?
         } else {
-            application(variables, Proofs::Any)?
+            application(variables, AcceptedCredentials::Any)?
         };
         if let Some(application) = application {
             Ok(Self::Application(application))
@@ -67,7 +68,7 @@ impl Source {
     }
 }
 
-fn application(variables: Variables, proofs: Proofs) -> Result<Option<Application>, Failure> {
+fn application(variables: Variables, proofs: AcceptedCredentials) -> Result<Option<Application>, Failure> {
     match sdk_application(variables, proofs)? {
         Some(application) => Ok(Some(application)),
         None => terraform::application(variables, proofs),
@@ -75,19 +76,19 @@ fn application(variables: Variables, proofs: Proofs) -> Result<Option<Applicatio
 }
 
 /// In the order of the SDKs' `DefaultAzureCredential`.
-fn sdk_application(variables: Variables, proofs: Proofs) -> Result<Option<Application>, Failure> {
-    let unless_federated = |name| variables.get(name).filter(|_| proofs == Proofs::Any);
+fn sdk_application(variables: Variables, proofs: AcceptedCredentials) -> Result<Option<Application>, Failure> {
+    let unless_federated = |name| variables.get(name).filter(|_| proofs == AcceptedCredentials::Any);
     let (name, proof) = if let Some(secret) = unless_federated("AZURE_CLIENT_SECRET") {
-        ("AZURE_CLIENT_SECRET", Proof::Secret(secret.into()))
+        ("AZURE_CLIENT_SECRET", ClientCredential::Secret(secret.into()))
     } else if let Some(path) = unless_federated("AZURE_CLIENT_CERTIFICATE_PATH") {
         let certificate = Certificate::new(Location::File(path.into()), "AZURE_CLIENT_CERTIFICATE_PASSWORD", variables);
-        ("AZURE_CLIENT_CERTIFICATE_PATH", Proof::Certificate(certificate))
+        ("AZURE_CLIENT_CERTIFICATE_PATH", ClientCredential::Certificate(certificate))
     } else if ["AZURE_CLIENT_ID", "AZURE_USERNAME", "AZURE_PASSWORD"].map(unless_federated).iter().all(Option::is_some)
     {
         return Err(Failure::invalid("kreach cannot log in to Azure with AZURE_USERNAME and AZURE_PASSWORD")
             .with_hint("run `az login`, and set AZURE_TOKEN_CREDENTIALS=AzureCliCredential"));
     } else if let Some(path) = variables.get("AZURE_FEDERATED_TOKEN_FILE") {
-        ("AZURE_FEDERATED_TOKEN_FILE", Proof::TokenFile(path.into()))
+        ("AZURE_FEDERATED_TOKEN_FILE", ClientCredential::TokenFile(path.into()))
     } else {
         return Ok(None);
     };

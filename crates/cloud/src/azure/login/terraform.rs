@@ -4,15 +4,15 @@ use kreach_net::Failure;
 
 use super::Variables;
 use super::certificate::{Certificate, Location};
-use super::entra::{self, Application, Proof, Proofs};
+use super::entra::{self, AcceptedCredentials, Application, ClientCredential};
 use super::managed::ManagedIdentity;
 use super::pipeline::Pipeline;
 use super::variables::incomplete;
 
 pub(super) const USE_AKS: &str = "ARM_USE_AKS_WORKLOAD_IDENTITY";
 
-pub(super) fn application(variables: Variables, proofs: Proofs) -> Result<Option<Application>, Failure> {
-    let lasting = if proofs == Proofs::Any { lasting_proof(variables)? } else { None };
+pub(super) fn application(variables: Variables, proofs: AcceptedCredentials) -> Result<Option<Application>, Failure> {
+    let lasting = if proofs == AcceptedCredentials::Any { lasting_proof(variables)? } else { None };
     let found = match lasting {
         Some(found) => Some(found),
         None => given_token(variables)?,
@@ -22,11 +22,12 @@ pub(super) fn application(variables: Variables, proofs: Proofs) -> Result<Option
         let client = client(variables)?.ok_or_else(|| incomplete(name, "ARM_CLIENT_ID"))?;
         return Ok(Some(Application::new(tenant, client, proof, variables)));
     }
-    // The CI system sets its variables for every job, so without the ids this is not half a login.
+    // CI sets its token variables in every job. Without the client and tenant IDs they are ignored, not reported as an
+    // incomplete login.
     let wants_oidc = variables.is_on("ARM_USE_OIDC") || variables.is_on(USE_AKS);
     let Some(pipeline) = Pipeline::from_variables(variables).filter(|_| wants_oidc) else { return Ok(None) };
     let ids = tenant(variables)?.zip(client(variables)?);
-    Ok(ids.map(|(tenant, client)| Application::new(tenant, client, Proof::Pipeline(pipeline), variables)))
+    Ok(ids.map(|(tenant, client)| Application::new(tenant, client, ClientCredential::Pipeline(pipeline), variables)))
 }
 
 pub(super) fn managed_identity(variables: Variables) -> Result<ManagedIdentity, Failure> {
@@ -38,23 +39,24 @@ pub(super) fn managed_identity(variables: Variables) -> Result<ManagedIdentity, 
 }
 
 /// A proof, with the variable that gave it.
-type Found = Option<(&'static str, Proof)>;
+type FoundCredential = Option<(&'static str, ClientCredential)>;
 
 /// A certificate outranks a secret, where the SDKs have it the other way round.
-fn lasting_proof(variables: Variables) -> Result<Found, Failure> {
-    let certificate = |at| Proof::Certificate(Certificate::new(at, "ARM_CLIENT_CERTIFICATE_PASSWORD", variables));
+fn lasting_proof(variables: Variables) -> Result<FoundCredential, Failure> {
+    let certificate =
+        |at| ClientCredential::Certificate(Certificate::new(at, "ARM_CLIENT_CERTIFICATE_PASSWORD", variables));
     Ok(if let Some(encoded) = variables.get("ARM_CLIENT_CERTIFICATE") {
         Some(("ARM_CLIENT_CERTIFICATE", certificate(Location::Base64(encoded.into()))))
     } else if let Some(path) = variables.get("ARM_CLIENT_CERTIFICATE_PATH") {
         Some(("ARM_CLIENT_CERTIFICATE_PATH", certificate(Location::File(path.into()))))
     } else {
         let secret = agreed(value_and_file(variables, "ARM_CLIENT_SECRET", "ARM_CLIENT_SECRET_FILE_PATH")?)?;
-        secret.map(|(name, secret)| (name, Proof::Secret(secret.into())))
+        secret.map(|(name, secret)| (name, ClientCredential::Secret(secret.into())))
     })
 }
 
 /// These count without `ARM_USE_OIDC`, which is as often written in the provider's block.
-fn given_token(variables: Variables) -> Result<Found, Failure> {
+fn given_token(variables: Variables) -> Result<FoundCredential, Failure> {
     let files = [
         ("ARM_OIDC_TOKEN_FILE_PATH", variables.get("ARM_OIDC_TOKEN_FILE_PATH")),
         ("AZURE_FEDERATED_TOKEN_FILE", from_aks(variables, "AZURE_FEDERATED_TOKEN_FILE")),
@@ -63,8 +65,8 @@ fn given_token(variables: Variables) -> Result<Found, Failure> {
     for (name, path) in &files {
         tokens.push((name, content(path.as_deref())?));
     }
-    let token = agreed(tokens)?.map(|(name, token)| (name, Proof::Token(token.into())));
-    let file = files.into_iter().find_map(|(name, path)| Some((name, Proof::TokenFile(path?.into()))));
+    let token = agreed(tokens)?.map(|(name, token)| (name, ClientCredential::Token(token.into())));
+    let file = files.into_iter().find_map(|(name, path)| Some((name, ClientCredential::TokenFile(path?.into()))));
     Ok(file.or(token))
 }
 

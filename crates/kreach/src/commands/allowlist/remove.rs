@@ -1,6 +1,6 @@
 //! `kreach allowlist remove`.
 
-use kreach_access::allowlist::{Clouds, Plan, Remnant, Removal, Run};
+use kreach_access::allowlist::{Clouds, LeftoverEntries, Plan, Removal, Run};
 use serde_json::json;
 
 use super::{Planning, consent, or_tell_if_open, refuse, show, still_open};
@@ -49,11 +49,11 @@ impl Args {
 fn show_removal(removal: &Removal<'_>, plans: &[Plan], json: bool) -> Result<()> {
     if json {
         plans.iter().flat_map(|plan| &plan.warnings).for_each(output::warning);
-        output::json(&json!({ "plans": plans, "otherAllowlists": removal.remnants() }))?;
+        output::json(&json!({ "plans": plans, "otherAllowlists": removal.leftovers() }))?;
     } else {
         plans.iter().try_for_each(|plan| show::plan(plan, false))?;
     }
-    for Remnant { made_by, port, ranges, .. } in removal.remnants() {
+    for LeftoverEntries { made_by, port, ranges, .. } in removal.leftovers() {
         output::warning(format_args!(
             "the allowlist `{made_by}` keeps {} on port {port}; if that is an old name, run this with --made-by {made_by}",
             ranges.join(", ")

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use kreach_access::identity::{
-    Applied, Backend, Change, Plan, Principal, Reason, Request, Site, load_mappings, owner_name,
+    Applied, Backend, Change, ClusterHandle, Plan, Principal, Reason, Request, load_mappings, owner_name,
 };
 use kreach_net::{Backoff, Failure};
 
@@ -41,16 +41,16 @@ struct Wanted {
 }
 
 impl Wanted {
-    async fn on<T>(&self, target: &Target, work: impl AsyncFnOnce(&Site, &Request) -> Result<T>) -> Result<T> {
+    async fn on<T>(&self, target: &Target, work: impl AsyncFnOnce(&ClusterHandle, &Request) -> Result<T>) -> Result<T> {
         let mut request = Request::new(&self.owner, load_mappings(&self.file)?);
         request.backend = self.backend;
         request.force = self.overrides.force;
         request.confirmed.clone_from(&self.overrides.confirmed);
         request.take_over_from.clone_from(&self.take_over);
         target
-            .with_site(async |site| {
-                request.caller = caller(site, &self.overrides).await?;
-                work(site, &request).await
+            .with_cluster(async |cluster| {
+                request.caller = caller(cluster, &self.overrides).await?;
+                work(cluster, &request).await
             })
             .await
     }
@@ -69,7 +69,7 @@ pub(crate) struct PlanArgs {
 
 impl PlanArgs {
     pub(super) async fn run(self) -> Result {
-        let plan = self.wanted.on(&self.target, async |site, request| Ok(site.plan(request).await?)).await?;
+        let plan = self.wanted.on(&self.target, async |cluster, request| Ok(cluster.plan(request).await?)).await?;
         show::plan(&plan, self.wanted.json)?;
         refuse(&plan)?;
         Ok(found_if(self.check && !plan.writes_nothing()))
@@ -88,22 +88,22 @@ pub(crate) struct ApplyArgs {
 
 impl ApplyArgs {
     pub(super) async fn run(self) -> Result {
-        let apply = async |site: &Site, request: &Request| {
+        let apply = async |cluster: &ClusterHandle, request: &Request| {
             let make_plan = async |overrides: &Overrides| {
                 let mut request = request.clone();
                 request.force = overrides.force;
                 request.confirmed.clone_from(&overrides.confirmed);
-                site.plan(&request).await
+                cluster.plan(&request).await
             };
-            carry_out(site, &self.confirm, self.wanted.json, &self.wanted.overrides, make_plan).await
+            carry_out(cluster, &self.confirm, self.wanted.json, &self.wanted.overrides, make_plan).await
         };
         self.wanted.on(&self.target, apply).await
     }
 }
 
 /// With `--force` the caller is only needed to say what is overridden.
-pub(super) async fn caller(site: &Site, overrides: &Overrides) -> Result<Option<Principal>> {
-    match site.caller().await {
+pub(super) async fn caller(cluster: &ClusterHandle, overrides: &Overrides) -> Result<Option<Principal>> {
+    match cluster.caller().await {
         Err(_) if overrides.force => Ok(None),
         caller => Ok(caller?),
     }
@@ -111,7 +111,7 @@ pub(super) async fn caller(site: &Site, overrides: &Overrides) -> Result<Option<
 
 /// Shows a plan, asks, and applies it. When someone else writes first it plans again, guards included.
 pub(super) async fn carry_out(
-    site: &Site,
+    cluster: &ClusterHandle,
     confirm: &Confirm,
     json: bool,
     overrides: &Overrides,
@@ -127,7 +127,7 @@ pub(super) async fn carry_out(
     confirm.ask(&format!("Write this to {}?", plan.backend)).await?;
     let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
     for _ in 0..ATTEMPTS {
-        match site.apply(&plan).await? {
+        match cluster.apply(&plan).await? {
             Applied::Done { failures } if failures.is_empty() => {
                 output::note(format_args!("updated {}", plan.backend));
                 return Ok(ExitCode::SUCCESS);

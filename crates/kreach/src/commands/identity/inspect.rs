@@ -24,7 +24,7 @@ impl Subject {
     async fn observe(&self, backend: Option<Backend>) -> Result<Observed> {
         let observed = match &self.file {
             Some(file) => AwsAuth::from_manifest(&Text::read_or_stdin(file)?)?.into(),
-            None => self.target.with_site(async |site| Ok(site.observe(backend).await?)).await?,
+            None => self.target.with_cluster(async |cluster| Ok(cluster.observe(backend).await?)).await?,
         };
         observed.warnings.iter().for_each(output::warning);
         Ok(observed)

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use kreach_access::identity::{Fate, Migration, Mode, Principal, Refusal, Site};
+use kreach_access::identity::{ClusterHandle, Migration, MigrationAction, Mode, Principal, Refusal};
 
 use super::overrides::{Overrides, way_through};
 use super::{Target, show};
@@ -34,12 +34,12 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) async fn run(self) -> Result {
-        self.target.with_site(async |site| self.migrate(site).await).await.map(|()| ExitCode::SUCCESS)
+        self.target.with_cluster(async |cluster| self.migrate(cluster).await).await.map(|()| ExitCode::SUCCESS)
     }
 
-    async fn migrate(&self, site: &Site) -> Result<()> {
-        self.finish_interrupted(site).await?;
-        let mut migration = site.plan_migration(&self.principal).await?;
+    async fn migrate(&self, cluster: &ClusterHandle) -> Result<()> {
+        self.finish_interrupted(cluster).await?;
+        let mut migration = cluster.plan_migration(&self.principal).await?;
         show::migration(&migration, self.json)?;
         if self.dry_run {
             return Ok(());
@@ -55,9 +55,9 @@ impl Args {
                 ));
         }
         let ends_aws_auth = to == Mode::Api && from != Mode::Api;
-        let overridden = require_allowed(site.migration_refusals(&migration, to).await?, &self.overrides, to)?;
+        let overridden = require_allowed(cluster.migration_refusals(&migration, to).await?, &self.overrides, to)?;
         show::overridden(&overridden);
-        match migration.with(Fate::Move).count() {
+        match migration.with(MigrationAction::Move).count() {
             0 if from == to => output::note("there is nothing to move"),
             count if from == to => self.confirm.ask(&format!("Create {count} access entries?")).await?,
             count => {
@@ -68,22 +68,22 @@ impl Args {
         }
 
         if from == Mode::ConfigMap {
-            advance(site, Mode::ApiAndConfigMap).await?;
+            advance(cluster, Mode::ApiAndConfigMap).await?;
             // EKS makes entries of its own at this step.
-            let shown = std::mem::replace(&mut migration, site.plan_migration(&self.principal).await?);
+            let shown = std::mem::replace(&mut migration, cluster.plan_migration(&self.principal).await?);
             migration.steps.retain(|step| shown.steps.contains(step));
         }
-        create_entries(site, &migration).await?;
+        create_entries(cluster, &migration).await?;
         if ends_aws_auth {
-            self.end_aws_auth(site, &self.overrides.narrowed_to(&overridden)).await?;
-        } else if migration.with(Fate::Blocked).next().is_some() {
+            self.end_aws_auth(cluster, &self.overrides.narrowed_to(&overridden)).await?;
+        } else if migration.with(MigrationAction::Blocked).next().is_some() {
             output::warning("what is blocked still depends on aws-auth");
         }
         Ok(())
     }
 
-    async fn finish_interrupted(&self, site: &Site) -> Result<()> {
-        let arns = site.interrupted().await?;
+    async fn finish_interrupted(&self, cluster: &ClusterHandle) -> Result<()> {
+        let arns = cluster.interrupted().await?;
         if !arns.is_empty() {
             output::warning(show::listed(
                 "an interrupted run left these administrators without their policy",
@@ -92,27 +92,27 @@ impl Args {
         }
         if !arns.is_empty() && !self.dry_run {
             self.confirm.ask("Attach AmazonEKSClusterAdminPolicy to them?").await?;
-            site.finish_interrupted(&arns).await?;
+            cluster.finish_interrupted(&arns).await?;
         }
         Ok(())
     }
 
     /// Judges by what is there now, as aws-auth may have gained entries during the run.
-    async fn end_aws_auth(&self, site: &Site, overrides: &Overrides) -> Result<()> {
-        let now = site.plan_migration(&self.principal).await?;
-        if now.with(Fate::Move).next().is_some() {
+    async fn end_aws_auth(&self, cluster: &ClusterHandle, overrides: &Overrides) -> Result<()> {
+        let now = cluster.plan_migration(&self.principal).await?;
+        if now.with(MigrationAction::Move).next().is_some() {
             let heading = "the mode was not changed to API, as these came during the run and would lose their access";
-            let late = now.with(Fate::Move).map(|step| &step.subject);
+            let late = now.with(MigrationAction::Move).map(|step| &step.subject);
             return Err(Error::failed(show::listed(heading, late)).with_hint("run this again"));
         }
-        require_allowed(site.migration_refusals(&now, Mode::Api).await?, overrides, Mode::Api)?;
-        if let Some(caller) = site.caller().await?.filter(|_| !self.overrides.force)
-            && !site.has_access_entry(&caller).await?
+        require_allowed(cluster.migration_refusals(&now, Mode::Api).await?, overrides, Mode::Api)?;
+        if let Some(caller) = cluster.caller().await?.filter(|_| !self.overrides.force)
+            && !cluster.has_access_entry(&caller).await?
         {
             let message = format!("the mode was not changed to API: you, {caller}, have no access entry");
             return Err(Error::failed(message).with_hint("create one, or pass --force"));
         }
-        advance(site, Mode::Api).await
+        advance(cluster, Mode::Api).await
     }
 }
 
@@ -128,9 +128,9 @@ fn require_allowed(mut refusals: Vec<Refusal>, overrides: &Overrides, mode: Mode
     Err(Error::failed(show::listed(&heading, refusals.iter().map(|refusal| &refusal.message))).with_hint(hint))
 }
 
-async fn create_entries(site: &Site, migration: &Migration) -> Result<()> {
-    let count = migration.with(Fate::Move).count();
-    let failures = site.migrate(migration).await?;
+async fn create_entries(cluster: &ClusterHandle, migration: &Migration) -> Result<()> {
+    let count = migration.with(MigrationAction::Move).count();
+    let failures = cluster.migrate(migration).await?;
     if count > failures.len() {
         output::note(format_args!("created {} access entries", count - failures.len()));
     }
@@ -141,9 +141,9 @@ async fn create_entries(site: &Site, migration: &Migration) -> Result<()> {
         .with_hint("mend the cause and run this again"))
 }
 
-async fn advance(site: &Site, mode: Mode) -> Result<()> {
+async fn advance(cluster: &ClusterHandle, mode: Mode) -> Result<()> {
     output::note(format_args!("changing the mode to {mode}; EKS can take minutes"));
-    site.advance_to(mode).await?;
+    cluster.advance_to(mode).await?;
     output::note(format_args!("the mode is now {mode}"));
     Ok(())
 }

@@ -7,7 +7,7 @@ mod overrides;
 mod rollback;
 mod show;
 
-use kreach_access::identity::{EksCluster, Site};
+use kreach_access::identity::{ClusterHandle, EksCluster};
 
 use crate::api_client::api_client;
 use crate::error::Result;
@@ -65,14 +65,14 @@ struct Target {
 
 impl Target {
     /// Runs `work` on the cluster, and closes the route however that ends.
-    async fn with_site<T>(&self, work: impl AsyncFnOnce(&Site) -> Result<T>) -> Result<T> {
+    async fn with_cluster<T>(&self, work: impl AsyncFnOnce(&ClusterHandle) -> Result<T>) -> Result<T> {
         let cluster = self.selection.cluster(self.cluster.as_deref(), Terminal::new())?;
         let work = async {
             let eks = cluster.eks().await?.map(|(aws, name)| EksCluster { aws, name });
             if eks.is_none() && cluster.server().await?.target.host().contains(".eks.") {
                 output::warning("access entries can override aws-auth; name the cluster with `eks` to check them too");
             }
-            work(&Site { client: api_client(cluster.clone()), eks }).await
+            work(&ClusterHandle { client: api_client(cluster.clone()), eks }).await
         };
         let outcome = Signals::catch()?.interrupt(work).await;
         cluster.close().await;

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use kreach_access::identity::Site;
+use kreach_access::identity::ClusterHandle;
 
 use super::apply::{caller, carry_out};
 use super::overrides::Overrides;
@@ -33,12 +33,14 @@ pub(crate) struct Args {
 impl Args {
     pub(super) async fn run(self) -> Result {
         self.target
-            .with_site(async |site| if self.list { self.list(site).await } else { self.restore(site).await })
+            .with_cluster(
+                async |cluster| if self.list { self.list(cluster).await } else { self.restore(cluster).await },
+            )
             .await
     }
 
-    async fn list(&self, site: &Site) -> Result {
-        let versions = site.revisions().await?;
+    async fn list(&self, cluster: &ClusterHandle) -> Result {
+        let versions = cluster.revisions().await?;
         if self.json {
             output::json(&serde_json::json!({ "versions": versions }))?;
         } else {
@@ -47,16 +49,16 @@ impl Args {
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn restore(&self, site: &Site) -> Result {
+    async fn restore(&self, cluster: &ClusterHandle) -> Result {
         let version = match self.to {
             Some(version) => version,
-            None => site.previous_version().await?,
+            None => cluster.previous_version().await?,
         };
         output::note(format_args!("comparing aws-auth with version {version}"));
-        let caller = caller(site, &self.overrides).await?;
+        let caller = caller(cluster, &self.overrides).await?;
         let make_plan = async |Overrides { force, confirmed }: &Overrides| {
-            site.plan_confirmed_rollback(version, caller.as_ref(), *force, confirmed).await
+            cluster.plan_confirmed_rollback(version, caller.as_ref(), *force, confirmed).await
         };
-        carry_out(site, &self.confirm, self.json, &self.overrides, make_plan).await
+        carry_out(cluster, &self.confirm, self.json, &self.overrides, make_plan).await
     }
 }

@@ -16,10 +16,11 @@ use super::observed::not_eks;
 use super::planner::Write;
 use super::{Action, AwsAuth, Backend, EksCluster, Mode, Observed, Plan, Principal, Refusal, Request, planner};
 
-/// A plan does without RBAC rather than wait longer: access entries can be mended with no way to the API server.
+/// After this long, plan without RBAC. Access entries must be repairable while the API server is unreachable.
 const RBAC_DEADLINE: Duration = Duration::from_secs(20);
 
-pub struct Site {
+/// The clients through which identity reads and changes one cluster.
+pub struct ClusterHandle {
     pub client: Client,
     /// Without it, only aws-auth is seen.
     pub eks: Option<EksCluster>,
@@ -32,8 +33,9 @@ pub enum Applied {
     Raced,
 }
 
-impl Site {
-    /// `backend` is what is about to be changed, if it is chosen: for aws-auth, entries that may not be read are a warning.
+impl ClusterHandle {
+    /// Reads the cluster's aws-auth and access entries. `backend` is the one about to be changed, if chosen. If that is
+    /// aws-auth, being denied the access entries is only a warning.
     pub async fn observe(&self, backend: Option<Backend>) -> Result<Observed, Failure> {
         let mut observed = Observed::default();
         if let Some(cluster) = &self.eks {
@@ -75,7 +77,7 @@ impl Site {
         Ok(observed)
     }
 
-    /// The IAM principal that this site's client logs in as, if it is one.
+    /// The IAM principal that the client logs in as, if it is one.
     pub async fn caller(&self) -> Result<Option<Principal>, Failure> {
         if let Some(cluster) = &self.eks {
             return Ok(sts::caller_identity(&cluster.aws).await?.arn.parse().ok());
@@ -89,7 +91,7 @@ impl Site {
         Ok(review.status.and_then(|status| status.user_info).unwrap_or_default())
     }
 
-    /// Whom the history names: the IAM caller with its session, or else the Kubernetes user.
+    /// The author to record in the history: the IAM caller with its session, or else the Kubernetes user.
     async fn author(&self) -> String {
         let login = self.login().await.unwrap_or_default();
         iam_caller(&login).or(login.username.as_ref()).cloned().unwrap_or_else(|| "someone using kreach".to_owned())
@@ -101,7 +103,7 @@ impl Site {
         self.plan_from(&observed, request, &mut evidence).await
     }
 
-    /// What is needed whatever the plan turns out to be.
+    /// Gathers the evidence that every plan needs.
     pub(super) async fn evidence(&self, observed: &Observed, request: &Request) -> Result<Evidence, Failure> {
         let mut evidence = Evidence::default();
         if !observed.ignores_aws_auth() {
@@ -137,7 +139,7 @@ impl Site {
         Ok(evidence)
     }
 
-    /// Plans, and plans again if the first plan shows that more evidence is worth its calls.
+    /// Plans. If that plan affects existing access, reads RBAC or IAM, which costs more calls, and plans again.
     pub(super) async fn plan_from(
         &self,
         observed: &Observed,
@@ -167,7 +169,7 @@ impl Site {
         }
     }
 
-    /// One that IAM cannot be asked about stays as uncertain as it was.
+    /// Checks in IAM that `admins` exist. A failed lookup leaves their certainty unchanged.
     pub(super) async fn look_up_admins(
         &self,
         observed: &Observed,

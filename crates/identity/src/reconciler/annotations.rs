@@ -11,18 +11,18 @@ use tokio::time::Instant;
 
 use crate::mapping::{FORCE_ANNOTATION, TAKE_OVER_ANNOTATION};
 
-/// How long an annotation waits for the edit or the deletion that it was put on for.
+/// How long a newly added annotation stays valid for the edit or deletion that follows it.
 const FRESH_FOR: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum OneOff {
+pub(super) enum OverrideAnnotation {
     Force,
     TakeOver,
 }
 
-pub(super) type OneOffs = BTreeSet<OneOff>;
+pub(super) type OverrideAnnotations = BTreeSet<OverrideAnnotation>;
 
-impl OneOff {
+impl OverrideAnnotation {
     pub(super) const ALL: [Self; 2] = [Self::Force, Self::TakeOver];
 
     pub(super) fn annotation(self) -> &'static str {
@@ -43,18 +43,18 @@ impl OneOff {
 
 /// Annotations that this operator saw being put on one object.
 #[derive(Debug, Clone)]
-pub(super) struct Fresh {
-    annotations: OneOffs,
+pub(super) struct RecentAnnotations {
+    annotations: OverrideAnnotations,
     since: Instant,
 }
 
-impl Fresh {
-    pub(super) fn added(before: &OneOffs, after: &OneOffs) -> Option<Self> {
+impl RecentAnnotations {
+    pub(super) fn added(before: &OverrideAnnotations, after: &OverrideAnnotations) -> Option<Self> {
         let annotations = after - before;
         (!annotations.is_empty()).then(|| Self { annotations, since: Instant::now() })
     }
 
-    pub(super) fn has(&self, annotation: OneOff) -> bool {
+    pub(super) fn has(&self, annotation: OverrideAnnotation) -> bool {
         self.since.elapsed() < FRESH_FOR && self.annotations.contains(&annotation)
     }
 }

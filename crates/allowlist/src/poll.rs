@@ -1,4 +1,4 @@
-//! Waits, within the run's patience, for what a cloud or a provider has yet to do.
+//! Polls, up to the run's timeout, until a cloud or a provider has finished something.
 
 use std::time::Duration;
 
@@ -7,42 +7,42 @@ use tokio::time::Instant;
 
 use super::options::{Options, Progress};
 
-/// Why there is no answer.
-pub(super) enum Unknown {
+/// Why a poll gave no result.
+pub(super) enum PollError {
     /// Completes "waiting for …".
     NotYet(String),
     Failed(Failure),
 }
 
-impl From<Failure> for Unknown {
+impl From<Failure> for PollError {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
 }
 
-/// Looks until there is an answer or a failure.
+/// Polls until there is a result or a failure.
 pub(super) async fn once_known<T>(
     options: &Options<'_>,
-    look: impl AsyncFn() -> Result<T, Unknown>,
+    look: impl AsyncFn() -> Result<T, PollError>,
 ) -> Result<T, Failure> {
-    let mut waiting = Waiting::new(options);
+    let mut poller = Poller::new(options);
     loop {
         match look().await {
             Ok(known) => return Ok(known),
-            Err(Unknown::Failed(failure)) => return Err(failure),
-            Err(Unknown::NotYet(what)) => waiting.pause(&what).await?,
+            Err(PollError::Failed(failure)) => return Err(failure),
+            Err(PollError::NotYet(what)) => poller.pause(&what).await?,
         }
     }
 }
 
-pub(super) struct Waiting<'a> {
+pub(super) struct Poller<'a> {
     options: &'a Options<'a>,
     since: Instant,
     backoff: Backoff,
     announced: String,
 }
 
-impl<'a> Waiting<'a> {
+impl<'a> Poller<'a> {
     pub(super) fn new(options: &'a Options<'a>) -> Self {
         let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
         Self { options, since: Instant::now(), backoff, announced: String::new() }

@@ -10,16 +10,16 @@ use crate::plan::{Action, Kind, Line, Plan, Refusal};
 use crate::ranges::{self, Coverage};
 
 /// The access that a plan takes away.
-pub(crate) struct Loss<'a> {
+pub(crate) struct LostAccess<'a> {
     pub(super) plan: &'a Plan,
     /// Ranges that go, and that nothing covers afterwards.
     pub(super) ranges: Vec<IpNet>,
     pub(super) after: Coverage,
-    /// Good enough for the caller, but not for the nodes.
+    /// Ranges that only a lease admits. A lease is enough for the caller, but not for the nodes.
     leased: Coverage,
 }
 
-impl<'a> Loss<'a> {
+impl<'a> LostAccess<'a> {
     /// The loss of those of `withdrawn` that the result does not admit. `None` if there are none, and so no guard needs
     /// to look.
     pub(crate) fn of(plan: &'a Plan, withdrawn: &BTreeSet<IpNet>) -> Option<Self> {
@@ -58,7 +58,7 @@ impl<'a> Loss<'a> {
         Some(format!("the caller, {address}, loses access when its lease ends: it is {}", lease.why))
     }
 
-    /// Why the port may know the caller by another address than this one, and one that goes.
+    /// A reason to think that the port sees the caller under a different address, which the plan removes.
     fn doubt_about(&self, address: IpAddr) -> Option<String> {
         let caller = IpNet::from(address);
         let is_admitted = self.after.covers(&caller) || self.leased.covers(&caller);
