@@ -3,6 +3,7 @@
 
 pub mod aws;
 pub mod azure;
+mod cache;
 pub mod cli;
 mod escape;
 mod header;

@@ -1,11 +1,12 @@
-//! Keeps credentials until they near their end.
+//! Where an AWS caller gets credentials, and when they are renewed.
 
 use std::pin::Pin;
 use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
 use kreach_net::Failure;
-use tokio::sync::Mutex;
+
+use crate::cache::{Expiring, ExpiringCache};
 
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(120);
 /// Keys with no expiry may still be temporary ones that a login tool rewrites, so they are read again this often.
@@ -27,34 +28,27 @@ impl Login for Credentials {
 
 pub(super) struct CredentialCache {
     login: Box<dyn Login>,
-    /// With the time to renew them.
-    current: Mutex<Option<(Credentials, SystemTime)>>,
+    cache: ExpiringCache<Credentials>,
 }
 
 impl CredentialCache {
     pub(super) fn new(login: impl Login) -> Self {
-        Self { login: Box::new(login), current: Mutex::new(None) }
+        Self { login: Box::new(login), cache: ExpiringCache::new(Duration::ZERO) }
     }
 
     pub(super) async fn get(&self) -> Result<Credentials, Failure> {
-        let mut current = self.current.lock().await;
-        let now = SystemTime::now();
-        if let Some((credentials, _)) = current.as_ref().filter(|(_, renew_at)| now < *renew_at) {
-            return Ok(credentials.clone());
-        }
-        match self.login.fetch().await {
-            Ok(credentials) => {
-                let renew_at = credentials.expiry().map_or(now + REREAD_AFTER, |expiry| expiry - RENEW_BEFORE_EXPIRY);
-                Ok(current.insert((credentials, renew_at)).0.clone())
-            }
-            Err(failure) => {
-                let held = current.as_ref().map(|(credentials, _)| credentials.clone());
-                held.filter(|held| held.expiry().is_none_or(|expiry| expiry > now)).ok_or(failure)
-            }
-        }
+        self.cache.get(self.fetch()).await
     }
 
     pub(super) async fn forget(&self) {
-        *self.current.lock().await = None;
+        self.cache.forget_if(|_| true).await;
+    }
+
+    async fn fetch(&self) -> Result<Expiring<Credentials>, Failure> {
+        let started = SystemTime::now();
+        let credentials = self.login.fetch().await?;
+        let expires_at = credentials.expiry();
+        let renew_at = expires_at.map_or(started + REREAD_AFTER, |expiry| expiry - RENEW_BEFORE_EXPIRY);
+        Ok(Expiring { value: credentials, renew_at, expires_at })
     }
 }

@@ -1,4 +1,4 @@
-//! Who the caller is, and their Entra tokens, kept in memory until they near their end.
+//! Who the caller is, and their Entra tokens, cached in memory until they are close to expiry.
 
 mod asn1;
 mod assertion;
@@ -17,21 +17,22 @@ mod variables;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kreach_net::http::HttpClient;
-use kreach_net::{Failure, FailureKind};
+use kreach_net::Failure;
 use secrecy::{ExposeSecret, SecretString};
 use source::Source;
 use tokio::sync::OnceCell;
-use tokio::time::Instant;
 use variables::Variables;
 
+use crate::cache::{Expiring, ExpiringCache};
+
 /// Less than the five minutes at which `az` renews its own, or it would hand back the same token on every call.
-const RENEW_BEFORE_EXPIRY: SignedDuration = SignedDuration::from_mins(4);
-/// How long a refusal answers everyone who asks, so that many connections do not become many failed logins.
-const REFUSAL_STANDS: Duration = Duration::from_secs(5);
+const RENEW_BEFORE_EXPIRY: Duration = Duration::from_mins(4);
+/// How long a refused login is not retried, so that many connections do not become many failed logins.
+const REMEMBER_REFUSAL_FOR: Duration = Duration::from_secs(5);
 
 /// Which of a person's accounts to use. A service principal or a managed identity has only one.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -49,26 +50,15 @@ pub struct Token {
     subscription: Option<String>,
 }
 
-impl Token {
-    fn lasts(&self, margin: SignedDuration) -> bool {
-        self.expires.duration_since(Timestamp::now()) > margin
-    }
-}
-
-#[derive(Default)]
-struct Slot {
-    token: Option<Token>,
-    refusal: Option<(Instant, Failure)>,
-}
-
-type SharedSlot = Arc<tokio::sync::Mutex<Slot>>;
+type TokenCache = Arc<ExpiringCache<Token>>;
 
 pub(super) struct Login {
     /// Bad settings matter only once a token is wanted: a storage key needs none.
     source: Result<Source, Failure>,
     authority: String,
     http: HttpClient,
-    slots: Mutex<HashMap<(String, Account), SharedSlot>>,
+    /// By audience and account.
+    caches: Mutex<HashMap<(String, Account), TokenCache>>,
     subscription_in_tenant: OnceCell<Option<String>>,
 }
 
@@ -78,29 +68,18 @@ impl Login {
             source: Source::choose(Variables(&|name| std::env::var(name).ok())),
             authority: authority.to_owned(),
             http,
-            slots: Mutex::default(),
+            caches: Mutex::default(),
             subscription_in_tenant: OnceCell::new(),
         }
     }
 
     pub(super) async fn token(&self, audience: &str, account: &Account) -> Result<Token, Failure> {
-        let slot = self.slot(audience, account);
-        let mut slot = slot.lock().await;
-        if let Some(token) = slot.token.as_ref().filter(|token| token.lasts(RENEW_BEFORE_EXPIRY)) {
-            return Ok(token.clone());
-        }
-        let failure = match &slot.refusal {
-            Some((at, refusal)) if at.elapsed() < REFUSAL_STANDS => refusal.clone(),
-            _ => match self.fetch(audience, account).await {
-                Ok(token) => return Ok(slot.token.insert(token).clone()),
-                Err(failure) => {
-                    slot.refusal =
-                        (failure.kind != FailureKind::Unreachable).then(|| (Instant::now(), failure.clone()));
-                    failure
-                }
-            },
+        let fetch = async {
+            let token = self.fetch(audience, account).await?;
+            let expires_at = SystemTime::from(token.expires);
+            Ok(Expiring { value: token, renew_at: expires_at - RENEW_BEFORE_EXPIRY, expires_at: Some(expires_at) })
         };
-        slot.token.clone().filter(|token| token.lasts(SignedDuration::ZERO)).ok_or(failure)
+        self.cache(audience, account).get(fetch).await
     }
 
     /// The current subscription of `az`, if that is the login. A token for `audience` tells it.
@@ -115,14 +94,15 @@ impl Login {
 
     /// Drops a token that a service refused, unless another call has replaced it already.
     pub(super) async fn forget(&self, audience: &str, account: &Account, refused: &Token) {
-        let slot = self.slot(audience, account);
-        slot.lock().await.token.take_if(|held| held.secret.expose_secret() == refused.secret.expose_secret());
+        let is_refused = |cached: &Token| cached.secret.expose_secret() == refused.secret.expose_secret();
+        self.cache(audience, account).forget_if(is_refused).await;
     }
 
-    fn slot(&self, audience: &str, account: &Account) -> SharedSlot {
+    fn cache(&self, audience: &str, account: &Account) -> TokenCache {
         let account = if matches!(self.source, Ok(Source::Az { .. })) { account.clone() } else { Account::Default };
-        let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
-        slots.entry((audience.to_owned(), account)).or_default().clone()
+        let mut caches = self.caches.lock().unwrap_or_else(PoisonError::into_inner);
+        let new_cache = || Arc::new(ExpiringCache::new(REMEMBER_REFUSAL_FOR));
+        caches.entry((audience.to_owned(), account)).or_insert_with(new_cache).clone()
     }
 
     async fn fetch(&self, audience: &str, account: &Account) -> Result<Token, Failure> {
