@@ -1,6 +1,9 @@
 //! Takes the keys and certificates out of a PKCS#12 file (RFC 7292).
 //!
 //! Its MAC is not checked: whoever can change the file can as well replace it, and a wrong password fails to decrypt.
+//!
+//! p12-keystore 0.4 does not fit. It has a fixed limit of 1,000,000 rounds for each key derivation, does not zero the
+//! keys that it decrypts, and has no call for an encrypted PEM key, so the `pbe` module would have to stay.
 
 use pkcs8::ObjectIdentifier;
 use pkcs8::der::Decode;
