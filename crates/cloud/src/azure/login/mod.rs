@@ -20,8 +20,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use kreach_net::http::HttpClient;
 use kreach_net::Failure;
+use kreach_net::http::HttpClient;
 use secrecy::{ExposeSecret, SecretString};
 use source::Source;
 use tokio::sync::OnceCell;
