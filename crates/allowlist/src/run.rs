@@ -205,7 +205,7 @@ impl<'a> Run<'a> {
                             written.note(line);
                             (self.options.progress)(Progress::Wrote(line));
                         }
-                        waiting = Poller::new(&self.options);
+                        poller = Poller::new(&self.options);
                     }
                 },
             }

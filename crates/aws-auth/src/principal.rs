@@ -18,7 +18,6 @@ pub enum Kind {
 
 /// A role, a session of one, a user or an account's root. It prints in its canonical form.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Principal {
     pub partition: String,
     pub account: String,

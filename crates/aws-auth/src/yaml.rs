@@ -175,7 +175,8 @@ impl<'a> Reader<'a> {
         let (Parent::Block { indent }, false) = (parent, node.bytes.is_empty()) else { return Ok(()) };
         self.cross_gap(node.bytes.start)?;
         let is_plain = matches!(*node.value, Value::Scalar { style: ScalarStyle::Plain, .. });
-        (self.read_to, self.after_plain) = (node.bytes.end, is_plain.then_some(indent));
+        self.read_to = node.bytes.end;
+        self.after_plain = is_plain.then_some(indent);
         Ok(())
     }
 

@@ -87,7 +87,7 @@ pub(super) struct MappingStatus {
 #[derive(Debug, Clone, Default)]
 pub struct Mapping {
     /// What messages call it.
-    pub(crate) name: String,
+    pub name: String,
     pub(super) spec: MappingSpec,
     /// This and `take_over` are for an annotation that was just put on, and so is meant for this change.
     pub(super) force: bool,

@@ -174,7 +174,7 @@ impl Validation {
     }
 
     /// A mapping's name ends with its place, as in `ops (mappings.yaml:12)`.
-    fn located(&self, MappingFinding { mapping, flaw }: MappingFinding) -> Finding {
+    fn located(&self, MappingFinding { mapping, flaw, .. }: MappingFinding) -> Finding {
         Finding {
             severity: flaw.severity,
             file: self.files.get(&mapping).cloned().unwrap_or_default(),

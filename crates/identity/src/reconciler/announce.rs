@@ -14,7 +14,7 @@ use super::LeaderTerm;
 use super::object::MappingObject;
 use super::verdict::{PassOutcome, REMOVAL_HELD, describe};
 use crate::evidence::Evidence;
-use crate::{Backend, Change, Observed, Refusal, Unlisted, aws_auth, unlisted};
+use crate::{Backend, Change, Observed, Refusal, Unlisted, unlisted};
 
 const ORPHANS: Metric = Metric::gauge("kreach_identity_orphans", "Entries that no mapping accounts for.");
 const ORPHAN_ADMINS: Metric =
@@ -128,8 +128,8 @@ fn held_removals(refusals: &[&Refusal]) -> Vec<String> {
 
 fn reference(observed: &Observed) -> ObjectReference {
     ObjectReference {
-        name: Some(aws_auth::NAME.into()),
-        namespace: Some(aws_auth::NAMESPACE.into()),
+        name: Some(kreach_aws_auth::NAME.into()),
+        namespace: Some(kreach_aws_auth::NAMESPACE.into()),
         ..observed.config_map.object_ref(&())
     }
 }

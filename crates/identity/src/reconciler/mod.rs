@@ -26,7 +26,7 @@ use tokio::time::Instant;
 use verdict::Verdict;
 use watch::Schedule;
 
-use super::{Applied, Backend, ClusterHandle, EksCluster, Mapping, aws_auth, schema};
+use super::{Applied, Backend, ClusterHandle, EksCluster, Mapping, schema};
 
 const PASSES: Metric = Metric::counter("kreach_identity_passes_total", "Passes over all mappings, by result.");
 const PART: &str = "identity";
@@ -57,7 +57,7 @@ impl Reconciler for IdentityReconciler {
                 Rule::new("rbac.authorization.k8s.io", &["clusterroles", "clusterrolebindings"], &["list"]),
             ],
             system_rules: vec![
-                Rule::new("", &["configmaps"], &["get", "list", "watch", "update"]).named(aws_auth::NAME),
+                Rule::new("", &["configmaps"], &["get", "list", "watch", "update"]).named(kreach_aws_auth::NAME),
                 Rule::new("", &["configmaps"], &["create"]),
                 Rule::new("apps", &["controllerrevisions"], &["list", "create", "delete"]),
             ],

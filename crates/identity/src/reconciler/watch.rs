@@ -124,7 +124,7 @@ impl LeaderTerm<'_> {
     }
 
     pub(super) async fn watch_aws_auth(&self) {
-        let only_aws_auth = Config::default().fields(&format!("metadata.name={}", aws_auth::NAME));
+        let only_aws_auth = Config::default().fields(&format!("metadata.name={}", kreach_aws_auth::NAME));
         let on_event = |event| match event {
             Event::Init | Event::InitApply(_) => {}
             Event::Apply(seen) if self.state.borrow().expected == Some(watched(&seen)) => {}

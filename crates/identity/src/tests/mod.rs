@@ -7,6 +7,7 @@ mod planning;
 mod properties;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kreach_aws_auth::{flaws, principal};
 
 use super::entries::{EksState, Entry, kind_of};
 use super::evidence::Evidence;
