@@ -61,7 +61,8 @@ impl Cluster {
         };
         cluster.write_files(&webhook_url)?;
 
-        let (etcd, peer) = (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
+        let etcd = format!("http://127.0.0.1:{}", free_port());
+        let peer = format!("http://127.0.0.1:{}", free_port());
         // This etcd is too old to be asked for its progress, without which a new watch can time out on a stale cache.
         let etcd_flags = format!(
             "--data-dir etcd --unsafe-no-fsync --listen-client-urls {etcd} --advertise-client-urls {etcd} \
@@ -82,7 +83,8 @@ impl Cluster {
         let start = |name, flags: String| {
             lab.program(name)?.args(flags.split_whitespace()).current_dir(&cluster.folder).start()
         };
-        let (etcd, mut server) = (start("etcd", etcd_flags)?, start("kube-apiserver", server_flags)?);
+        let etcd = start("etcd", etcd_flags)?;
+        let mut server = start("kube-apiserver", server_flags)?;
         server.wait_until("the API server is ready", |_| {
             std::net::TcpStream::connect(("127.0.0.1", cluster.port)).ok()?;
             cluster.kubectl("get --raw /readyz").ok().ok()?;

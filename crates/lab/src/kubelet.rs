@@ -93,7 +93,9 @@ fn answer(pod: &Arc<Pod>, request: Request) -> Response {
 
 fn logs(pod: &Pod, query: &HashMap<String, String>) -> Response {
     let is_set = |name: &str| query.get(name).is_some_and(|value| value == "true");
-    let (follow, timestamps, log) = (is_set("follow"), is_set("timestamps"), pod.log.subscribe());
+    let follow = is_set("follow");
+    let timestamps = is_set("timestamps");
+    let log = pod.log.subscribe();
     let since: Option<Timestamp> = query.get("sinceTime").and_then(|time| time.parse().ok());
     let tail = query.get("tailLines").and_then(|count| count.parse().ok()).unwrap_or(usize::MAX);
     let first = log.borrow().lines.len().saturating_sub(tail);
@@ -145,10 +147,13 @@ async fn exec(mut connection: Connection, query: Vec<(String, String)>, folder: 
     command.args(arguments).current_dir(folder).stdin(piped("input")).stdout(piped("output")).stderr(piped("error"));
     let mut child = command.kill_on_drop(true).spawn()?;
 
-    let (sender, mut stdin, input) = (connection.sender.clone(), child.stdin.take(), streams.get("input").copied());
+    let sender = connection.sender.clone();
+    let mut stdin = child.stdin.take();
+    let input = streams.get("input").copied();
     let mut tasks = JoinSet::new();
     tasks.spawn(async move {
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
         let output = async { sender.send(*streams.get("output")?, stdout?).await.ok() };
         let error = async { sender.send(*streams.get("error")?, stderr?).await.ok() };
         tokio::join!(output, error);
@@ -171,13 +176,16 @@ async fn exec(mut connection: Connection, query: Vec<(String, String)>, folder: 
 
 /// Each forwarded connection is a pair of streams: one for errors, then one for data.
 async fn echo(mut connection: Connection) -> Result<()> {
-    let (mut errors, mut pipes, mut tasks) = (None, HashMap::new(), JoinSet::new());
+    let mut errors = None;
+    let mut pipes = HashMap::new();
+    let mut tasks = JoinSet::new();
     loop {
         match connection.next().await? {
             Event::Opened(stream) => match errors.take() {
                 None => errors = Some(stream),
                 Some(errors) => {
-                    let ((near, far), sender) = (tokio::io::duplex(1 << 20), connection.sender.clone());
+                    let (near, far) = tokio::io::duplex(1 << 20);
+                    let sender = connection.sender.clone();
                     pipes.insert(stream, near);
                     tasks.spawn(async move { sender.send(stream, far).await.and(sender.send(errors, &[][..]).await) });
                 }

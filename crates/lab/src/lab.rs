@@ -41,7 +41,8 @@ impl Lab {
         // Short, because Unix sockets below it have a small limit on their path.
         let folder = tempfile::Builder::new().prefix("lab").tempdir_in("/tmp")?;
         let authority = Authority::new("kreach lab public CA")?;
-        let (uid, gid) = (geteuid(), getegid());
+        let uid = geteuid();
+        let gid = getegid();
         for (name, content) in [
             ("public-ca.pem", authority.pem()),
             ("hosts", format!("127.0.0.1 localhost {}\n", PRIVATE_HOSTS.join(" "))),

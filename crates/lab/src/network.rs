@@ -129,7 +129,8 @@ fn carry(from: Arc<Device>, to: Arc<Device>, faults: Weak<Mutex<Faults>>) {
         }
     });
     thread::spawn(move || {
-        let (mut buffer, mut busy_until) = ([0; MTU as usize], Instant::now());
+        let mut buffer = [0; MTU as usize];
+        let mut busy_until = Instant::now();
         while let Some(faults) = faults.upgrade() {
             let Ok(length) = from.recv_timeout(&mut buffer, Duration::from_millis(500)) else { continue };
             let packet = &buffer[..length];
@@ -163,6 +164,7 @@ fn flow_of(packet: &[u8]) -> Option<Flow> {
     const TCP: u8 = 6;
     let first = packet.first().filter(|first| *first >> 4 == 4 && packet.get(9) == Some(&TCP))?;
     let [a, b, c, d] = *packet.get(usize::from(first & 15) * 4..)?.first_chunk()?;
-    let (source, destination) = (u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
+    let source = u16::from_be_bytes([a, b]);
+    let destination = u16::from_be_bytes([c, d]);
     Some((source.min(destination), source.max(destination)))
 }

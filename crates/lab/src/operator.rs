@@ -68,7 +68,8 @@ impl Replica {
 }
 
 fn get(port: u16, path: &str) -> Result<String> {
-    let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    let mut reply = String::new();
     write!(stream, "GET {path} HTTP/1.1\r\nHost: operator\r\nConnection: close\r\n\r\n")?;
     stream.read_to_string(&mut reply)?;
     let body = reply.split_once("\r\n\r\n").filter(|(head, _)| head.starts_with("HTTP/1.1 200"));

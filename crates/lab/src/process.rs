@@ -64,7 +64,8 @@ impl Program {
 
     /// Starts it in its own process group, with its output going to files and its input left open.
     pub fn start(mut self) -> Result<Process> {
-        let (stdout, stderr) = (NamedTempFile::new_in(&self.logs)?, NamedTempFile::new_in(&self.logs)?);
+        let stdout = NamedTempFile::new_in(&self.logs)?;
+        let stderr = NamedTempFile::new_in(&self.logs)?;
         self.command.stdin(Stdio::piped()).stdout(stdout.reopen()?).stderr(stderr.reopen()?).process_group(0);
         let words = std::iter::once(self.command.get_program()).chain(self.command.get_args());
         let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");

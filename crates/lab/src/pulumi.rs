@@ -29,7 +29,8 @@ pub struct Stack {
 
 impl Stack {
     pub fn with_passphrase(passphrase: &str) -> Result<Self> {
-        let (salt, mut key) = (fastrand::u64(..).to_be_bytes(), [0; 32]);
+        let salt = fastrand::u64(..).to_be_bytes();
+        let mut key = [0; 32];
         let rounds = NonZeroU32::try_from(1_000_000)?;
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, rounds, &salt, passphrase.as_bytes(), &mut key);
         let salt = format!("v1:{}:{}", BASE64_STANDARD.encode(salt), seal(&key, "pulumi")?);
@@ -100,8 +101,10 @@ struct Hosted {
 
 impl PulumiCloud {
     pub fn start(lab: &Lab) -> Result<Self> {
-        let (token, state) = (format!("pul-{}", uuid::Uuid::new_v4().simple()), Arc::<Mutex<Hosted>>::default());
-        let (expected, served) = (format!("token {token}"), state.clone());
+        let token = format!("pul-{}", uuid::Uuid::new_v4().simple());
+        let state = Arc::<Mutex<Hosted>>::default();
+        let expected = format!("token {token}");
+        let served = state.clone();
         let server = Server::public(lab, move |request| std::future::ready(lock(&served).answer(&request, &expected)))?;
         Ok(Self { token, state, server })
     }

@@ -24,7 +24,8 @@ pub struct Scene {
 impl Scene {
     /// The project holds kreach.yaml, a chart, and a Terraform root that installs it through empty provider blocks.
     pub fn new(lab: &Lab, kind: Kind) -> Result<Self> {
-        let (laptop, cluster) = (Laptop::new(lab)?, lab.cluster()?);
+        let laptop = Laptop::new(lab)?;
+        let cluster = lab.cluster()?;
         let scene = Self {
             route: (kind.start)(lab, &laptop, &cluster)?,
             namespace: cluster.new_namespace(lab)?,

@@ -68,7 +68,8 @@ impl Server {
     {
         let handler = Arc::new(handler);
         Self::tcp(lab, ip, move |stream| {
-            let (tls, handler) = (tls.clone(), handler.clone());
+            let tls = tls.clone();
+            let handler = handler.clone();
             async move {
                 match tls {
                     Some(tls) => serve_http(TlsAcceptor::from(tls).accept(stream).await?, handler).await,

@@ -40,7 +40,8 @@ impl Connection {
     /// Accepts every stream, and answers pings.
     pub(crate) async fn next(&mut self) -> Result<Event> {
         loop {
-            let (kind, flags_and_length) = (self.reader.read_u32().await?, self.reader.read_u32().await?);
+            let kind = self.reader.read_u32().await?;
+            let flags_and_length = self.reader.read_u32().await?;
             let mut payload = vec![0; flags_and_length as usize & 0xff_ffff];
             self.reader.read_exact(&mut payload).await?;
             let stream = payload.first_chunk().copied().map(u32::from_be_bytes).unwrap_or_default();

@@ -53,14 +53,21 @@ impl Sshd {
 
     /// On [`Lab::public_address`] it is a bastion; on loopback, a machine behind one.
     pub fn start(lab: &Lab, address: Ipv4Addr) -> Result<Self> {
-        let (host_key, key) = (SshKey::generate(lab, "ed25519", "")?, SshKey::generate(lab, "ed25519", "")?);
+        let host_key = SshKey::generate(lab, "ed25519", "")?;
+        let key = SshKey::generate(lab, "ed25519", "")?;
         if nix::unistd::geteuid().is_root() {
             // Run as root, sshd insists on its privilege separation folder.
             fs_err::create_dir_all("/var/empty")?;
         }
-        let (settings, process) = Default::default();
-        let sshd =
-            Self { address, port: free_port(), host_key, key, settings, folder: lab.new_folder("sshd")?, process };
+        let sshd = Self {
+            address,
+            port: free_port(),
+            host_key,
+            key,
+            settings: Mutex::default(),
+            folder: lab.new_folder("sshd")?,
+            process: Mutex::default(),
+        };
         sshd.authorize(&[&sshd.key.public])?;
         sshd.restart(lab)?;
         Ok(sshd)
@@ -73,7 +80,8 @@ impl Sshd {
 
     pub fn restart(&self, lab: &Lab) -> Result<()> {
         self.kill();
-        let (Self { address, port, .. }, folder) = (self, self.folder.display());
+        let Self { address, port, .. } = self;
+        let folder = self.folder.display();
         let config = format!(
             "{}\nListenAddress {address}:{port}\nHostKey {}\nAuthorizedKeysFile {folder}/authorized_keys\n\
              StrictModes no\nPermitRootLogin yes\nPidFile none\n\

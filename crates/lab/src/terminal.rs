@@ -26,7 +26,8 @@ impl Terminal {
         for end in [&pty.master, &pty.slave] {
             fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
         }
-        let (stdin, stdout) = (pty.slave.try_clone()?, pty.slave.try_clone()?);
+        let stdin = pty.slave.try_clone()?;
+        let stdout = pty.slave.try_clone()?;
         let program = program.env("TERM", "xterm").env("NO_COLOR", "1").with(|command| {
             command.stdin(stdin).stdout(stdout).stderr(pty.slave);
             // SAFETY: both calls are async-signal-safe, and TIOCSCTTY takes no pointer.
@@ -38,8 +39,11 @@ impl Terminal {
                 })
             }
         });
-        let (child, keyboard, screen) = (program.spawn()?, File::from(pty.master), Arc::<Mutex<Vec<u8>>>::default());
-        let (mut output, shown) = (keyboard.try_clone()?, screen.clone());
+        let child = program.spawn()?;
+        let keyboard = File::from(pty.master);
+        let screen = Arc::<Mutex<Vec<u8>>>::default();
+        let mut output = keyboard.try_clone()?;
+        let shown = screen.clone();
         std::thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = output.read(&mut buffer) {

@@ -31,7 +31,8 @@ impl<'a> RunningProxy<'a> {
             let value = printed.lines().find_map(|line| line.strip_prefix(&format!("export {name}=")));
             value.map(|value| value.trim_matches('\'').to_owned()).with_context(|| format!("no {name} in {printed}"))
         };
-        let (url, kubeconfig) = (exported("KREACH_PROXY")?, exported("KUBECONFIG")?);
+        let url = exported("KREACH_PROXY")?;
+        let kubeconfig = exported("KUBECONFIG")?;
         Ok(Self { process, port: url::Url::parse(&url)?.port().context("no port")?, url, kubeconfig, laptop })
     }
 

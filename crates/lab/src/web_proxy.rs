@@ -29,10 +29,13 @@ impl WebProxy {
     }
 
     fn listen(lab: &Lab, tls: Option<Arc<ServerConfig>>) -> Result<Self> {
-        let (tunnels, public) = (Arc::<Mutex<Vec<SocketAddr>>>::default(), lab.public_address());
-        let (noted, scheme) = (tunnels.clone(), if tls.is_some() { "https" } else { "http" });
+        let tunnels = Arc::<Mutex<Vec<SocketAddr>>>::default();
+        let public = lab.public_address();
+        let noted = tunnels.clone();
+        let scheme = if tls.is_some() { "https" } else { "http" };
         let server = Server::tcp(lab, public, move |client| {
-            let (noted, tls) = (noted.clone(), tls.clone());
+            let noted = noted.clone();
+            let tls = tls.clone();
             async move {
                 match tls {
                     Some(tls) => carry(TlsAcceptor::from(tls).accept(client).await?, public, &noted).await,
@@ -58,7 +61,8 @@ async fn carry(
     public: Ipv4Addr,
     noted: &Mutex<Vec<SocketAddr>>,
 ) -> Result<()> {
-    let (mut client, mut head) = (BufReader::new(client), String::new());
+    let mut client = BufReader::new(client);
+    let mut head = String::new();
     while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await? > 0 {}
     let target = head.strip_prefix("CONNECT ").and_then(|rest| rest.split(' ').next()?.rsplit_once(':'));
     let (host, port) = target.context("not a CONNECT")?;

@@ -63,7 +63,8 @@ fn clients_wait_through_a_restart_and_share_its_reconnect(lab: &Lab, kind: Kind)
 
 fn open_connections_survive_a_black_hole_and_new_ones_a_dropped_flow(lab: &Lab, kind: Kind) -> Result<()> {
     let scene = Scene::new(lab, kind)?;
-    let (proxy, wire) = (proxy(&scene)?, scene.laptop.wire()?);
+    let proxy = proxy(&scene)?;
+    let wire = scene.laptop.wire()?;
     let mut open = proxy.api(&scene.cluster)?;
     open.ping()?;
 
@@ -111,7 +112,8 @@ fn a_client_that_stops_reading_delays_nobody_and_loses_nothing(lab: &Lab, kind: 
     let download =
         proxy.kubectl(&format!("-n {} exec -i app -- sh -c", scene.namespace)).arg("cat bulk; touch sent; cat");
     let mut stalled = download.with(|kubectl| kubectl.stdin(Stdio::piped()).stdout(Stdio::piped())).spawn()?;
-    let (mut output, mut received) = (stalled.stdout.take().context("no output")?, vec![0]);
+    let mut output = stalled.stdout.take().context("no output")?;
+    let mut received = vec![0];
     output.read_exact(&mut received)?;
     let began = std::time::Instant::now();
     wait_for("the pod to send all that it can", || {
@@ -255,7 +257,8 @@ fn ten_thousand_connections_leave_nothing_behind(lab: &Lab, kind: Kind) -> Resul
         wait_for("files to close", || Ok((proxy.open_files()? <= files).then_some(())))?;
         proxy.process.memory("RssAnon")
     };
-    let (warm, after) = (churn(10)?, churn(100)?);
+    let warm = churn(10)?;
+    let after = churn(100)?;
     ensure!(after < warm + 2048, "memory grew from {warm} to {after} KiB");
     Ok(())
 }

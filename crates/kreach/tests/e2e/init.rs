@@ -83,7 +83,8 @@ fn write_contexts(laptop: &Laptop, contexts: &[(&str, &str, Value)]) -> Result<(
 fn a_context_keeps_its_impersonation_and_namespace(lab: &Lab) -> Result<()> {
     let laptop = Laptop::new(lab)?;
     let exec = json!({ "command": "aws", "args": ["eks", "get-token", "--cluster-name", "prod"] });
-    let (plain, viewer) = (json!({ "exec": exec }), json!({ "exec": exec, "as": "viewer" }));
+    let plain = json!({ "exec": exec });
+    let viewer = json!({ "exec": exec, "as": "viewer" });
     write_contexts(&laptop, &[("plain", "default", plain.clone()), ("shop", "shop", plain), ("viewer", "", viewer)])?;
     laptop.program("kreach init --yes").ok()?;
     let written: Option<Value> = Text::read(&laptop.project().join("kreach.yaml"))?.yaml()?;

@@ -57,7 +57,9 @@ fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
 
 /// Those in this folder, whose module is `path`, and in the folders under it.
 fn cycles(folder: &Path, path: &str) -> Result<Vec<String>> {
-    let (mut found, mut uses, mut owners) = (Vec::new(), BTreeMap::<_, BTreeSet<_>>::new(), BTreeMap::new());
+    let mut found = Vec::new();
+    let mut uses = BTreeMap::<_, BTreeSet<_>>::new();
+    let mut owners = BTreeMap::new();
     for entry in fs_err::read_dir(folder)? {
         let entry = entry?.path();
         let name = stem(&entry);
@@ -110,7 +112,8 @@ fn collect_uses(module: &Path, path: &str, depth: usize, names: &mut BTreeSet<St
 /// The first word of a path, or of each path in a group.
 fn heads(paths: &str) -> Vec<String> {
     let head = |path: &str| path.trim_start().chars().take_while(|c| is_word(*c)).collect();
-    let (mut heads, mut depth) = (vec![head(paths)], 0);
+    let mut heads = vec![head(paths)];
+    let mut depth = 0;
     for (at, c) in paths.char_indices() {
         depth += i32::from(c == '{') - i32::from(c == '}');
         match (depth, c) {

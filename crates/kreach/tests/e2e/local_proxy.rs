@@ -40,7 +40,9 @@ fn the_direct_path_is_closed(lab: &Lab) -> Result<()> {
 
 fn it_speaks_connect_socks_and_plain_ports(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, port, forward) = (&bastion.laptop, free_port(), free_port());
+    let laptop = &bastion.laptop;
+    let port = free_port();
+    let forward = free_port();
     let line = format!("kreach proxy --port {port} --forward {forward} --write-kubeconfig written");
     let mut proxy = RunningProxy::start(laptop, laptop.program(&line))?;
     ensure!(proxy.port == port);
@@ -67,12 +69,14 @@ fn it_speaks_connect_socks_and_plain_ports(lab: &Lab) -> Result<()> {
 }
 
 fn it_goes_only_to_listed_destinations_and_carries_a_half_close(lab: &Lab) -> Result<()> {
-    let (bastion, echo) = (Bastion::new(lab)?, Server::echo(lab)?);
+    let bastion = Bastion::new(lab)?;
+    let echo = Server::echo(lab)?;
     let port = echo.address.port();
     bastion.configure(&json!({ "destinations": [format!("db.*.internal:{port}")] }))?;
     let mut proxy = RunningProxy::start(&bastion.laptop, bastion.laptop.program("kreach proxy"))?;
 
-    let (mut socket, sent) = (proxy.connect(&format!("db.lab.internal:{port}"))?, vec![7; 5_000_000]);
+    let mut socket = proxy.connect(&format!("db.lab.internal:{port}"))?;
+    let sent = vec![7; 5_000_000];
     socket.write_all(&sent)?;
     socket.shutdown(Shutdown::Write)?;
     let mut received = Vec::new();
@@ -91,7 +95,8 @@ fn it_goes_only_to_listed_destinations_and_carries_a_half_close(lab: &Lab) -> Re
 
 fn a_keep_alive_after_the_target_has_closed_does_not_cut_its_reply(lab: &Lab) -> Result<()> {
     const LENGTH: usize = 20_000_000;
-    let (bastion, (closed, has_closed)) = (Bastion::new(lab)?, std::sync::mpsc::channel());
+    let bastion = Bastion::new(lab)?;
+    let (closed, has_closed) = std::sync::mpsc::channel();
     let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
     let target = format!("db.lab.internal:{}", listener.local_addr()?.port());
     std::thread::spawn(move || {
@@ -139,8 +144,11 @@ fn as_stranger(laptop: &Laptop, port: u16, request: &str, length: usize) -> Resu
 
 fn another_user_needs_the_password(lab: &Lab) -> Result<()> {
     use base64::prelude::*;
-    let (bastion, echo, forward) = (Bastion::new(lab)?, Server::echo(lab)?, free_port());
-    let (laptop, target) = (&bastion.laptop, format!("db.lab.internal:{}", echo.address.port()));
+    let bastion = Bastion::new(lab)?;
+    let echo = Server::echo(lab)?;
+    let forward = free_port();
+    let laptop = &bastion.laptop;
+    let target = format!("db.lab.internal:{}", echo.address.port());
     bastion.configure(&json!({ "destinations": [target] }))?;
     let proxy = RunningProxy::start(laptop, laptop.program(&format!("kreach proxy --forward {forward}:{target}")))?;
     let login = proxy.url.trim_start_matches("http://").split('@').next().context("no login")?;

@@ -105,7 +105,8 @@ fn mappings_give_one_result_and_an_empty_file_removes_nobody(lab: &Lab) -> Resul
 }
 
 fn allowlists_give_one_result(lab: &Lab) -> Result<()> {
-    let (laptop, outscale) = (Laptop::new(lab)?, Outscale::start(lab)?);
+    let laptop = Laptop::new(lab)?;
+    let outscale = Outscale::start(lab)?;
     outscale.resources().put_net("vpc-1", "10.0.0.0/16");
     outscale.resources().put_group("sg-1", "vpc-1");
     outscale.env().into_iter().for_each(|(name, value)| laptop.set_env(name, value));

@@ -49,7 +49,8 @@ fn the_child_gets_the_promised_variables_and_its_status_is_passed_on(lab: &Lab) 
 
 fn every_kind_of_user_logs_in_and_no_credential_reaches_the_disk(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, cluster) = (&bastion.laptop, &bastion.cluster);
+    let laptop = &bastion.laptop;
+    let cluster = &bastion.cluster;
     let certificate = cluster.authority.client("holder", "system:masters")?;
     laptop.write("kube dir/client.crt", &certificate.chain)?;
     laptop.write("kube dir/client.key", &certificate.key)?;
@@ -101,7 +102,8 @@ fn every_kind_of_user_logs_in_and_no_credential_reaches_the_disk(lab: &Lab) -> R
 
 fn kubeconfig_lists_server_names_and_impersonation_are_honoured(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, cluster) = (&bastion.laptop, &bastion.cluster);
+    let laptop = &bastion.laptop;
+    let cluster = &bastion.cluster;
     let mut config: Value =
         serde_json::from_str(&cluster.kubeconfig(&json!({ "token": cluster.admin_token, "as": "viewer" })))?;
     let users = laptop.write("users", json!({ "users": config["users"].take() }).to_string())?;
@@ -160,7 +162,8 @@ fn what_kill_9_leaves_is_swept(lab: &Lab) -> Result<()> {
             laptop.program("kreach run -- sh -c").arg("echo ready; read _; kubectl get ns default").start()?;
         run.wait_for_output("ready").map(|()| run)
     };
-    let (mut living, killed) = (start()?, start()?);
+    let mut living = start()?;
+    let killed = start()?;
     let family = descendants(killed.pid());
     family.iter().try_for_each(|pid| kill(*pid, Signal::SIGSTOP))?;
     killed.signal(Signal::SIGKILL)?;

@@ -49,7 +49,8 @@ fn only_contexts_with_the_same_server_and_login_are_aliases(lab: &Lab) -> Result
     twin["cluster"]["certificate-authority-data"] = "b3RoZXI=".into();
     config["clusters"] = json!([config["clusters"][0], twin]);
     config["users"] = json!([config["users"][0], { "name": "viewer", "user": { "token": "viewer" } }]);
-    let (cluster, user) = (&own["context"]["cluster"], &own["context"]["user"]);
+    let cluster = &own["context"]["cluster"];
+    let user = &own["context"]["user"];
     config["contexts"] = json!([
         own,
         { "name": "shop", "context": { "cluster": cluster, "user": user, "namespace": "shop" } },

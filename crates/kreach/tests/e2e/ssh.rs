@@ -80,13 +80,15 @@ impl Bastion {
 
 /// OpenSSH's client as a `command` hop to the server of this `ssh` hop.
 pub(crate) fn ssh_command(hop: &Value) -> Vec<String> {
-    let (host, key) = (hop["host"].as_str().unwrap_or_default(), hop["key"]["file"].as_str().unwrap_or_default());
+    let host = hop["host"].as_str().unwrap_or_default();
+    let key = hop["key"]["file"].as_str().unwrap_or_default();
     let options = "-F none -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR";
     format!("ssh {options} -i {key} -p {} -W %h:%p ops@{host}", hop["port"]).split(' ').map(str::to_owned).collect()
 }
 
 fn keys_and_certificates_log_in_from_files_and_from_the_agent(lab: &Lab) -> Result<()> {
-    let (bastion, authority) = (Bastion::new(lab)?, SshKey::generate(lab, "ed25519", "")?);
+    let bastion = Bastion::new(lab)?;
+    let authority = SshKey::generate(lab, "ed25519", "")?;
     let _agent = bastion.start_agent()?;
     for kind in ["ed25519", "ecdsa", "rsa"] {
         let key = SshKey::generate(lab, kind, "")?;
@@ -119,7 +121,8 @@ fn keys_and_certificates_log_in_from_files_and_from_the_agent(lab: &Lab) -> Resu
 }
 
 fn an_encrypted_key_is_asked_for_once_and_only_on_a_terminal(lab: &Lab) -> Result<()> {
-    let (bastion, key) = (Bastion::new(lab)?, SshKey::generate(lab, "ed25519", "open sesame")?);
+    let bastion = Bastion::new(lab)?;
+    let key = SshKey::generate(lab, "ed25519", "open sesame")?;
     bastion.sshd.authorize(&[&key.public])?;
     bastion.set_hop(&json!({ "key": { "file": key.path } }))?;
     bastion.check()?.exited(1)?.says("needs a passphrase")?.says("ssh-add")?;
@@ -146,8 +149,10 @@ fn an_encrypted_key_is_asked_for_once_and_only_on_a_terminal(lab: &Lab) -> Resul
 }
 
 fn host_keys_are_always_verified(lab: &Lab) -> Result<()> {
-    let (bastion, other) = (Bastion::new(lab)?, SshKey::generate(lab, "ed25519", "")?);
-    let (sshd, name) = (&bastion.sshd, bastion.known_name());
+    let bastion = Bastion::new(lab)?;
+    let other = SshKey::generate(lab, "ed25519", "")?;
+    let sshd = &bastion.sshd;
+    let name = bastion.known_name();
     let right = format!("{name} {}\n", sshd.host_key.public);
     let with_known_hosts = |text: &str| bastion.write_ssh("known_hosts", text).and_then(|()| bastion.check());
 
@@ -204,7 +209,8 @@ fn an_unknown_host_key_is_asked_about_on_a_terminal(lab: &Lab) -> Result<()> {
 }
 
 fn ssh_config_supplies_aliases_jumps_and_commands(lab: &Lab) -> Result<()> {
-    let (bastion, inner) = (Bastion::new(lab)?, Sshd::start(lab, Ipv4Addr::LOCALHOST)?);
+    let bastion = Bastion::new(lab)?;
+    let inner = Sshd::start(lab, Ipv4Addr::LOCALHOST)?;
     let outer = &bastion.sshd;
     std::fs::remove_file(bastion.laptop.project().join("kreach.yaml"))?;
     let inner_name = format!("[inner.lab.internal]:{}", inner.port);
@@ -233,21 +239,24 @@ fn ssh_config_supplies_aliases_jumps_and_commands(lab: &Lab) -> Result<()> {
 }
 
 fn hops_chain_in_any_sensible_order(lab: &Lab) -> Result<()> {
-    let (bastion, inner) = (Bastion::new(lab)?, Sshd::start(lab, Ipv4Addr::LOCALHOST)?);
-    let (outer, laptop) = (bastion.sshd.hop(), &bastion.laptop);
+    let bastion = Bastion::new(lab)?;
+    let inner = Sshd::start(lab, Ipv4Addr::LOCALHOST)?;
+    let outer = bastion.sshd.hop();
+    let laptop = &bastion.laptop;
     let mut behind = inner.hop();
     behind["ssh"]["host"] = "inner.lab.internal".into();
 
     // OpenSSH's SOCKS server, on each side of the bastion.
     let socks = |address: Ipv4Addr| -> Result<(Process, Value)> {
-        let (port, words) = (free_port(), ssh_command(&inner.hop()["ssh"]).join(" "));
+        let port = free_port();
+        let words = ssh_command(&inner.hop()["ssh"]).join(" ");
         let words = words.replace("-W %h:%p", &format!("-N -D {address}:{port}"));
         let mut server = lab.private_program("ssh")?.args(words.split(' ').skip(1)).start()?;
         server.wait_until("the SOCKS port", |_| std::net::TcpStream::connect((address, port)).ok())?;
         Ok((server, json!({ "proxy": format!("socks5://{address}:{port}") })))
     };
-    let ((_public, public_socks), (_private, private_socks)) =
-        (socks(lab.public_address())?, socks(Ipv4Addr::LOCALHOST)?);
+    let (_public, public_socks) = socks(lab.public_address())?;
+    let (_private, private_socks) = socks(Ipv4Addr::LOCALHOST)?;
     bastion.configure(&json!({ "destinations": ["inner.lab.internal:*"] }))?;
     let other_kreach = RunningProxy::start(laptop, laptop.program("kreach proxy"))?;
 
@@ -279,7 +288,8 @@ fn failures_name_the_hop_the_cause_and_what_to_try(lab: &Lab) -> Result<()> {
     bastion.configure(&json!({ "via": [] }))?;
     bastion.check()?.exited(1)?.says("give it one with `via`")?;
     bastion.configure(&json!({}))?;
-    let (laptop, sshd) = (&bastion.laptop, &bastion.sshd);
+    let laptop = &bastion.laptop;
+    let sshd = &bastion.sshd;
     let hop = format!("hop 1 (ssh {})", sshd.address);
     let report: Value = serde_json::from_str(&laptop.program("kreach check --json").ok()?)?;
     ensure!(report["steps"][1]["name"] == hop && report["identity"]["username"] == "admin", "{report}");
@@ -306,7 +316,8 @@ fn failures_name_the_hop_the_cause_and_what_to_try(lab: &Lab) -> Result<()> {
 }
 
 fn a_slow_hop_shows_progress_on_a_terminal(lab: &Lab) -> Result<()> {
-    let (bastion, silent) = (Bastion::new(lab)?, std::net::TcpListener::bind((lab.public_address(), 0))?);
+    let bastion = Bastion::new(lab)?;
+    let silent = std::net::TcpListener::bind((lab.public_address(), 0))?;
     bastion.set_hop(&json!({ "port": silent.local_addr()?.port() }))?;
     Terminal::start(bastion.laptop.program("kreach run -- true"))?
         .expect("connecting hop 1 (ssh")?
@@ -318,7 +329,8 @@ fn a_slow_hop_shows_progress_on_a_terminal(lab: &Lab) -> Result<()> {
 
 fn the_login_runs_beside_the_credential_plugin_but_its_questions_wait(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, sshd) = (&bastion.laptop, &bastion.sshd);
+    let laptop = &bastion.laptop;
+    let sshd = &bastion.sshd;
     laptop.write("../home/.kube/config", bastion.cluster.kubeconfig(&json!({ "exec": { "command": "plugin" } })))?;
     let credential = json!({ "status": { "token": bastion.cluster.admin_token } });
     laptop.script("plugin", &format!("echo Code: >&2; read code; [ \"$code\" = right ] && echo '{credential}'"))?;
@@ -331,7 +343,8 @@ fn the_login_runs_beside_the_credential_plugin_but_its_questions_wait(lab: &Lab)
     bastion.set_hop(&json!({ "host-key": null }))?;
     let handshakes = || sshd.log().matches("[preauth]").count();
     for code in ["wrong\n", "right\n"] {
-        let (before, mut terminal) = (handshakes(), check()?);
+        let before = handshakes();
+        let mut terminal = check()?;
         wait_for("the host key to be found unknown", || Ok((handshakes() > before).then_some(())))?;
         terminal.expect("Code:")?.send(code)?;
         if code == "right\n" {
@@ -345,12 +358,16 @@ fn the_login_runs_beside_the_credential_plugin_but_its_questions_wait(lab: &Lab)
 }
 
 fn a_bulk_transfer_gets_a_second_login_unless_a_program_carries_the_first(lab: &Lab) -> Result<()> {
-    let (bastion, echo, inner) = (Bastion::new(lab)?, Server::echo(lab)?, Sshd::start(lab, Ipv4Addr::LOCALHOST)?);
-    let (outer, target) = (bastion.sshd.hop(), format!("db.lab.internal:{}", echo.address.port()));
+    let bastion = Bastion::new(lab)?;
+    let echo = Server::echo(lab)?;
+    let inner = Sshd::start(lab, Ipv4Addr::LOCALHOST)?;
+    let outer = bastion.sshd.hop();
+    let target = format!("db.lab.internal:{}", echo.address.port());
     let transfer = |via: Value, done: &dyn Fn(usize) -> bool| {
         bastion.configure(&json!({ "via": via, "destinations": [target] }))?;
         let proxy = RunningProxy::start(&bastion.laptop, bastion.laptop.program("kreach proxy"))?;
-        let (mut socket, mut block) = (proxy.connect(&target)?, vec![0; 1 << 16]);
+        let mut socket = proxy.connect(&target)?;
+        let mut block = vec![0; 1 << 16];
         for sent in (0..1 << 30).step_by(block.len()) {
             if done(sent) {
                 return proxy.api(&bastion.cluster)?.ping();
@@ -369,7 +386,9 @@ fn a_bulk_transfer_gets_a_second_login_unless_a_program_carries_the_first(lab: &
 fn a_connection_opened_ahead_serves_kubectl_and_is_reset_if_it_was_dead(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
     bastion.configure(&json!({ "open-ahead": true }))?;
-    let (laptop, cluster, wire) = (&bastion.laptop, &bastion.cluster, bastion.laptop.wire()?);
+    let laptop = &bastion.laptop;
+    let cluster = &bastion.cluster;
+    let wire = bastion.laptop.wire()?;
     let proxy = RunningProxy::start(laptop, laptop.program("kreach proxy"))?;
 
     // With no packet getting through, only a connection that was open already can be established.

@@ -83,7 +83,8 @@ fn a_download_that_nobody_reads_is_slowed_and_left_alone(lab: &Lab) -> Result<()
     wait_for("every buffer to fill", || Ok((sent.load(Ordering::Relaxed) > 32 << 20).then_some(())))?;
 
     // Any connection on the download's own link would let it run at full speed.
-    let (began, before) = (Instant::now(), sent.load(Ordering::Relaxed));
+    let began = Instant::now();
+    let before = sent.load(Ordering::Relaxed);
     let mut connections = (0..3).map(|_| proxy.api(&bastion.cluster)).collect::<Result<Vec<_>>>()?;
     connections.iter_mut().try_for_each(|connection| connection.ping())?;
     std::thread::sleep(Duration::from_secs(4));

@@ -20,7 +20,9 @@ fn a_watch_starts_after_a_write_to_another_resource(lab: &Lab) -> Result<()> {
 }
 
 fn the_aws_cli_works_against_eks_sts_and_moto(lab: &Lab) -> Result<()> {
-    let (cluster, cloud, laptop) = (lab.cluster()?, Cloud::start(lab)?, Laptop::new(lab)?);
+    let cluster = lab.cluster()?;
+    let cloud = Cloud::start(lab)?;
+    let laptop = Laptop::new(lab)?;
     let eks = Eks::start(&cloud);
     eks.add_cluster("prod", &cluster);
     eks.accept_tokens(&cloud, "prod", &cluster, everyone_is_admin);

@@ -25,7 +25,8 @@ impl Call {
     pub(super) fn authenticate(request: Request, account: Arc<Account>) -> Result<Self, Box<Response>> {
         let claim = Claim::of(&request);
         let (service, region) = claim.as_ref().map(|claim| (claim.service.clone(), claim.region.clone())).unzip();
-        let (service, region) = (service.unwrap_or_default(), region.unwrap_or_default());
+        let service = service.unwrap_or_default();
+        let region = region.unwrap_or_default();
         let mut call = Self { request, service, region, caller: None, account, loses_reply: false.into() };
         match claim.map(|claim| claim.verify(&call.request, &call.account)) {
             Some(Ok(keys)) => call.caller = Some(keys),

@@ -48,7 +48,8 @@ impl Cloud {
     pub fn start(lab: &Lab) -> Result<Self> {
         let account = Arc::new(Account::default());
         let services: Services = Arc::new(Mutex::new(vec![Arc::new(sts::Sts) as _]));
-        let (for_account, for_services) = (account.clone(), services.clone());
+        let for_account = account.clone();
+        let for_services = services.clone();
         let server =
             Server::public(lab, move |request| dated_answer(request, for_account.clone(), for_services.clone()))?;
         let admin = account.issue_keys(&format!("arn:aws:iam::{ACCOUNT}:user/admin"), None);

@@ -32,7 +32,8 @@ fn sts(call: &Call) -> Option<Response> {
             return Some(call.error(400, "InvalidIdentityToken", "The web identity token is not valid"));
         }
         ("sts", "AssumeRole") | ("", "AssumeRoleWithWebIdentity") => {
-            let (arn, name) = (call.parameter("RoleArn")?, call.parameter("RoleSessionName")?);
+            let arn = call.parameter("RoleArn")?;
+            let name = call.parameter("RoleSessionName")?;
             let role = arn.rsplit('/').next()?;
             if let Some(refusal) = refuse_role(call, role, &name) {
                 return Some(refusal);

@@ -75,7 +75,8 @@ struct Session {
 impl Bastion {
     pub fn start(lab: &Lab, azure: &Azure) -> Result<Self> {
         let id = resource_id("network", "Microsoft.Network/bastionHosts", "hub");
-        let (entra, arm) = (azure.entra.clone(), azure.arm.clone());
+        let entra = azure.entra.clone();
+        let arm = azure.arm.clone();
         let gateway = Arc::new(Gateway { id: id.clone(), entra, arm, state: Mutex::default() });
         let served = gateway.clone();
         let server = Server::public(lab, move |request| served.clone().answer(request))?;
@@ -188,7 +189,8 @@ impl Gateway {
         if state.sessions.len() as u64 >= properties["scaleUnits"].as_u64().unwrap_or(2) * SESSIONS_PER_INSTANCE {
             return Err((429, "Too many sessions"));
         }
-        let (auth, websocket) = (format!("auth-{}", random()), format!("socket-{}", random()));
+        let auth = format!("auth-{}", random());
+        let websocket = format!("socket-{}", random());
         let reply = json!({ "authToken": auth, "websocketToken": websocket, "nodeId": node, "dataSource": "default" });
         state.tokens.extend([auth.clone(), websocket.clone()]);
         let session = Session { websocket_token: websocket, local_port, used: false, ended: CancellationToken::new() };

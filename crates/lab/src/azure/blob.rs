@@ -47,7 +47,8 @@ impl Storage {
 
     /// Holds the account's key.
     pub fn connection_string(&self) -> String {
-        let (key, host) = (BASE64_STANDARD.encode(&self.account.key), self.host());
+        let key = BASE64_STANDARD.encode(&self.account.key);
+        let host = self.host();
         format!("DefaultEndpointsProtocol=https;AccountName=lab;AccountKey={key};BlobEndpoint=https://{host}/lab;")
     }
 

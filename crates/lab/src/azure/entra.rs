@@ -63,7 +63,8 @@ impl Entra {
     /// A token, and when it expires.
     pub(super) fn issue(&self, principal: &str, audience: &str) -> (String, i64) {
         let mut state = lock(&self.state);
-        let (token, expires) = (format!("entra-{}", random()), Timestamp::now().as_second() + state.lifetime);
+        let token = format!("entra-{}", random());
+        let expires = Timestamp::now().as_second() + state.lifetime;
         state.tokens.insert(token.clone(), Grant { principal: principal.into(), audience: audience.into(), expires });
         (token, expires)
     }
@@ -187,7 +188,8 @@ impl Entra {
         let decode = |text: &str| BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok();
         let (signed, signature) = assertion.rsplit_once('.')?;
         let mut parts = signed.split('.').map(|part| serde_json::from_slice::<Value>(&decode(part)?).ok());
-        let (head, claims) = (parts.next()??, parts.next()??);
+        let head = parts.next()??;
+        let claims = parts.next()??;
         let names = |field: &str, hash| {
             head[field].as_str().and_then(decode).as_deref() == Some(digest(hash, &certificate).as_ref())
         };

@@ -47,7 +47,8 @@ impl Azure {
     pub fn start(lab: &Lab) -> Result<Self> {
         let entra = Arc::new(Entra::default());
         let arm = Arc::new(Arm::new(entra.clone()));
-        let (for_login, for_management) = (entra.clone(), arm.clone());
+        let for_login = entra.clone();
+        let for_management = arm.clone();
         let login = Server::public(lab, move |request| std::future::ready(for_login.answer(&request)))?;
         let login_url = login.https_url();
         let manage =

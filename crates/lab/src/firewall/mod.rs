@@ -27,11 +27,16 @@ impl Firewall {
     /// Needs network namespaces. Nothing is translated or filtered yet.
     pub fn start(lab: &Lab, cluster: &Cluster) -> Result<Self> {
         let [node, gateway, balancer, stranger] = [(); 4].map(|()| Laptop::new(lab));
-        let (node, gateway, balancer, stranger) = (node?, gateway?, balancer?, stranger?);
+        let node = node?;
+        let gateway = gateway?;
+        let balancer = balancer?;
+        let stranger = stranger?;
         balancer.wire()?;
         // A process stands for its namespace while the links are made.
-        let (at_gateway, at_balancer) = (gateway.program("cat").start()?, balancer.program("cat").start()?);
-        let (to_gateway, to_balancer) = (at_gateway.pid(), at_balancer.pid());
+        let at_gateway = gateway.program("cat").start()?;
+        let at_balancer = balancer.program("cat").start()?;
+        let to_gateway = at_gateway.pid();
+        let to_balancer = at_balancer.pid();
         netfilter(&node, &[&format!("link inside {to_gateway}"), "address inside 10.0.0.2/24 10.0.0.1"])?;
         netfilter(&stranger, &[&format!("link far {to_balancer}"), "address far 45.0.0.2/24 45.0.0.1"])?;
         let outside = format!("link outside {to_balancer}");

@@ -65,10 +65,12 @@ pub fn check_all<'a>(checks: impl IntoIterator<Item = (&'a String, Result<()>)>)
 
 impl Page {
     pub fn read(path: &Path) -> Result<Self> {
-        let (source, name) = (fs_err::read_to_string(path)?, path.strip_prefix(repository())?.display());
+        let source = fs_err::read_to_string(path)?;
+        let name = path.strip_prefix(repository())?.display();
         let mut page = Self { path: path.to_owned(), ..Self::default() };
         // The text since the last heading or block of code began.
-        let (mut text, mut column) = (String::new(), 0);
+        let mut text = String::new();
+        let mut column = 0;
         for (event, bytes) in Parser::new_ext(&source, Options::ENABLE_TABLES).into_offset_iter() {
             let place = || format!("{name}:{}", 1 + source[..bytes.start].matches('\n').count());
             let excerpt = |text: &str| Excerpt { place: place(), text: text.to_owned() };

@@ -157,7 +157,8 @@ impl Resources {
         let port = |name: &str| input[name].as_i64().unwrap_or(-1);
         let protocol = input["IpProtocol"].as_str().unwrap_or("-1").to_owned();
         let rule = (protocol, port("FromPortRange"), port("ToPortRange"), range.to_owned());
-        let (limit, rules) = (self.rule_limit, self.rules(id));
+        let limit = self.rule_limit;
+        let rules = self.rules(id);
         match (create, rules.contains(&rule)) {
             (true, true) => return Err((409, 9005, "ResourceConflict")),
             (true, false) if limit > 0 && rules.len() >= limit => return Err((400, 10_017, "TooManyResources")),
@@ -174,7 +175,8 @@ impl Resources {
         for id in input["ResourceIds"].as_array().ok_or(BAD_PARAMETER)?.iter().filter_map(Value::as_str) {
             for tag in input["Tags"].as_array().ok_or(BAD_PARAMETER)? {
                 let text = |name: &str| tag[name].as_str().filter(|text| text.len() <= 255).ok_or(BAD_VALUE);
-                let (key, value) = (text("Key")?, text("Value")?);
+                let key = text("Key")?;
+                let value = text("Value")?;
                 let limit = self.tag_limit;
                 let tags = self.tags(id).ok_or((400, 5020, "InvalidResource"))?;
                 tags.retain(|old| old != tag);

@@ -44,7 +44,8 @@ impl AzureRoute {
 
     /// The stack is kept in Blob Storage, and its secrets under a key in Key Vault.
     pub fn with_jumpbox(self, lab: &Lab) -> Result<Self> {
-        let (sshd, Azure { vault, storage, .. }) = (Sshd::start(lab, Ipv4Addr::LOCALHOST)?, &self.azure);
+        let sshd = Sshd::start(lab, Ipv4Addr::LOCALHOST)?;
+        let Azure { vault, storage, .. } = &self.azure;
         self.bastion.connect(&Self::jumpbox_id(), 22, sshd.port);
         let wrap = |key: &[u8]| Ok(BASE64_URL_SAFE_NO_PAD.encode(vault.encrypt(key)?).into());
         let stack = Stack::with_cloud_key(&format!("azurekeyvault://{}/keys/stack", vault.host()), wrap)?

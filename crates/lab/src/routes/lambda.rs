@@ -39,7 +39,8 @@ pub struct LambdaRoute {
 impl LambdaRoute {
     fn start(lab: &Lab, laptop: &Laptop, cluster: &Cluster, streaming: bool) -> Result<Self> {
         let cloud = Arc::new(Cloud::start(lab)?);
-        let (eks, lambda) = (Eks::start(&cloud), Lambda::start(lab, &cloud, streaming)?);
+        let eks = Eks::start(&cloud);
+        let lambda = Lambda::start(lab, &cloud, streaming)?;
         eks.add_cluster("prod", cluster);
         eks.accept_tokens(&cloud, "prod", cluster, everyone_is_admin);
         cloud.log_in(laptop, &cloud.admin);

@@ -43,7 +43,8 @@ impl SsmRoute {
 
     pub fn start(lab: &Lab, laptop: &Laptop, cluster: &Cluster) -> Result<Self> {
         let cloud = Cloud::start(lab)?;
-        let (eks, ssm) = (Eks::start(&cloud), Ssm::start(&cloud));
+        let eks = Eks::start(&cloud);
+        let ssm = Ssm::start(&cloud);
         eks.add_cluster("prod", cluster);
         eks.accept_tokens(&cloud, "prod", cluster, everyone_is_admin);
         lock(&ssm.instances)

@@ -52,7 +52,8 @@ impl<'a> Workshop<'a> {
     }
 
     fn issue_as(&self, subject: &str, issuer: Option<&Certificate>, options: &[&str]) -> Result<Certificate> {
-        let (laptop, mut options) = (&self.site.laptop, options.join(" "));
+        let laptop = &self.site.laptop;
+        let mut options = options.join(" ");
         if !options.contains("-newkey") {
             options += " -newkey ec -pkeyopt ec_paramgen_curve:P-256";
         }
@@ -109,7 +110,8 @@ fn a_certificate_may_be_trusted_by_itself(lab: &Lab) -> Result<()> {
         let certificate = shop.issue(issuer, options)?;
         shop.compare(case, &certificate, &certificate, expect)?;
     }
-    let (own, namesake) = (shop.issue_as("api", None, &[NAME, CA])?, shop.issue_as("api", None, &[NAME, CA])?);
+    let own = shop.issue_as("api", None, &[NAME, CA])?;
+    let namesake = shop.issue_as("api", None, &[NAME, CA])?;
     shop.compare("another with the same subject", &namesake, &own, UNTRUSTED)?;
     let damaged = "-----BEGIN CERTIFICATE-----\n!\n-----END CERTIFICATE-----\n";
     let bundle = shop.bundle(&format!("# Ours\n{damaged}{}{}", own.key, own.chain))?;
@@ -153,7 +155,8 @@ fn a_chain_is_judged_as_go_judges_it(lab: &Lab) -> Result<()> {
         shop.compare(case, &served, &root, expect)?;
     }
 
-    let (root, namesake) = (shop.issue_as("root", None, &[CA])?, shop.issue_as("root", None, &[CA])?);
+    let root = shop.issue_as("root", None, &[CA])?;
+    let namesake = shop.issue_as("root", None, &[CA])?;
     shop.compare("a root with the same subject", &shop.issue(Some(&namesake), &[NAME, CA])?, &root, UNTRUSTED)?;
     let intermediate = shop.issue(Some(&root), &[CA])?;
     shop.compare("an intermediate given as the CA", &shop.issue(Some(&intermediate), &[NAME])?, &intermediate, ANA)?;
@@ -163,7 +166,8 @@ fn a_chain_is_judged_as_go_judges_it(lab: &Lab) -> Result<()> {
 fn names_match_as_in_go(lab: &Lab) -> Result<()> {
     let shop = Workshop::new(lab)?;
     let root = shop.issue(None, &[CA])?;
-    let (bundle, mismatch) = (shop.bundle(&root.chain)?, Refusal("not valid for name"));
+    let bundle = shop.bundle(&root.chain)?;
+    let mismatch = Refusal("not valid for name");
     for (listed, wanted, expect) in [
         ("DNS:*.corp", "api.corp", ANA),
         ("DNS:*.corp", "eu.api.corp", mismatch),
@@ -194,7 +198,8 @@ fn every_usual_key_works_and_must_be_the_servers_own(lab: &Lab) -> Result<()> {
     let weak = shop.issue(None, &[CA, "-newkey rsa:1024"])?;
     shop.compare("a CA of 1024 bits", &shop.issue(Some(&weak), &[NAME])?, &weak, OnlyKubectl("invalid peer"))?;
 
-    let (own, old) = (shop.issue(None, &[NAME, CA])?, shop.issue(None, &["-x509v1", PAST])?);
+    let own = shop.issue(None, &[NAME, CA])?;
+    let old = shop.issue(None, &["-x509v1", PAST])?;
     let copied = Certificate { chain: own.chain.clone(), key: old.key.clone() };
     let trusting = json!({ "certificate-authority": shop.bundle(&own.chain)? });
     for (case, served, keys, expect) in [
@@ -220,7 +225,8 @@ fn a_server_that_rustls_cannot_talk_to_is_refused(lab: &Lab) -> Result<()> {
         let mut server = openssl.args(limit.split(' ')).start()?;
         server.wait_for_output("ACCEPT")?;
         shop.point_at(&format!("https://{address}"), &json!({ "certificate-authority": pem }))?;
-        let (kubectl, kreach) = (shop.site.bash("kubectl get --raw /")?, shop.site.bash("kreach run -- true")?);
+        let kubectl = shop.site.bash("kubectl get --raw /")?;
+        let kreach = shop.site.bash("kreach run -- true")?;
         shop.site.judge(limit, OnlyKubectl("HandshakeFailure"), &kubectl, &kreach);
     }
     shop.site.finish()

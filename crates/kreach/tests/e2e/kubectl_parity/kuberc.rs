@@ -22,8 +22,10 @@ fn a_plugin_runs_only_if_the_policy_allows_it(lab: &Lab) -> Result<()> {
     let version: Value = serde_json::from_str(&laptop.program("kubectl version --client -o json").ok()?)?;
     let minor: u32 = version["clientVersion"]["minor"].as_str().context("no version")?.parse()?;
     let body = format!("echo >> runs; echo '{}'", exec_credential(&json!({ "token": site.token("ana") })));
-    let (plugin, namesake) = (laptop.script("plugin", &body)?, laptop.script("other/plugin", &body)?);
-    let (plugin, namesake) = (plugin.to_string_lossy(), namesake.to_string_lossy());
+    let plugin = laptop.script("plugin", &body)?;
+    let namesake = laptop.script("other/plugin", &body)?;
+    let plugin = plugin.to_string_lossy();
+    let namesake = namesake.to_string_lossy();
 
     let policy = |name: &str| format!("{HEAD}credentialPluginPolicy: {name}\n");
     let allowing = |entries: &str| format!("{}credentialPluginAllowlist: [{entries}]\n", policy("Allowlist"));
@@ -58,7 +60,8 @@ fn a_plugin_runs_only_if_the_policy_allows_it(lab: &Lab) -> Result<()> {
         for (line, cause) in kubectl.into_iter().chain([("kreach token", refusal.unwrap_or_default())]) {
             laptop.write("runs", "")?;
             let outcome = site.bash(&format!("{start} {line}"))?;
-            let (has_run, has_worked) = (!laptop.read("runs")?.is_empty(), outcome.status == Some(0));
+            let has_run = !laptop.read("runs")?.is_empty();
+            let has_worked = outcome.status == Some(0);
             let holds = has_run == refusal.is_none() && has_worked == has_run && outcome.contains(cause);
             site.check(holds, || format!("{command} under\n{kuberc}\nexpected {refusal:?} of {outcome}"));
         }

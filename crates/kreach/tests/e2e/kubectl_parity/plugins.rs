@@ -22,7 +22,8 @@ pub(super) fn tests() -> Vec<Test> {
 
 fn a_plugin_may_print_what_kubectl_takes_and_runs_once(lab: &Lab) -> Result<()> {
     let site = Site::new(lab)?;
-    let (laptop, token) = (&site.laptop, site.token("ana"));
+    let laptop = &site.laptop;
+    let token = site.token("ana");
     site.set_plugin(&json!({}))?;
     laptop.script("plugin", "echo run >> runs; cat printed")?;
     let until =
@@ -85,7 +86,8 @@ fn a_plugin_is_started_as_kubectl_starts_it(lab: &Lab) -> Result<()> {
 
 /// Without kreach, this takes `ssh -D` and a proxy variable.
 fn a_plugin_reaches_a_private_issuer_over_the_route(lab: &Lab) -> Result<()> {
-    let (site, sshd) = (Site::new(lab)?, Sshd::start(lab, lab.public_address())?);
+    let site = Site::new(lab)?;
+    let sshd = Sshd::start(lab, lab.public_address())?;
     let laptop = &site.laptop;
     let credential = exec_credential(&json!({ "token": site.token("ana") }));
     let tls = lab.authority().server(&[API_HOST])?.server_config(None)?;
@@ -97,7 +99,8 @@ fn a_plugin_reaches_a_private_issuer_over_the_route(lab: &Lab) -> Result<()> {
     laptop.write(KUBECONFIG, site.cluster.kubeconfig(&plugin_user(&json!({}))))?;
 
     let known = laptop.write("known_hosts", format!("* {}\n", sshd.host_key.public))?;
-    let (known, key) = (known.display(), sshd.key.path.display());
+    let known = known.display();
+    let key = sshd.key.path.display();
     let ssh = format!("ssh -F none -o UserKnownHostsFile={known} -i {key} -p {} ops@{}", sshd.port, sshd.address);
     let port = free_port();
     let _socks = laptop.program(&format!("{ssh} -N -D 127.0.0.1:{port}")).start()?;

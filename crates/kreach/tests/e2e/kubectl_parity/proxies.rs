@@ -19,8 +19,10 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 fn no_proxy_is_read_as_go_reads_it(lab: &Lab) -> Result<()> {
-    let (site, proxy) = (Site::new(lab)?, WebProxy::start(lab)?);
-    let (address, port) = (lab.public_address().to_string(), site.gateway.address.port());
+    let site = Site::new(lab)?;
+    let proxy = WebProxy::start(lab)?;
+    let address = lab.public_address().to_string();
+    let port = site.gateway.address.port();
     for (host, list, is_proxied) in [
         (HOST, "*.corp.test".to_owned(), false),
         (HOST, format!("{HOST}:{port}"), false),
@@ -53,8 +55,10 @@ fn no_proxy_is_read_as_go_reads_it(lab: &Lab) -> Result<()> {
 }
 
 fn a_proxy_is_chosen_and_trusted_as_by_kubectl(lab: &Lab) -> Result<()> {
-    let (site, proxy) = (Site::new(lab)?, WebProxy::start(lab)?);
-    let (url, server) = (proxy.url(), format!("https://{HOST}:{}", site.gateway.address.port()));
+    let site = Site::new(lab)?;
+    let proxy = WebProxy::start(lab)?;
+    let url = proxy.url();
+    let server = format!("https://{HOST}:{}", site.gateway.address.port());
     site.set_cluster(&json!({ "server": server }))?;
     for (start, expect) in [
         (format!("https_proxy={url}"), ANA),

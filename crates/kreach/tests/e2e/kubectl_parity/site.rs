@@ -55,7 +55,8 @@ impl Site {
         })?;
         let token_prefix = format!("{}.", lab.unique("parity"));
         let revoked = Arc::<Mutex<HashSet<String>>>::default();
-        let (prefix, refused) = (token_prefix.clone(), revoked.clone());
+        let prefix = token_prefix.clone();
+        let refused = revoked.clone();
         let authenticator: Arc<Authenticator> = Arc::new(move |token| {
             let name = token.split('.').nth(1).filter(|_| token.starts_with(&prefix))?;
             let user = User { name: name.to_owned(), groups: vec!["system:masters".to_owned()], arn: None };

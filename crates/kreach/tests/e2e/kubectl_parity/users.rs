@@ -28,11 +28,13 @@ fn oidc_user(issuer: &str, id_token: &str, refresh_token: &str) -> serde_json::V
 
 fn credentials_are_chosen_as_kubectl_chooses_them(lab: &Lab) -> Result<()> {
     let site = Site::new(lab)?;
-    let (laptop, ana) = (&site.laptop, site.token("ana"));
+    let laptop = &site.laptop;
+    let ana = site.token("ana");
     let issued = site.cluster.authority.client("cleo", "staff")?;
     let ben = laptop.write("ben", format!("{}\n", site.token("ben")))?;
     let empty = laptop.write("empty", "\n")?;
-    let (chain, key) = (laptop.write("chain", &issued.chain)?, laptop.write("key", &issued.key)?);
+    let chain = laptop.write("chain", &issued.chain)?;
+    let key = laptop.write("key", &issued.key)?;
     let both = laptop.write("both", format!("Bag Attributes\n{}{}", issued.key, issued.chain))?;
     let mislabelled = laptop.write("mislabelled", issued.key.replace("PRIVATE KEY", "EC PRIVATE KEY"))?;
     laptop.script("plugin", &format!("echo '{}'", exec_credential(&json!({ "token": site.token("eve") }))))?;

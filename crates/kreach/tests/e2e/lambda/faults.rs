@@ -71,13 +71,15 @@ fn lost_packets_delay_or_stop_the_command(lab: &Lab, kind: Kind) -> Result<()> {
 
 fn many_connections_succeed_beside_a_client_that_stops_reading(lab: &Lab) -> Result<()> {
     let setting = Setting::new(lab, LAMBDA)?;
-    let (kubelet, line) = (Kubelet::start(lab, &setting.cluster, &setting.namespace)?, "x".repeat(9999));
+    let kubelet = Kubelet::start(lab, &setting.cluster, &setting.namespace)?;
+    let line = "x".repeat(9999);
     let lines = LAMBDA.bulk_bytes / (line.len() + 1);
     (0..lines).for_each(|_| kubelet.log(&line));
     let proxy = RunningProxy::start(&setting.laptop, setting.laptop.program("kreach proxy"))?;
     let logs = proxy.kubectl(&format!("-n {} logs app", setting.namespace));
     let mut stalled = logs.with(|kubectl| kubectl.stdout(Stdio::piped())).spawn()?;
-    let (mut output, mut received) = (stalled.stdout.take().context("no output")?, vec![0]);
+    let mut output = stalled.stdout.take().context("no output")?;
+    let mut received = vec![0];
     output.read_exact(&mut received)?;
 
     let many = setting.laptop.program("python").args([REQUEST, "/livez/ping", "--connections"]);
@@ -95,7 +97,8 @@ fn many_connections_succeed_beside_a_client_that_stops_reading(lab: &Lab) -> Res
 }
 
 fn lambda_is_called_through_the_hop_before_it(lab: &Lab) -> Result<()> {
-    let (setting, bastion) = (Setting::new(lab, LAMBDA)?, Sshd::start(lab, lab.public_address())?);
+    let setting = Setting::new(lab, LAMBDA)?;
+    let bastion = Sshd::start(lab, lab.public_address())?;
     setting.configure(&json!({ "via": [bastion.hop(), { "lambda": { "function": "relay" } }] }))?;
     setting.kubectl("get namespace default").run()?.exited(0)?.says("Active")?;
     ensure!(bastion.logins() == 1);

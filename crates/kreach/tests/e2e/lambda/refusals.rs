@@ -57,7 +57,9 @@ fn a_wrong_function_or_route_is_explained_before_the_child_starts(lab: &Lab) -> 
         run(entry)?.exited(2)?.says(reason)?;
     }
 
-    let (zip, url, ca) = (fs_err::read(relay_zip(lab)?)?, setting.cluster.url(), setting.cluster.ca_base64());
+    let zip = fs_err::read(relay_zip(lab)?)?;
+    let url = setting.cluster.url();
+    let ca = setting.cluster.ca_base64();
     let other_ca = BASE64_STANDARD.encode(lab.authority().pem());
     let elsewhere = [("KREACH_ENDPOINT", "https://inner.lab.internal"), ("KREACH_CA", &*ca)];
     for (name, variables, reason) in [

@@ -81,7 +81,10 @@ fn no_failure_to_invoke_makes_terraform_forget_a_release(lab: &Lab) -> Result<()
 
 /// The real AWS provider makes everything in moto. The function that it makes really runs, and carries Helm.
 fn the_example_root_applies_and_is_destroyed(lab: &Lab) -> Result<()> {
-    let (cluster, cloud, laptop, moto) = (lab.cluster()?, Cloud::start(lab)?, Laptop::new(lab)?, Moto::start(lab)?);
+    let cluster = lab.cluster()?;
+    let cloud = Cloud::start(lab)?;
+    let laptop = Laptop::new(lab)?;
+    let moto = Moto::start(lab)?;
     cloud.serve(std::sync::Arc::new(CreatedInMoto { moto: moto.clone(), cluster: cluster.clone() }));
     Eks::start(&cloud).accept_tokens(&cloud, "kreach-example", &cluster, everyone_is_admin);
     let lambda = Lambda::start(lab, &cloud, true)?;

@@ -30,7 +30,9 @@ fn get_namespace(cluster: &Cluster, stream: bool) -> String {
 }
 
 fn boto3_works_against_the_stand_in(lab: &Lab) -> Result<()> {
-    let (cluster, cloud, laptop) = (lab.cluster()?, Cloud::start(lab)?, Laptop::new(lab)?);
+    let cluster = lab.cluster()?;
+    let cloud = Cloud::start(lab)?;
+    let laptop = Laptop::new(lab)?;
     let function = Lambda::start(lab, &cloud, true)?.deploy_relay(lab, "relay", &cluster)?;
     cloud.log_in(&laptop, &cloud.admin);
     let invoke =
@@ -57,7 +59,8 @@ fn the_relay_runs_under_the_runtime_interface_emulator(lab: &Lab) -> Result<()> 
     let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "x86_64" };
     let emulator = lab.tools().wheels().join(format!("samcli/local/rapid/aws-lambda-rie-{architecture}"));
     fs_err::set_permissions(&emulator, std::fs::Permissions::from_mode(0o755))?;
-    let (front, runtime_api) = (format!("127.0.0.1:{}", free_port()), format!("127.0.0.1:{}", free_port()));
+    let front = format!("127.0.0.1:{}", free_port());
+    let runtime_api = format!("127.0.0.1:{}", free_port());
     let mut emulator = lab
         .private_program(emulator)?
         .args(["--runtime-interface-emulator-address", &front, "--runtime-api-address", &runtime_api])

@@ -53,7 +53,8 @@ fn a_thousand_events_arrive_once_each_and_in_order(lab: &Lab, kind: Kind) -> Res
         let arguments =
             [&*format!("{}?watch=1&mark={mark}", setting.config_maps()), "--header", accept].map(str::to_owned);
         let arguments = arguments.each_ref().map(String::as_str);
-        let (relayed, direct) = (setting.request(lab, &arguments), setting.direct_request(lab, &arguments)?);
+        let relayed = setting.request(lab, &arguments);
+        let direct = setting.direct_request(lab, &arguments)?;
         watches.push((format!("mark={mark}"), relayed.start()?, direct.start()?));
     }
     let mut kubectl = setting.kubectl("get configmaps --watch").start()?;
@@ -78,7 +79,8 @@ fn a_thousand_events_arrive_once_each_and_in_order(lab: &Lab, kind: Kind) -> Res
     ensure!(setting.function.faults_waiting() == 0);
 
     for (mark, relayed, direct) in &mut watches {
-        let (relayed, direct) = (wait_for_lines(relayed, 1001)?, wait_for_lines(direct, 1001)?);
+        let relayed = wait_for_lines(relayed, 1001)?;
+        let direct = wait_for_lines(direct, 1001)?;
         let difference = relayed.iter().zip(&direct).find(|(ours, theirs)| comparable(ours) != comparable(theirs));
         ensure!(difference.is_none() && relayed.len() == direct.len(), "{mark}: {difference:?}");
     }
@@ -142,10 +144,14 @@ fn opening_events_and_errors_match_the_api_servers_own(lab: &Lab) -> Result<()> 
 
 fn only_a_token_from_kreach_is_renewed(lab: &Lab) -> Result<()> {
     let setting = Setting::new(lab, LAMBDA)?;
-    let (old, new, foreign) = (lab.unique("old"), lab.unique("new"), lab.unique("foreign"));
+    let old = lab.unique("old");
+    let new = lab.unique("new");
+    let foreign = lab.unique("foreign");
     let expired = Arc::new(AtomicBool::new(false));
     let authenticator: Arc<Authenticator> = {
-        let (expired, short_lived, new) = (expired.clone(), [old.clone(), foreign.clone()], new.clone());
+        let expired = expired.clone();
+        let short_lived = [old.clone(), foreign.clone()];
+        let new = new.clone();
         Arc::new(move |token: &str| {
             let valid =
                 token == new || (short_lived.iter().any(|known| known == token) && !expired.load(Ordering::SeqCst));

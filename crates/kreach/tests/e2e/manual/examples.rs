@@ -14,7 +14,8 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 fn every_example_is_of_a_known_kind_and_is_accepted(lab: &Lab) -> Result<()> {
-    let (laptop, examples) = (Laptop::new(lab)?, examples()?);
+    let laptop = Laptop::new(lab)?;
+    let examples = examples()?;
     check_all(examples.iter().map(|example| (&example.place, check(&laptop, example))))
 }
 

@@ -47,7 +47,8 @@ fn add_lines_with_text(path: &Path, lines: &mut Vec<String>) -> Result<()> {
 }
 
 fn every_iam_action_is_one_of_aws(lab: &Lab) -> Result<()> {
-    let (pages, mut actions) = (pages()?, Vec::new());
+    let pages = pages()?;
+    let mut actions = Vec::new();
     for page in &pages {
         actions.extend(page.spans.iter().filter(|span| is_action(&span.text)).map(|it| (&it.place, it.text.clone())));
         for example in page.examples.iter().filter(|example| example.language == "json") {

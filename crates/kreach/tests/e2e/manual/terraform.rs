@@ -19,7 +19,8 @@ const IMPLIED: [(&str, &str); 3] = [
 
 /// Each example is a module of one root, named after its place, so that the providers are loaded once.
 fn every_hcl_example_validates(lab: &Lab) -> Result<()> {
-    let (laptop, mut root) = (Laptop::new(lab)?, String::new());
+    let laptop = Laptop::new(lab)?;
+    let mut root = String::new();
     use_providers_in_place(lab, &laptop)?;
     laptop.write("empty/main.tf", "output \"instance_id\" { value = \"\" }")?;
     for example in examples()?.iter().filter(|example| example.language == "hcl") {

@@ -24,7 +24,8 @@ pub(super) fn tests() -> Vec<Test> {
 
 fn a_taken_port_gets_nothing_and_a_changed_entry_needs_a_new_merge(lab: &Lab, kind: Kind) -> Result<()> {
     let scene = Scene::new(lab, kind)?;
-    let (laptop, user) = (&scene.laptop, User(&scene.laptop));
+    let laptop = &scene.laptop;
+    let user = User(&scene.laptop);
     let port = user.merge("")?;
     let other_program = laptop.enter(|| Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, port))?))?;
     other_program.set_nonblocking(true)?;
@@ -55,7 +56,9 @@ fn a_taken_port_gets_nothing_and_a_changed_entry_needs_a_new_merge(lab: &Lab, ki
 
 fn a_changed_login_program_or_server_needs_a_new_merge(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, cluster, user) = (&bastion.laptop, &bastion.cluster, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let cluster = &bastion.cluster;
+    let user = User(&bastion.laptop);
     let checked_in = cluster.kubeconfig(&json!({ "token": cluster.admin_token }));
     laptop.write("edge", &checked_in)?;
     bastion.configure(&json!({ "kubeconfig": { "path": "edge" } }))?;
@@ -83,7 +86,8 @@ fn a_changed_login_program_or_server_needs_a_new_merge(lab: &Lab) -> Result<()> 
 
 fn a_refused_login_ends_the_tunnel_and_the_next_call_says_why(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (sshd, user) = (&bastion.sshd, User(&bastion.laptop));
+    let sshd = &bastion.sshd;
+    let user = User(&bastion.laptop);
     user.merge("")?;
     user.get().ok()?;
     let tunnel = user.tunnel()?;

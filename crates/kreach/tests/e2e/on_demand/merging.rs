@@ -30,7 +30,8 @@ pub(super) fn tests() -> Vec<Test> {
 
 fn it_asks_first_and_keeps_a_backup_the_link_and_every_line(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     let yaml = laptop.program("kubectl config view --raw").ok()?;
     let original = format!("# Mine.\n{yaml}x-unknown: 'kept' # too\n").replace('\n', "\r\n");
     let real = laptop.write(laptop.home().join("dotfiles/kubeconfig"), &original)?;
@@ -61,7 +62,8 @@ fn it_asks_first_and_keeps_a_backup_the_link_and_every_line(lab: &Lab) -> Result
 
 fn a_context_of_the_same_name_is_kept_and_stays_the_source(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     laptop.program("kubectl config rename-context lab prod").ok()?;
     bastion.configure(&json!({ "kubeconfig": { "context": "prod" } }))?;
     let before = user.view()?["contexts"][0]["context"].take();
@@ -79,7 +81,8 @@ fn a_context_of_the_same_name_is_kept_and_stays_the_source(lab: &Lab) -> Result<
 
 fn a_printed_context_works_and_follows_no_later_change_of_context(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     let original = laptop.read(user.kubeconfig())?;
     let printed = laptop.program(&format!("kreach kubeconfig --port {}", free_port())).ok()?;
     ensure!(laptop.read(user.kubeconfig())? == original && !printed.contains(&bastion.cluster.admin_token));
@@ -91,7 +94,8 @@ fn a_printed_context_works_and_follows_no_later_change_of_context(lab: &Lab) -> 
 
 fn a_file_that_is_no_kubeconfig_is_left_alone(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     bastion.configure(&json!({ "kubeconfig": { "path": "~/.kube/config" } }))?;
     for content in ["users: [hunter2", "kind: Secret\ndata: hunter2", "- hunter2", "users: hunter2"] {
         let file = laptop.write("other", content)?;
@@ -104,7 +108,8 @@ fn a_file_that_is_no_kubeconfig_is_left_alone(lab: &Lab) -> Result<()> {
 
 fn a_failed_merge_leaves_the_context_working_and_a_slow_one_loses_no_edit(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     user.merge("")?;
     let backups = user.state().join("backups");
     fs_err::remove_dir_all(&backups)?;
@@ -114,7 +119,8 @@ fn a_failed_merge_leaves_the_context_working_and_a_slow_one_loses_no_edit(lab: &
     fs_err::remove_file(&backups)?;
 
     // The merge has to wait for the old tunnel, and meanwhile a program that takes no lock adds to the file.
-    let (tunnel, port) = (user.tunnel()?, free_port());
+    let tunnel = user.tunnel()?;
+    let port = free_port();
     let mut merge = Terminal::start(laptop.program(&format!("kreach kubeconfig --merge --port {port}")))?;
     merge.expect("[y/N]")?;
     kill(tunnel, Signal::SIGSTOP)?;
@@ -130,7 +136,8 @@ fn a_failed_merge_leaves_the_context_working_and_a_slow_one_loses_no_edit(lab: &
 
 fn moving_a_context_to_another_cluster_is_never_silent(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     let merge = || laptop.program(&format!("kreach kubeconfig --merge --yes --port {}", free_port()));
     user.merge("")?;
     merge().run()?.exited(0)?.never_says("led to")?;
@@ -147,7 +154,8 @@ fn moving_a_context_to_another_cluster_is_never_silent(lab: &Lab) -> Result<()> 
 
 fn names_in_the_other_files_of_kubeconfig_count(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     laptop.program("kubectl config rename-context lab prod").ok()?;
     let earlier = laptop.write("earlier", "users: [{name: 'kreach:prod', user: {}}]")?;
     let later = laptop.write("later", "contexts: [{name: prod-direct, context: {cluster: theirs}}]")?;
@@ -162,7 +170,8 @@ fn names_in_the_other_files_of_kubeconfig_count(lab: &Lab) -> Result<()> {
 
 fn kubectl_reads_the_result_whatever_the_names_and_the_layout(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     bastion.configure(&json!({ "kubeconfig": { "path": "~/.kube/config" } }))?;
     let words = ["no", "y", "Off", "012", "089", "1_000", "0o7", "0b1", "0x1f", "1e3", "1:20", "2001-01-01", "~", "<<"];
     let theirs =
@@ -177,7 +186,8 @@ fn kubectl_reads_the_result_whatever_the_names_and_the_layout(lab: &Lab) -> Resu
 
 fn backups_are_private_few_and_not_kept_long(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     let backups = || anyhow::Ok(Vec::from_iter(fs_err::read_dir(user.state().join("backups"))?.flatten()));
     bastion.configure(&json!({ "kubeconfig": { "path": "~/.kube/config" } }))?;
     let other = laptop.write("other", "# Another file.\n")?;
@@ -204,7 +214,8 @@ fn backups_are_private_few_and_not_kept_long(lab: &Lab) -> Result<()> {
 /// As under sudo.
 fn another_users_kubeconfig_is_not_taken_from_them(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     let original = laptop.read(user.kubeconfig())?;
     std::os::unix::fs::chown(user.kubeconfig(), Some(1234), None)?;
     laptop.program("kreach kubeconfig --merge --yes").run()?.exited(1)?.says("belongs to another user")?;
@@ -214,7 +225,8 @@ fn another_users_kubeconfig_is_not_taken_from_them(lab: &Lab) -> Result<()> {
 
 fn a_context_outlasts_kubectls_rewriting_of_its_source(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     let credential = json!({ "status": { "token": bastion.cluster.admin_token } });
     let program = laptop.script("login", &format!("echo '{credential}'"))?;
     let under_the_kubeconfig = laptop.write(laptop.home().join(".kube/bin/login"), "")?;

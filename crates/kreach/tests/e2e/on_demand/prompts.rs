@@ -16,8 +16,11 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 fn a_passphrase_is_asked_for_in_the_foreground_where_ctrl_c_and_stop_leave_nothing(lab: &Lab) -> Result<()> {
-    let (bastion, key) = (Bastion::new(lab)?, SshKey::generate(lab, "ed25519", "open sesame")?);
-    let (laptop, user, mut hop) = (&bastion.laptop, User(&bastion.laptop), bastion.sshd.hop());
+    let bastion = Bastion::new(lab)?;
+    let key = SshKey::generate(lab, "ed25519", "open sesame")?;
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
+    let mut hop = bastion.sshd.hop();
     bastion.sshd.authorize(&[&key.public])?;
     hop["ssh"]["key"] = json!({ "file": key.path });
     bastion.configure(&json!({ "via": [hop] }))?;
@@ -52,7 +55,9 @@ fn a_passphrase_is_asked_for_in_the_foreground_where_ctrl_c_and_stop_leave_nothi
 
 fn the_kubeconfigs_own_plugin_always_has_the_terminal(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, cluster, user) = (&bastion.laptop, &bastion.cluster, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let cluster = &bastion.cluster;
+    let user = User(&bastion.laptop);
     let version = "client.authentication.k8s.io/v1";
     let status = json!({ "token": cluster.admin_token, "expirationTimestamp": "YEAR-01-01T00:00:00Z" });
     laptop.write(

@@ -33,7 +33,8 @@ fn twenty_calls_start_one_tunnel_that_outlives_ctrl_c_and_comes_back_after_a_cra
     kind: Kind,
 ) -> Result<()> {
     let scene = Scene::new(lab, kind)?;
-    let (laptop, user) = (&scene.laptop, User(&scene.laptop));
+    let laptop = &scene.laptop;
+    let user = User(&scene.laptop);
     user.merge("")?;
     laptop.program("kreach status").run()?.exited(0)?.says("stopped")?;
     ensure!(scene.route.logins() == 0, "merging connected a hop");
@@ -76,14 +77,17 @@ fn twenty_calls_start_one_tunnel_that_outlives_ctrl_c_and_comes_back_after_a_cra
 /// `kubectl proxy` holds one client-go client for its whole life, as k9s does.
 fn a_long_lived_client_keeps_the_tunnel_up_and_recovers_from_its_crash(lab: &Lab, kind: Kind) -> Result<()> {
     let scene = Scene::new(lab, kind)?;
-    let (laptop, user, port) = (&scene.laptop, User(&scene.laptop), free_port());
+    let laptop = &scene.laptop;
+    let user = User(&scene.laptop);
+    let port = free_port();
     user.merge("--idle 4s")?;
     let mut client = user.kubectl(&format!("proxy --port {port}")).start()?;
     client.wait_for_output("Starting to serve")?;
     let through_client = format!("kubectl --kubeconfig /dev/null -s http://127.0.0.1:{port} get --raw /version");
     laptop.program(&through_client).ok()?;
 
-    let (first, due) = (user.tunnel()?, ends(&user)? + jiff::SignedDuration::from_secs(5));
+    let first = user.tunnel()?;
+    let due = ends(&user)? + jiff::SignedDuration::from_secs(5);
     wait_for("its end to be put off", || Ok((ends(&user)? > due).then_some(())))?;
     ensure!(is_running(first));
     kill(first, Signal::SIGKILL)?;
@@ -102,7 +106,8 @@ fn a_long_lived_client_keeps_the_tunnel_up_and_recovers_from_its_crash(lab: &Lab
 
 fn calls_that_wait_for_a_start_share_its_failure(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     laptop.script("hop", "echo >> ~/tries; until [ -e ~/go ]; do sleep 0.1; done; echo no entry >&2; exit 1")?;
     bastion.configure(&json!({ "via": [{ "command": ["hop"] }] }))?;
     user.merge("")?;
@@ -123,9 +128,11 @@ fn calls_that_wait_for_a_start_share_its_failure(lab: &Lab) -> Result<()> {
 
 fn a_client_certificate_is_wrapped_too(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     let issued = bastion.cluster.authority.client("holder", "system:masters")?;
-    let (chain, key) = (laptop.write("client.crt", issued.chain)?, laptop.write("client.key", issued.key)?);
+    let chain = laptop.write("client.crt", issued.chain)?;
+    let key = laptop.write("client.key", issued.key)?;
     let login = json!({ "client-certificate": chain, "client-key": key });
     laptop.write(user.kubeconfig(), bastion.cluster.kubeconfig(&login))?;
     user.merge("")?;
@@ -134,10 +141,12 @@ fn a_client_certificate_is_wrapped_too(lab: &Lab) -> Result<()> {
 
 fn a_tunnel_that_has_lost_its_files_is_not_left_behind(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, user) = (&bastion.laptop, User(&bastion.laptop));
+    let laptop = &bastion.laptop;
+    let user = User(&bastion.laptop);
     user.merge("")?;
     user.get().ok()?;
-    let (first, folder) = (user.tunnel()?, user.state().join("on-demand"));
+    let first = user.tunnel()?;
+    let folder = user.state().join("on-demand");
     laptop.shell("rm \"$FOLDER\"/*/tunnel.json").env("FOLDER", &folder).ok()?;
     laptop.program("kreach stop").run()?.exited(0)?.says("stopped prod")?;
     wait_for_end(first)?;

@@ -39,7 +39,8 @@ fn a_cluster_comes_from_a_named_file_or_an_inline_kubeconfig(lab: &Lab) -> Resul
     let entry = json!({ "kubeconfig": { "path": "user" }, "via": [sshd.hop()] });
     laptop.write("elsewhere/routes.yaml", json!({ "clusters": { "edge": entry } }).to_string())?;
     let issued = cluster.authority.client("holder", "system:masters")?;
-    let (chain, key) = (laptop.write("client.crt", issued.chain)?, laptop.write("client.key", issued.key)?);
+    let chain = laptop.write("client.crt", issued.chain)?;
+    let key = laptop.write("client.key", issued.key)?;
     laptop.write("elsewhere/user", cluster.kubeconfig(&json!({ "client-certificate": chain, "client-key": key })))?;
     let has_key = format!("self.host == {:?} && self.token == null && self.client_key == file({key:?})", cluster.url());
     plan(laptop, json!({ "config": "elsewhere/routes.yaml" }), &has_key)?.ok()?;

@@ -50,7 +50,8 @@ fn a_lazy_run_outlasts_failures_of_terraform_output(lab: &Lab) -> Result<()> {
 
 fn a_login_program_gets_a_second_run_unless_it_was_refused(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, cluster) = (&bastion.laptop, &bastion.cluster);
+    let laptop = &bastion.laptop;
+    let cluster = &bastion.cluster;
     laptop.write("../home/.kube/config", cluster.kubeconfig(&json!({ "exec": { "command": "plugin" } })))?;
     let credential = json!({ "status": { "token": cluster.admin_token } });
     for (failing, complaint, status, expected_runs) in
@@ -88,7 +89,8 @@ fn a_credential_process_gets_a_second_run(lab: &Lab) -> Result<()> {
 
 fn a_program_that_carries_the_route_does_not_repeat_a_refused_login(lab: &Lab) -> Result<()> {
     let bastion = Bastion::new(lab)?;
-    let (laptop, sshd) = (&bastion.laptop, &bastion.sshd);
+    let laptop = &bastion.laptop;
+    let sshd = &bastion.sshd;
     bastion.configure(&json!({ "via": [{ "command": ssh_command(&sshd.hop()["ssh"]) }] }))?;
     let script = "echo ready; until [ -e revoked ]; do sleep 0.1; done; kubectl get namespace default";
     let mut run = laptop.program("kreach run -- sh -c").arg(script).start()?;

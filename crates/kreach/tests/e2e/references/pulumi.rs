@@ -66,7 +66,8 @@ fn a_folder_is_read_in_both_layouts_and_every_compression(lab: &Lab) -> Result<(
 }
 
 fn the_back_end_and_project_default_as_pulumis_do(lab: &Lab) -> Result<()> {
-    let (laptop, short) = (Laptop::new(lab)?, [json!({ "pulumi": "prod", "output": "name" })]);
+    let laptop = Laptop::new(lab)?;
+    let short = [json!({ "pulumi": "prod", "output": "name" })];
     for (folder, name) in [("../home", "login"), ("of-project", "project"), ("of-variable", "variable")] {
         keep(&laptop, folder, &saying(name)?)?;
     }
@@ -99,7 +100,8 @@ fn a_passphrase_is_needed_only_for_secrets_and_a_wrong_one_says_so(lab: &Lab) ->
 }
 
 fn blob_storage_and_key_vault_are_read_with_each_kind_of_access(lab: &Lab) -> Result<()> {
-    let (azure, laptop) = (Azure::start(lab)?, Laptop::new(lab)?);
+    let azure = Azure::start(lab)?;
+    let laptop = Laptop::new(lab)?;
     let Azure { vault, storage, .. } = &azure;
     let keep = |host: &str, encode: fn(Vec<u8>) -> Vec<u8>| {
         let stack =
@@ -131,7 +133,8 @@ fn blob_storage_and_key_vault_are_read_with_each_kind_of_access(lab: &Lab) -> Re
 }
 
 fn pulumi_cloud_exports_once_and_decrypts_only_what_is_wanted(lab: &Lab) -> Result<()> {
-    let (cloud, laptop) = (PulumiCloud::start(lab)?, Laptop::new(lab)?);
+    let cloud = PulumiCloud::start(lab)?;
+    let laptop = Laptop::new(lab)?;
     cloud.host(&cloud.new_stack().output("name", "hub").secret("word", "treasure")?.secret("other", "unread")?);
     let from = |stack, name| json!({ "pulumi": stack, "backend": cloud.url(), "output": name });
     let wanted = ["name", "word", "word"].map(|name| from("acme/infra/prod", name));

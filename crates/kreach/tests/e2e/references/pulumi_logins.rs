@@ -25,10 +25,12 @@ struct Backends {
 
 impl Backends {
     fn start(lab: &Lab) -> Result<Self> {
-        let (first, second) = (PulumiCloud::start(lab)?, PulumiCloud::start(lab)?);
+        let first = PulumiCloud::start(lab)?;
+        let second = PulumiCloud::start(lab)?;
         first.host(&first.new_stack().output("name", "first"));
         second.host(&second.new_stack().output("name", "second"));
-        let (laptop, proxy) = (Laptop::new(lab)?, WebProxy::start(lab)?);
+        let laptop = Laptop::new(lab)?;
+        let proxy = WebProxy::start(lab)?;
         laptop.set_env("HTTPS_PROXY", proxy.url());
         Ok(Self { first, second, laptop, _proxy: proxy })
     }

@@ -84,7 +84,8 @@ impl Service for Unlistable {
 }
 
 fn aws_stores_and_a_stack_in_s3_under_kms_are_read(lab: &Lab) -> Result<()> {
-    let (cloud, laptop) = (Cloud::start(lab)?, Laptop::new(lab)?);
+    let cloud = Cloud::start(lab)?;
+    let laptop = Laptop::new(lab)?;
     let moto = Arc::new(Unlistable { moto: Moto::start(lab)?, on: AtomicBool::new(false) });
     cloud.serve(moto.clone());
     cloud.log_in(&laptop, &cloud.admin);
@@ -125,7 +126,9 @@ fn aws_stores_and_a_stack_in_s3_under_kms_are_read(lab: &Lab) -> Result<()> {
 }
 
 fn a_whole_kubeconfig_can_come_from_key_vault(lab: &Lab) -> Result<()> {
-    let (azure, laptop, cluster) = (Azure::start(lab)?, Laptop::new(lab)?, lab.cluster()?);
+    let azure = Azure::start(lab)?;
+    let laptop = Laptop::new(lab)?;
+    let cluster = lab.cluster()?;
     let sshd = Sshd::start(lab, lab.public_address())?;
     azure.log_in(&laptop);
     let kubeconfig =
@@ -141,7 +144,9 @@ fn a_whole_kubeconfig_can_come_from_key_vault(lab: &Lab) -> Result<()> {
 }
 
 fn sources_are_read_once_and_side_by_side(lab: &Lab) -> Result<()> {
-    let (laptop, cluster, sshd) = (Laptop::new(lab)?, lab.cluster()?, Sshd::start(lab, lab.public_address())?);
+    let laptop = Laptop::new(lab)?;
+    let cluster = lab.cluster()?;
+    let sshd = Sshd::start(lab, lab.public_address())?;
     // Each reading ends only once all three have begun.
     let terraform =
         "echo \"$PWD\" >> ../begun; until [ \"$(wc -l < ../begun)\" -ge 3 ]; do sleep 0.1; done; cat outputs";
@@ -165,7 +170,9 @@ fn sources_are_read_once_and_side_by_side(lab: &Lab) -> Result<()> {
 }
 
 fn a_reconnect_takes_a_rotated_key_and_outlasts_a_lost_output(lab: &Lab) -> Result<()> {
-    let (laptop, cluster, sshd) = (Laptop::new(lab)?, lab.cluster()?, Sshd::start(lab, lab.public_address())?);
+    let laptop = Laptop::new(lab)?;
+    let cluster = lab.cluster()?;
+    let sshd = Sshd::start(lab, lab.public_address())?;
     token_source(&laptop, &cluster)?;
     let store = |key: Option<&SshKey>| {
         let mut state = json!({ "version": 4, "outputs": {} });

@@ -107,7 +107,8 @@ fn ssh_config_is_evaluated_as_openssh_does(lab: &Lab) -> Result<()> {
             serde_json::from_str::<Value>(line).ok()
         });
         let case = || format!("seed {seed}, host {alias}:\n{files:#?}");
-        let (own, reference) = (comparable(logged.with_context(case)?), from_ssh(&reference.stdout));
+        let own = comparable(logged.with_context(case)?);
+        let reference = from_ssh(&reference.stdout);
         ensure!(own == reference, "{}\nkreach: {own}\n   ssh: {reference}", case());
         compared += 1;
     }

@@ -78,7 +78,8 @@ fn bytes_down(ssm: &Ssm) -> usize {
 
 fn new_connections_keep_off_a_session_that_is_repairing_a_loss(lab: &Lab) -> Result<()> {
     let account = Account::new(lab)?;
-    let (ssm, database) = (&account.route.ssm, Database::behind(&account)?);
+    let ssm = &account.route.ssm;
+    let database = Database::behind(&account)?;
     let proxy = account.proxy()?;
     let (mut client, mut server) = database.connect(&proxy)?;
     let download = spawn(move || while server.write_all(&[0; 4096]).is_ok() {});
@@ -104,7 +105,8 @@ fn new_connections_keep_off_a_session_that_is_repairing_a_loss(lab: &Lab) -> Res
 
 fn a_half_closed_stream_waits_for_the_repair_of_its_reply(lab: &Lab) -> Result<()> {
     let account = Account::new(lab)?;
-    let (ssm, database) = (&account.route.ssm, Database::behind(&account)?);
+    let ssm = &account.route.ssm;
+    let database = Database::behind(&account)?;
     let proxy = account.proxy()?;
     let (mut client, mut server) = database.connect(&proxy)?;
     client.shutdown(Shutdown::Write)?;
@@ -138,7 +140,8 @@ fn a_target_that_drops_packets_or_has_no_address_gets_its_hint(lab: &Lab) -> Res
 
 fn an_upload_waits_for_a_target_that_has_stopped_reading(lab: &Lab) -> Result<()> {
     let account = Account::new(lab)?;
-    let (ssm, database) = (&account.route.ssm, Database::behind(&account)?);
+    let ssm = &account.route.ssm;
+    let database = Database::behind(&account)?;
     let proxy = account.proxy()?;
     let (client, server) = database.connect(&proxy)?;
     let upload = Upload::start(client, 14_000_000);
@@ -153,7 +156,8 @@ fn an_upload_waits_for_a_target_that_has_stopped_reading(lab: &Lab) -> Result<()
 
 fn an_upload_survives_lost_replies_from_an_agent_that_ignores_duplicates(lab: &Lab) -> Result<()> {
     let account = Account::new(lab)?;
-    let (ssm, database) = (&account.route.ssm, Database::behind(&account)?);
+    let ssm = &account.route.ssm;
+    let database = Database::behind(&account)?;
     lock(&ssm.settings).agent_version = "3.2.985.0".to_owned();
     let proxy = account.proxy()?;
     let (client, server) = database.connect(&proxy)?;

@@ -58,7 +58,8 @@ fn the_aws_cli_and_its_plugin_work_against_the_stand_in(lab: &Lab) -> Result<()>
 
 /// An account whose `destinations` hold an echo server, and that server's address.
 fn with_echo(lab: &Lab) -> Result<(Account, Server, String)> {
-    let (account, echo) = (Account::new(lab)?, Server::echo(lab)?);
+    let account = Account::new(lab)?;
+    let echo = Server::echo(lab)?;
     account.configure(&json!({ "destinations": ["db.lab.internal:*"] }))?;
     let target = format!("db.lab.internal:{}", echo.address.port());
     Ok((account, echo, target))
@@ -77,9 +78,11 @@ fn streams_survive_loss_reordering_and_resumes_byte_for_byte(lab: &Lab) -> Resul
     let ssm = &account.route.ssm;
     lock(&ssm.settings).faults = Faults { drop: 0.01, duplicate: 0.05, reorder: 0.05 };
     let proxy = account.proxy()?;
-    let (mut socket, mut sent) = (proxy.connect(&target)?, vec![0; 1_200_000]);
+    let mut socket = proxy.connect(&target)?;
+    let mut sent = vec![0; 1_200_000];
     fastrand::Rng::with_seed(23).fill(&mut sent);
-    let (mut writer, mut received) = (socket.try_clone()?, vec![0; sent.len()]);
+    let mut writer = socket.try_clone()?;
+    let mut received = vec![0; sent.len()];
     std::thread::scope(|scope| {
         // The half-close must not cut off the reply, though smux has none.
         scope.spawn(|| writer.write_all(&sent).and_then(|()| writer.shutdown(std::net::Shutdown::Write)));
@@ -95,7 +98,8 @@ fn streams_survive_loss_reordering_and_resumes_byte_for_byte(lab: &Lab) -> Resul
 
 fn a_timeout_a_silent_agent_or_a_moved_server_gets_a_new_session(lab: &Lab) -> Result<()> {
     let account = Account::new(lab)?;
-    let (ssm, cluster) = (&account.route.ssm, &account.cluster);
+    let ssm = &account.route.ssm;
+    let cluster = &account.cluster;
     let proxy = account.proxy()?;
     for fault in [kreach_lab::aws::ssm::Ssm::expire_sessions, kreach_lab::aws::ssm::Ssm::freeze_agents] {
         let mut open = proxy.api(cluster)?;
@@ -135,7 +139,8 @@ fn an_old_agent_is_kept_alive(lab: &Lab) -> Result<()> {
 
 fn a_small_request_does_not_share_a_session_with_a_download(lab: &Lab) -> Result<()> {
     let (account, _echo, target) = with_echo(lab)?;
-    let (ssm, proxy) = (&account.route.ssm, account.proxy()?);
+    let ssm = &account.route.ssm;
+    let proxy = account.proxy()?;
     let mut bulk = proxy.connect(&target)?;
     let mut writer = bulk.try_clone()?;
     std::thread::spawn(move || while writer.write_all(&[0; 4096]).is_ok() {});

@@ -28,7 +28,8 @@ fn without_keys(account: &Account) {
 
 fn credentials_come_from_the_whole_chain(lab: &Lab) -> Result<()> {
     let account = Account::new(lab)?;
-    let (laptop, home) = (&account.laptop, account.laptop.home());
+    let laptop = &account.laptop;
+    let home = account.laptop.home();
     let with = |keys: Value| {
         let mut eks = keys;
         eks["name"] = "prod".into();

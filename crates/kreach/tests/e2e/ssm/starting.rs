@@ -23,7 +23,8 @@ pub(super) fn tests() -> Vec<Test> {
 
 fn the_bastion_is_found_by_id_or_tags_and_waited_for_while_it_boots(lab: &Lab) -> Result<()> {
     let account = Account::new(lab)?;
-    let (laptop, route) = (&account.laptop, &account.route);
+    let laptop = &account.laptop;
+    let route = &account.route;
     let by_id = format!("kreach run --eks prod --via ssm://{} -- kubectl get namespace default", SsmRoute::BASTION);
     laptop.program(&by_id).run()?.exited(0)?.says("Active")?;
     ensure!(route.cloud.account.count("ec2:DescribeInstances") == 0, "an id needs no look-up");
@@ -89,7 +90,8 @@ fn a_pinned_document_leads_only_to_its_target(lab: &Lab) -> Result<()> {
 
 fn every_way_out_terminates_the_session(lab: &Lab) -> Result<()> {
     let account = Account::new(lab)?;
-    let (laptop, route) = (&account.laptop, &account.route);
+    let laptop = &account.laptop;
+    let route = &account.route;
     for line in ["kreach check", "kreach run -- false", "kreach run -- no-such-program", "kreach shell"] {
         laptop.program(line).run()?;
     }

@@ -50,7 +50,10 @@ fn one_apply_creates_the_cluster_writes_aws_auth_and_installs_a_chart(lab: &Lab)
 
 /// The real AWS provider makes everything in moto, and the stand-in plays the agent of the instance that it makes.
 fn the_example_root_applies_and_is_destroyed(lab: &Lab) -> Result<()> {
-    let (cluster, cloud, laptop, moto) = (lab.cluster()?, Cloud::start(lab)?, Laptop::new(lab)?, Moto::start(lab)?);
+    let cluster = lab.cluster()?;
+    let cloud = Cloud::start(lab)?;
+    let laptop = Laptop::new(lab)?;
+    let moto = Moto::start(lab)?;
     cloud.serve(Arc::new(CreatedInMoto { moto: moto.clone(), cluster: cluster.clone() }));
     Eks::start(&cloud).accept_tokens(&cloud, "kreach-example", &cluster, everyone_is_admin);
     let ssm = Ssm::start(&cloud);

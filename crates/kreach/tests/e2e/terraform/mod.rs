@@ -124,7 +124,8 @@ fn a_black_hole_during_refresh_loses_no_release(lab: &Lab) -> Result<()> {
 fn killing_kreach_loses_no_release(lab: &Lab) -> Result<()> {
     let scene = installed(lab, SSH)?;
     let mut destroy = destroy_at_prompt(&scene)?;
-    let (mut keyboard, family) = (destroy.stdin()?, descendants(destroy.pid()));
+    let mut keyboard = destroy.stdin()?;
+    let family = descendants(destroy.pid());
     // Stopped first, so that Terraform is already trying to connect when kreach dies.
     destroy.signal(Signal::SIGSTOP)?;
     writeln!(keyboard, "yes")?;
@@ -161,7 +162,8 @@ fn a_command_hop_that_fails_loses_no_release(lab: &Lab) -> Result<()> {
 }
 
 fn two_clusters_share_one_proxy_and_never_a_credential(lab: &Lab) -> Result<()> {
-    let (scene, edge) = (Scene::new(lab, SSH)?, Cluster::start(lab)?);
+    let scene = Scene::new(lab, SSH)?;
+    let edge = Cluster::start(lab)?;
     let laptop = &scene.laptop;
     edge.kubectl("create namespace").arg(&scene.namespace).ok()?;
     laptop.write("edge.kubeconfig", edge.kubeconfig(&json!({ "token": edge.admin_token })))?;

@@ -60,7 +60,8 @@ fn not_found(what: &str) -> Refusal {
 impl AccessEntries {
     /// For a cluster that `eks` already knows, created by the cloud's admin.
     pub fn start(cloud: &Cloud, eks: &Arc<Eks>, cluster: &str) -> Arc<Self> {
-        let (cluster, creator) = (cluster.to_owned(), cloud.admin.arn.clone());
+        let cluster = cluster.to_owned();
+        let creator = cloud.admin.arn.clone();
         let entries = Arc::new(Self { eks: eks.clone(), cluster, creator, state: Mutex::default() });
         entries.add_principal(&entries.creator);
         cloud.serve(entries.clone());
@@ -219,8 +220,8 @@ impl State {
     }
 
     fn create(&mut self, cluster: &str, input: &Value) -> Result<Value, Refusal> {
-        let (arn, kind) =
-            (input["principalArn"].as_str().unwrap_or_default(), input["type"].as_str().unwrap_or("STANDARD"));
+        let arn = input["principalArn"].as_str().unwrap_or_default();
+        let kind = input["type"].as_str().unwrap_or("STANDARD");
         let request_token = input["clientRequestToken"].clone();
         match self.entries.get(arn) {
             Some(entry) if request_token.is_string() && entry.request_token == request_token => {
@@ -238,7 +239,8 @@ impl State {
         let principal_created =
             self.accept(arn).ok_or_else(|| invalid("The specified principalArn is invalid: invalid principal."))?;
         let now = self.tick();
-        let (account, name) = (arn.split(':').nth(4).unwrap_or_default(), arn.rsplit('/').next().unwrap_or_default());
+        let account = arn.split(':').nth(4).unwrap_or_default();
+        let name = arn.rsplit('/').next().unwrap_or_default();
         let (username, groups) = match kind {
             "STANDARD" if !arn.contains(":role/") => (arn.to_owned(), json!([])),
             "STANDARD" => (format!("arn:aws:sts::{account}:assumed-role/{name}/{{{{SessionName}}}}"), json!([])),
@@ -299,7 +301,8 @@ impl Entry {
             return Err(not_found("principalArn"));
         }
         self.require_standard()?;
-        let (policy, scope) = (input["policyArn"].as_str().unwrap_or_default(), &input["accessScope"]);
+        let policy = input["policyArn"].as_str().unwrap_or_default();
+        let scope = &input["accessScope"];
         if !POLICIES.iter().any(|name| policy == policy_arn(name)) {
             return Err(not_found("policyArn"));
         }

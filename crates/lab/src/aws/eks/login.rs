@@ -12,7 +12,8 @@ use crate::{Cluster, User};
 impl AccessEntries {
     /// For [`Eks::accept_tokens`](super::Eks::accept_tokens). Of the policies, only the cluster admin's gives rights.
     pub fn authenticator(self: &Arc<Self>, cluster: &Arc<Cluster>) -> impl Fn(&Keys) -> Option<User> + use<> {
-        let (entries, cluster) = (Arc::downgrade(self), Arc::downgrade(cluster));
+        let entries = Arc::downgrade(self);
+        let cluster = Arc::downgrade(cluster);
         move |keys| entries.upgrade()?.user(&*cluster.upgrade()?, &keys.arn)
     }
 

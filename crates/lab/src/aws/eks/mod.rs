@@ -61,7 +61,8 @@ impl Eks {
         cluster: &Cluster,
         map: impl Fn(&Keys) -> Option<User> + Send + Sync + 'static,
     ) {
-        let (account, name) = (cloud.account.clone(), name.to_owned());
+        let account = cloud.account.clone();
+        let name = name.to_owned();
         let authenticator: Arc<Authenticator> = Arc::new(move |text: &str| map(&token::verify(text, &name, &account)?));
         cluster.authenticate_with(&authenticator);
         lock(&self.authenticators).push(authenticator);

@@ -62,7 +62,8 @@ impl Eks {
         if let Some(refusal) = call.authorize(action, &cluster_arn(name)) {
             return Some(refusal);
         }
-        let (mut clusters, mut updates) = (lock(&self.clusters), lock(&self.updates));
+        let mut clusters = lock(&self.clusters);
+        let mut updates = lock(&self.updates);
         let outcome = match (clusters.get_mut(name), action) {
             (None, "TagResource" | "UntagResource") => Err(untaggable()),
             (None, _) => Err((404, "ResourceNotFoundException", format!("No cluster found for name: {name}."))),

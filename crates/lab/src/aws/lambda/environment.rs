@@ -57,7 +57,8 @@ impl Environment {
 
     /// Thaws the process, hands it an invocation, and waits for the start of its response.
     pub(super) async fn invoke(&mut self, payload: Bytes, timeout: Duration) -> Result<Posted> {
-        let (request_id, invocation_id) = (uuid::Uuid::new_v4().to_string(), uuid::Uuid::new_v4().to_string());
+        let request_id = uuid::Uuid::new_v4().to_string();
+        let invocation_id = uuid::Uuid::new_v4().to_string();
         let deadline = (jiff::Timestamp::now() + timeout).as_millisecond();
         let mut next = serve::reply(200, "application/json", payload);
         next.headers_mut().insert("lambda-runtime-aws-request-id", request_id.parse()?);

@@ -71,8 +71,16 @@ impl Function {
     pub(super) fn new(code: TempDir, variables: Vec<(OsString, OsString)>) -> Self {
         let timeout = Duration::from_secs(900);
         let settings = Settings { state: State::Active, timeout, concurrency: 1000, outage: None };
-        let (faults, usage, payloads, idle, killed) = Default::default();
-        Self { code, variables, settings: Mutex::new(settings), faults, usage, payloads, idle, killed }
+        Self {
+            code,
+            variables,
+            settings: Mutex::new(settings),
+            faults: Mutex::default(),
+            usage: Mutex::default(),
+            payloads: Mutex::default(),
+            idle: Mutex::default(),
+            killed: Notify::new(),
+        }
     }
 
     pub fn settings(&self) -> Settings {
@@ -133,7 +141,8 @@ impl Function {
 
     /// Takes a share of the concurrency limit, if there is one left.
     pub(super) fn admit(self: &Arc<Self>) -> Option<Slot> {
-        let (limit, mut usage) = (self.settings().concurrency, lock(&self.usage));
+        let limit = self.settings().concurrency;
+        let mut usage = lock(&self.usage);
         (usage.running < limit).then(|| {
             usage.invocations += 1;
             usage.running += 1;

@@ -108,7 +108,8 @@ async fn pass_on(
     output: &mpsc::Sender<Output>,
 ) -> Result<Bytes, &'static str> {
     let streaming = streamed && posted.streaming;
-    let (mut held, mut total) = (BytesMut::new(), 0);
+    let mut held = BytesMut::new();
+    let mut total = 0;
     while let Some(frame) = posted.body.frame().await {
         let data = frame.map_err(|_| "Runtime.TruncatedResponse")?.into_data().unwrap_or_default();
         total += data.len();

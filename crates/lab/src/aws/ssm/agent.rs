@@ -65,7 +65,6 @@ impl Agent {
         let action = json!({ "ActionType": "SessionType", "ActionParameters": { "SessionType": "Port", "Properties": properties } });
         let mut timer = tokio::time::interval(Duration::from_millis(100));
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (output, unacknowledged, early, received, unsent, waiting) = Default::default();
         let mut agent = Self {
             keep_alive_limit: (version(&settings.agent_version) <= vec![3, 1, 1511, 0])
                 .then_some(settings.keep_alive_limit),
@@ -77,12 +76,12 @@ impl Agent {
             targets: Targets::new(settings.targets_drop_packets, counters.clone()),
             acknowledges_duplicates: version(&settings.agent_version) >= vec![3, 2, 1041, 0],
             destination,
-            output,
-            unacknowledged,
-            early,
-            received,
-            unsent,
-            waiting,
+            output: Vec::new(),
+            unacknowledged: BTreeMap::new(),
+            early: BTreeMap::new(),
+            received: Vec::new(),
+            unsent: Vec::new(),
+            waiting: VecDeque::new(),
             timer,
             counters,
         };
@@ -201,7 +200,8 @@ impl Agent {
     fn read_frames(&mut self, payload: &[u8]) -> Result<(), String> {
         self.received.extend(payload);
         while let Some(&[version, command, a, b, c, d, e, f]) = self.received.first_chunk() {
-            let (end, stream) = (8 + usize::from(u16::from_le_bytes([a, b])), u32::from_le_bytes([c, d, e, f]));
+            let end = 8 + usize::from(u16::from_le_bytes([a, b]));
+            let stream = u32::from_le_bytes([c, d, e, f]);
             if self.received.len() < end {
                 break;
             }

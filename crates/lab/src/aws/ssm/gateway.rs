@@ -61,7 +61,8 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) fn start(ssm: Weak<Ssm>, id: String, destination: Destination) -> Self {
-        let ((commands, received), record) = (mpsc::unbounded_channel(), Arc::<Record>::default());
+        let (commands, received) = mpsc::unbounded_channel();
+        let record = Arc::<Record>::default();
         let ending = record.clone();
         tokio::spawn(async move {
             relay(ssm, &id, destination, received, ending.counters.clone()).await;
@@ -116,7 +117,8 @@ struct Client {
 
 impl Client {
     fn new(socket: Socket) -> Self {
-        let ((mut sink, incoming), (outgoing, mut queued)) = (socket.split(), mpsc::unbounded_channel());
+        let (mut sink, incoming) = socket.split();
+        let (outgoing, mut queued) = mpsc::unbounded_channel();
         let writer = tokio::spawn(async move {
             while let Some(message) = queued.recv().await
                 && sink.send(message).await.is_ok()
@@ -146,8 +148,11 @@ async fn relay(
 ) -> Option<()> {
     let Command::Attach(first) = commands.recv().await? else { return None };
     let mut agent = Agent::new(&lock(&ssm.upgrade()?.settings), destination, counters);
-    let (mut client, mut frozen) = (Some(Client::new(*first)), false);
-    let (mut up, mut down, mut arrivals) = (Lossy::new(1), Lossy::new(2), VecDeque::new());
+    let mut client = Some(Client::new(*first));
+    let mut frozen = false;
+    let mut up = Lossy::new(1);
+    let mut down = Lossy::new(2);
+    let mut arrivals = VecDeque::new();
     client.as_ref()?.send(&Packet::new("start_publication", 0, 0, b"start_publication".to_vec()));
     let reason = loop {
         let faults = lock(&ssm.upgrade()?.settings).faults;
@@ -192,8 +197,8 @@ async fn relay(
             Err(reason) => break reason,
         }
     };
-    let (client, notice) =
-        (client?, json!({ "MessageType": "channel_closed", "SessionId": id, "SchemaVersion": 1, "Output": reason }));
+    let client = client?;
+    let notice = json!({ "MessageType": "channel_closed", "SessionId": id, "SchemaVersion": 1, "Output": reason });
     client.send(&Packet::new("channel_closed", 0, 0, notice.to_string().into_bytes()));
     client.say_bye();
     Some(())

@@ -20,8 +20,8 @@ pub struct Instance {
 impl Instance {
     /// Running for a day, and connected.
     pub fn new(id: &str, name: &str) -> Self {
-        let (tags, launched) =
-            ([("Name".to_owned(), name.to_owned())].into(), Timestamp::now() - SignedDuration::from_hours(24));
+        let tags = [("Name".to_owned(), name.to_owned())].into();
+        let launched = Timestamp::now() - SignedDuration::from_hours(24);
         Self { id: id.to_owned(), tags, state: "running", launched, connected: true }
     }
 

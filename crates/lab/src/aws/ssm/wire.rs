@@ -26,9 +26,15 @@ impl Packet {
             return None;
         }
         let name = String::from_utf8(bytes.copy_to_bytes(32).to_vec()).ok()?.trim_end().to_owned();
-        let (schema, created, sequence, _flags) = (bytes.get_u32(), bytes.get_u64(), bytes.get_i64(), bytes.get_u64());
-        let (low, high, sum) = (bytes.get_u64(), bytes.get_u64(), bytes.copy_to_bytes(32));
-        let (payload_type, length) = (bytes.get_u32(), bytes.get_u32());
+        let schema = bytes.get_u32();
+        let created = bytes.get_u64();
+        let sequence = bytes.get_i64();
+        let _flags = bytes.get_u64();
+        let low = bytes.get_u64();
+        let high = bytes.get_u64();
+        let sum = bytes.copy_to_bytes(32);
+        let payload_type = bytes.get_u32();
+        let length = bytes.get_u32();
         let sound =
             schema == 1 && created != 0 && length as usize == bytes.len() && digest(&SHA256, bytes).as_ref() == sum;
         sound.then(|| Self {
@@ -43,8 +49,10 @@ impl Packet {
 
     /// With the gateway's own departures from the layout.
     pub(super) fn to_bytes(&self) -> Vec<u8> {
-        let (closing, publication) = (self.name == "channel_closed", self.name.ends_with("_publication"));
-        let ((high, low), length) = (self.id.as_u64_pair(), self.payload.len() as u32);
+        let closing = self.name == "channel_closed";
+        let publication = self.name.ends_with("_publication");
+        let (high, low) = self.id.as_u64_pair();
+        let length = self.payload.len() as u32;
         let mut bytes = Vec::new();
         bytes.put_u32(if closing { 112 } else { 116 });
         bytes.put_slice(self.name.as_bytes());

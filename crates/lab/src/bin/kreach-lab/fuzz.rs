@@ -41,7 +41,8 @@ impl Args {
         let cores = thread::available_parallelism()?.get();
         let failures = thread::scope(|scope| {
             for share in names.chunks(names.len().div_ceil(cores)) {
-                let (outcomes, home) = (outcomes.clone(), &home);
+                let outcomes = outcomes.clone();
+                let home = &home;
                 scope.spawn(move || share.iter().try_for_each(|name| outcomes.send((name, self.fuzz(home, name)))));
             }
             drop(outcomes);

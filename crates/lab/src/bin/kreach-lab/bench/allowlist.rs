@@ -13,7 +13,8 @@ use super::report::Bound::AtMost;
 use super::report::Goal::Must;
 
 pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
-    let (lab, cluster) = (bench.lab, bench.lab.cluster()?);
+    let lab = bench.lab;
+    let cluster = bench.lab.cluster()?;
     let operator = Operator::install(lab, &cluster, &[])?;
     for count in [1, 10].into_iter().take(bench.size(2)) {
         let outscale = Outscale::start(lab)?;

@@ -13,7 +13,8 @@ use super::peers::PublicApi;
 const RESOURCES: &str = include_str!("resources.tf");
 
 pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
-    let (lab, cluster) = (bench.lab, bench.lab.cluster()?);
+    let lab = bench.lab;
+    let cluster = bench.lab.cluster()?;
     let api = PublicApi::start(lab, &cluster)?;
     let mut ways = Vec::new();
     for kind in routes::ALL.iter().copied().map(Some).chain([None]) {

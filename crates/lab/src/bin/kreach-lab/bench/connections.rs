@@ -20,24 +20,29 @@ use super::report::Goal::{Aim, Must};
 const BATCH: usize = 100;
 
 pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
-    let (lab, report) = (bench.lab, &bench.report);
-    let (laptop, cluster, sshd) = (Laptop::new(lab)?, lab.cluster()?, Sshd::start(lab, lab.public_address())?);
+    let lab = bench.lab;
+    let report = &bench.report;
+    let laptop = Laptop::new(lab)?;
+    let cluster = lab.cluster()?;
+    let sshd = Sshd::start(lab, lab.public_address())?;
     let (_server, port) = source_with_its_own_files(bench)?;
     let target = format!("{SOURCE_HOST}:{port}");
     token_source(&laptop, &cluster)?;
     configure(&laptop, json!({ "via": [sshd.hop()] }), &json!({ "destinations": [target] }))?;
     laptop.wire()?.set_round_trip(ROUND_TRIP);
 
-    let (proxy, ssh) =
-        (RunningProxy::start(&laptop, laptop.program("kreach proxy"))?, SshProxy::start(&laptop, &sshd, "")?);
+    let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
+    let ssh = SshProxy::start(&laptop, &sshd, "")?;
     let weigh = |name: &str, limit| {
-        let (ours, theirs) = (peak_mebibytes(&proxy.process)?, peak_mebibytes(&ssh.0.process)?);
+        let ours = peak_mebibytes(&proxy.process)?;
+        let theirs = peak_mebibytes(&ssh.0.process)?;
         report.figure(name, ours, &[Must(AtMost(limit))]);
         report.peers(name, &[ours, theirs], &[("ssh -D", &[Aim(AtMost(1.0))])]);
         anyhow::Ok(())
     };
     weigh("memory when idle, MiB", 20.0)?;
-    let (idle_memory, idle_cpu) = (peak_mebibytes(&proxy.process)?, cpu_seconds(&proxy.process)?);
+    let idle_memory = peak_mebibytes(&proxy.process)?;
+    let idle_cpu = cpu_seconds(&proxy.process)?;
     let cost = || anyhow::Ok([peak_mebibytes(&proxy.process)? - idle_memory, cpu_seconds(&proxy.process)? - idle_cpu]);
     let thousand = bench.size(1000);
     let mut open = hold(thousand, || proxy.ask(&target), established)?;
@@ -55,7 +60,8 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
 
     laptop.wire()?.set_round_trip(Duration::ZERO);
     let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
-    let (stalled, other) = (proxy.connect(&target)?, proxy.connect(&target)?);
+    let stalled = proxy.connect(&target)?;
+    let other = proxy.connect(&target)?;
     ask(&stalled, bench.size(500_000_000))?;
     std::thread::sleep(Duration::from_secs(bench.size(8) as u64));
     report.figure("request beside a stalled 500 MB download, ms", milliseconds(|| fetch(&other, 100))?, &[]);

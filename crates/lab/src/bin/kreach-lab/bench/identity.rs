@@ -13,7 +13,8 @@ use super::report::Bound::AtMost;
 use super::report::Goal::Must;
 
 pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
-    let (small, large) = (measure(bench, bench.size(200))?, measure(bench, bench.size(2000))?);
+    let small = measure(bench, bench.size(200))?;
+    let large = measure(bench, bench.size(2000))?;
     bench.report.figure("operator: time for 2,000 over time for 200", large[0] / small[0], &[Must(AtMost(12.0))]);
     bench.report.figure("apply: time for 2,000 over time for 200", large[1] / small[1], &[Must(AtMost(12.0))]);
     Ok(())
@@ -37,7 +38,8 @@ fn measure(bench: &Bench<'_>, count: usize) -> Result<[f64; 2]> {
     fs_err::write(folder.join("mappings.json"), &mappings)?;
     let apply =
         lab.program(lab.kreach())?.args(["identity", "apply", "--yes", "--file", "mappings.json"]).current_dir(folder);
-    let (writes_before, started) = (config_map_writes(&cluster)?, Instant::now());
+    let writes_before = config_map_writes(&cluster)?;
+    let started = Instant::now();
     finish(apply)?;
     let by_apply = started.elapsed().as_secs_f64();
     figure("apply: seconds", by_apply, None);
@@ -45,14 +47,16 @@ fn measure(bench: &Bench<'_>, count: usize) -> Result<[f64; 2]> {
     cluster.kubectl("delete configmap aws-auth --namespace kube-system").ok()?;
 
     let mut replica = Replica::start(Operator::install(lab, &cluster, &[])?.program(lab)?)?;
-    let (writes_before, started) = (config_map_writes(&cluster)?, Instant::now());
+    let writes_before = config_map_writes(&cluster)?;
+    let started = Instant::now();
     cluster.kubectl("create --filename -").input(mappings).ok()?;
     // The event follows the status, which follows the write.
     replica.process.wait_until("every mapping is in effect", |so_far| {
         (so_far.stderr.matches("Synced").count() >= count).then_some(())
     })?;
     let by_operator = started.elapsed().as_secs_f64();
-    let (cpu, memory) = (cpu_seconds(&replica.process)?, peak_mebibytes(&replica.process)?);
+    let cpu = cpu_seconds(&replica.process)?;
+    let memory = peak_mebibytes(&replica.process)?;
     figure("operator: seconds until all are Ready", by_operator, None);
     figure("operator: ConfigMap writes", config_map_writes(&cluster)? - writes_before, target(20.0));
     figure("operator: CPU-seconds", cpu, target(1.0));
@@ -64,7 +68,8 @@ fn measure(bench: &Bench<'_>, count: usize) -> Result<[f64; 2]> {
 /// Includes the time that kubectl takes to cause the drift.
 fn repair(cluster: &Cluster, replica: &Replica) -> Result<Duration> {
     let writes = || replica.metric("kreach_identity_writes_total");
-    let (before, started) = (writes()?, Instant::now());
+    let before = writes()?;
+    let started = Instant::now();
     cluster
         .kubectl("patch configmap aws-auth --namespace kube-system --patch")
         .arg(r#"{"data":{"mapRoles":"[]"}}"#)

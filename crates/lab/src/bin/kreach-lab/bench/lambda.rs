@@ -22,7 +22,8 @@ const COMMANDS: [&str; 3] = ["kubectl get pods", "terraform apply -auto-approve"
 const LOCAL_NAME: &str = "prod.kreach.invalid";
 
 pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
-    let (scene, report) = (Scene::new(bench.lab, LAMBDA)?, &bench.report);
+    let scene = Scene::new(bench.lab, LAMBDA)?;
+    let report = &bench.report;
     let route = (&*scene.route as &dyn Any).downcast_ref::<LambdaRoute>().context("not a Lambda route")?;
     let function = &route.function;
     added_time(bench, &scene, route)?;
@@ -65,7 +66,8 @@ fn added_time(bench: &Bench<'_>, scene: &Scene, route: &LambdaRoute) -> Result<(
     // On the far side, as the relay is.
     let direct = ApiConnection::over(TcpStream::connect(("127.0.0.1", scene.cluster.port))?, &scene.cluster)?;
     let cloud: http::Uri = route.cloud.url().parse()?;
-    let (host, address) = (cloud.host().context("no host")?, cloud.authority().context("no host")?.as_str());
+    let host = cloud.host().context("no host")?;
+    let address = cloud.authority().context("no host")?.as_str();
     let bare = laptop.enter(|| Ok(TcpStream::connect(address)?))?;
     let bare = ApiConnection::trusting(bare, &bench.lab.authority().pem(), host)?;
 
@@ -78,7 +80,8 @@ fn added_time(bench: &Bench<'_>, scene: &Scene, route: &LambdaRoute) -> Result<(
     let ways =
         [(through, ping(LOCAL_NAME)), (bare, empty_invocation(&route.cloud)?), (direct, ping(kreach_lab::API_HOST))]
             .map(|(connection, request)| (std::cell::RefCell::new(connection), request));
-    let (rounds, before) = (501, route.function.usage().invocations);
+    let rounds = 501;
+    let before = route.function.usage().invocations;
     let times = bench.compare(rounds, &ways, |(connection, request)| {
         milliseconds(|| {
             let head = connection.borrow_mut().exchange(request)?;
@@ -102,8 +105,10 @@ fn empty_invocation(cloud: &Cloud) -> Result<String> {
     let parameters = SigningParams::builder().identity(&keys).region(REGION).name("lambda");
     let parameters = parameters.time(SystemTime::now()).settings(SigningSettings::default()).build()?.into();
     let signable = SignableRequest::new("POST", &url, std::iter::empty(), SignableBody::Bytes(b"{}"))?;
-    let (signed, uri) = (sign(signable, &parameters)?.into_parts().0, url.parse::<http::Uri>()?);
+    let signed = sign(signable, &parameters)?.into_parts().0;
+    let uri = url.parse::<http::Uri>()?;
     let headers: String = signed.headers().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    let (path, host) = (uri.path(), uri.authority().context("no host")?);
+    let path = uri.path();
+    let host = uri.authority().context("no host")?;
     Ok(format!("POST {path} HTTP/1.1\r\nHost: {host}\r\n{headers}Content-Length: 2\r\n\r\n{{}}"))
 }

@@ -36,7 +36,8 @@ pub(super) fn ask(mut socket: &TcpStream, bytes: usize) -> Result<()> {
 }
 
 pub(super) fn receive(mut socket: &TcpStream, bytes: usize) -> Result<()> {
-    let (mut buffer, mut left) = (vec![0; bytes.min(256 << 10)], bytes);
+    let mut buffer = vec![0; bytes.min(256 << 10)];
+    let mut left = bytes;
     while left > 0 {
         let length = socket.read(&mut buffer)?;
         ensure!(length > 0, "the download was cut short");
@@ -78,7 +79,8 @@ pub(super) fn rate(connect: Connect<'_>, count: usize, bytes: usize) -> Result<f
 
 /// Does the work once a download has been running for two seconds, and while it goes on.
 pub(super) fn beside_a_download<T>(connect: Connect<'_>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (bulk, done) = (connect()?, AtomicBool::new(false));
+    let bulk = connect()?;
+    let done = AtomicBool::new(false);
     ask(&bulk, u32::MAX as usize)?;
     std::thread::scope(|scope| {
         let download = scope.spawn(|| {

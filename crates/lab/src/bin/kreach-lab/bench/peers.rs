@@ -28,7 +28,8 @@ pub(super) struct Listener<'a> {
 impl<'a> Listener<'a> {
     /// `line` is given a free port. Returns with the first connection that the port accepts.
     pub(super) fn start(laptop: &'a Laptop, line: impl FnOnce(u16) -> String) -> Result<(Self, TcpStream)> {
-        let (port, started) = (free_port(), Instant::now());
+        let port = free_port();
+        let started = Instant::now();
         let mut listener = Self { laptop, process: laptop.program(&line(port)).start()?, port };
         loop {
             if let Ok(socket) = listener.socket() {

@@ -12,8 +12,8 @@ use super::report::Goal::Must;
 pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     for kind in routes::ALL.iter().filter(|kind| kind.carries_streams) {
         let scene = Scene::new(bench.lab, *kind)?;
-        let (proxy, wire) =
-            (RunningProxy::start(&scene.laptop, scene.laptop.program("kreach proxy"))?, scene.laptop.wire()?);
+        let proxy = RunningProxy::start(&scene.laptop, scene.laptop.program("kreach proxy"))?;
+        let wire = scene.laptop.wire()?;
         wire.set_round_trip(ROUND_TRIP);
         let took = bench.median(3, || {
             wire.forget_flows();

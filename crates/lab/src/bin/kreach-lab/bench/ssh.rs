@@ -19,10 +19,15 @@ use super::report::Goal::{self, Aim, Must};
 
 pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     let lab = bench.lab;
-    let (laptop, cluster, sshd) = (Laptop::new(lab)?, lab.cluster()?, Sshd::start(lab, lab.public_address())?);
+    let laptop = Laptop::new(lab)?;
+    let cluster = lab.cluster()?;
+    let sshd = Sshd::start(lab, lab.public_address())?;
     print!("{}", laptop.program("ssh -V").run()?.stderr);
-    let (private, public) = (source(lab, Ipv4Addr::LOCALHOST)?, source(lab, lab.public_address())?);
-    let (port, api, wire) = (private.address.port(), PublicApi::start(lab, &cluster)?, laptop.wire()?);
+    let private = source(lab, Ipv4Addr::LOCALHOST)?;
+    let public = source(lab, lab.public_address())?;
+    let port = private.address.port();
+    let api = PublicApi::start(lab, &cluster)?;
+    let wire = laptop.wire()?;
     let target = format!("{SOURCE_HOST}:{port}");
     token_source(&laptop, &cluster)?;
     configure(&laptop, json!({ "via": [sshd.hop()] }), &json!({ "destinations": [target] }))?;
@@ -52,8 +57,10 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     report_both("start to the end of a first kubectl get ns, ms", &bench.interleave(7, &cold)?, goals);
 
     let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
-    let (plain, tuned) = (start_ssh("")?, start_ssh(TUNED)?);
-    let (get, eager) = ("kubectl get ns", RunningProxy::start(&laptop, with_ahead("kreach proxy"))?);
+    let plain = start_ssh("")?;
+    let tuned = start_ssh(TUNED)?;
+    let get = "kubectl get ns";
+    let eager = RunningProxy::start(&laptop, with_ahead("kreach proxy"))?;
     let warm: [&dyn Fn() -> Result<_>; 5] = [
         &|| Ok(proxy.kubectl("get ns")),
         &|| plain.program(get),
@@ -83,7 +90,8 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     wire.set_round_trip(ROUND_TRIP);
     wire.set_bits_per_second(Some(50_000_000));
     // New tunnels, so that none profits from what the downloads above made it set up.
-    let (proxy, plain) = (RunningProxy::start(&laptop, laptop.program("kreach proxy"))?, start_ssh("")?);
+    let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
+    let plain = start_ssh("")?;
     let goals = [Must(AtMost(2.0)), Aim(AtMost(1.5))];
     small_requests(bench, "kreach", &|| proxy.connect(&target), &goals)?;
     small_requests(bench, "ssh -D", &|| plain.connect(port), &[])?;

@@ -17,9 +17,13 @@ use super::report::Goal::{Aim, Must};
 use super::ssh::small_requests;
 
 pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
-    let (lab, report) = (bench.lab, &bench.report);
-    let (laptop, cluster, server) = (Laptop::new(lab)?, lab.cluster()?, source(lab, Ipv4Addr::LOCALHOST)?);
-    let (route, port) = (SsmRoute::start(lab, &laptop, &cluster)?, server.address.port());
+    let lab = bench.lab;
+    let report = &bench.report;
+    let laptop = Laptop::new(lab)?;
+    let cluster = lab.cluster()?;
+    let server = source(lab, Ipv4Addr::LOCALHOST)?;
+    let route = SsmRoute::start(lab, &laptop, &cluster)?;
+    let port = server.address.port();
     laptop.install("session-manager-plugin")?;
     lock(&route.ssm.settings).allow_unsigned_upgrade = true;
     laptop.wire()?.set_round_trip(ROUND_TRIP);
@@ -59,7 +63,8 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     report.beside("start to the API server's first byte, ms", &starts, &[("the plugin", &[Must(AtMost(0.5))])]);
 
     let start_kreach = || RunningProxy::start(&laptop, laptop.program("kreach proxy"));
-    let (proxy, (plugin, _)) = (start_kreach()?, start_plugin(SOURCE_HOST, port)?);
+    let proxy = start_kreach()?;
+    let (plugin, _) = start_plugin(SOURCE_HOST, port)?;
     let ways: [Connect<'_>; 2] = [&|| proxy.connect(&target), &|| plugin.socket()];
     let four_downloads = |connect: Connect<'_>| rate(connect, 4, bench.size(3_000_000));
     let goals = [("the plugin", &[Must(AtLeast(2.5)), Aim(AtLeast(4.0))][..])];
