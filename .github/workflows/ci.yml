@@ -24,3 +24,8 @@ jobs:
       - name: Let the lab make namespaces without root
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+      - name: Run the tests that play a second user, which need root
+        env:
+          # Cargo still builds as the runner's user, and starts only the test executable as root.
+          CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER: sudo --preserve-env=CI,KREACH_LAB_HOME
+        run: KREACH_LAB_HOME="$HOME/.cache/kreach-lab" cargo test --workspace --locked --test e2e -- '[root]'

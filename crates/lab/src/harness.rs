@@ -32,7 +32,7 @@ impl Test {
         Self { needs_namespaces: true, ..self }
     }
 
-    /// For tests that act as a second user, which are listed as ignored without root.
+    /// For tests that act as a second user, which are listed as ignored without root. The filter `[root]` selects them.
     #[must_use]
     pub fn needs_root(self) -> Self {
         Self { needs_root: true, ..self }
@@ -66,7 +66,9 @@ pub fn run(kreach: &Path, tests: Vec<Test>) -> Result<ExitCode> {
             || (needs_root && !nix::unistd::geteuid().is_root());
         let lab = lab.clone();
         let name = name.strip_prefix("e2e::").unwrap_or(&name);
-        Trial::test(name, move || body(&lab).map_err(|error| format!("{error:?}").into())).with_ignored_flag(cannot_run)
+        Trial::test(name, move || body(&lab).map_err(|error| format!("{error:?}").into()))
+            .with_kind(if needs_root { "root" } else { "" })
+            .with_ignored_flag(cannot_run)
     });
     Ok(libtest_mimic::run(&arguments, trials.collect()).exit_code())
 }

@@ -11,13 +11,14 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{getegid, geteuid};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::network::PUBLIC_ADDRESS;
 use crate::{API_HOST, Authority, Cluster, Isolation, Program, Tools, lock};
 
-/// Names that only the far side resolves, all to its loopback.
 /// Of [`Sshd::PASSWORD`](crate::Sshd::PASSWORD), by crypt(3)'s first method: the only one that the lab's sshd has.
 const PASSWORD_HASH: &str = "krr8hiuYqwkGI";
+/// Names that only the far side resolves, all to its loopback.
 const PRIVATE_HOSTS: [&str; 3] = [API_HOST, "db.lab.internal", "inner.lab.internal"];
 
 pub struct Lab {
@@ -52,6 +53,7 @@ impl Lab {
             fs_err::write(folder.path().join(name), content)?;
         }
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        catch_ignored_signals(&runtime)?;
         Ok(Self { cluster: Mutex::default(), runtime, folder, tools, isolation, authority, kreach: kreach.to_owned() })
     }
 
@@ -134,6 +136,22 @@ impl Lab {
         let known = PRIVATE_HOSTS.iter().chain(&["localhost", "127.0.0.1"]).any(|name| name.eq_ignore_ascii_case(host));
         known.then_some(Ipv4Addr::LOCALHOST)
     }
+}
+
+/// `nohup` ignores SIGHUP, and a shell ignores SIGINT and SIGQUIT in a background job. Children inherit an ignored
+/// signal but not a caught one. So the lab catches these and does nothing, and its programs get the default action.
+fn catch_ignored_signals(runtime: &Runtime) -> Result<()> {
+    let status = fs_err::read_to_string("/proc/self/status")?;
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).context("no SigIgn in /proc")?;
+    let ignored = u64::from_str_radix(mask.trim(), 16)?;
+    let _context = runtime.enter();
+    for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()] {
+        if ignored & (1 << (kind.as_raw_value() - 1)) != 0 {
+            // tokio's handler stays installed after the listener is dropped.
+            drop(signal(kind)?);
+        }
+    }
+    Ok(())
 }
 
 pub(crate) const SYSTEM_PATH: &str = "/usr/bin:/bin";

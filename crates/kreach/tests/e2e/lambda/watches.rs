@@ -21,6 +21,7 @@ const METADATA: &str = "Accept: application/vnd.kubernetes.protobuf;as=PartialOb
 pub(super) fn tests() -> Vec<Test> {
     let once = tests![
         opening_events_and_errors_match_the_api_servers_own,
+        a_small_event_arrives_through_buffers_smaller_and_larger_than_the_padding,
         only_a_token_from_kreach_is_renewed,
         an_idle_watch_without_bookmarks_keeps_its_position_fresh,
         a_slice_that_the_relay_cut_does_not_move_the_position,
@@ -43,6 +44,23 @@ fn comparable(event: &str) -> Value {
         event.pointer_mut(varies).map(Value::take);
     }
     event
+}
+
+/// Users report different sizes for Lambda's buffer. Past the size of one padding, the heartbeats have to fill it.
+fn a_small_event_arrives_through_buffers_smaller_and_larger_than_the_padding(lab: &Lab) -> Result<()> {
+    let setting = Setting::new(lab, LAMBDA)?;
+    for bytes in [0, 15_000, 30_000] {
+        setting.function.configure(|settings| settings.held_back_bytes = bytes);
+        let name = format!("behind-{bytes}");
+        let path = format!("{}?watch=1&fieldSelector=metadata.name={name}", setting.config_maps());
+        let mut watch = setting.request(lab, &[&path]).start()?;
+        watch.wait_for_output("status 200")?;
+        let invocations = setting.function.count(&name);
+        setting.create([name.clone()], String::new)?;
+        ensure!(wait_for_lines(&mut watch, 1)?[0].contains(&name));
+        ensure!(setting.function.count(&name) == invocations, "behind {bytes} bytes, it took another invocation");
+    }
+    Ok(())
 }
 
 fn a_thousand_events_arrive_once_each_and_in_order(lab: &Lab, kind: Kind) -> Result<()> {

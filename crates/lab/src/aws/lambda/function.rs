@@ -11,6 +11,9 @@ use tokio::sync::Notify;
 use super::environment::Environment;
 use crate::lock;
 
+/// AWS documents no figure. This one is a user's measurement: <https://github.com/H4ad/serverless-adapter/issues/166>.
+const HELD_BACK_BYTES: usize = 15_000;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Active,
@@ -28,6 +31,8 @@ pub struct Settings {
     pub concurrency: usize,
     /// A status and an error code to refuse every invocation with, for as long as it is set.
     pub outage: Option<(u16, &'static str)>,
+    /// Streamed output is held back until there is this much, or the function has finished.
+    pub held_back_bytes: usize,
 }
 
 /// What goes wrong with one invocation.
@@ -70,7 +75,13 @@ pub struct Function {
 impl Function {
     pub(super) fn new(code: TempDir, variables: Vec<(OsString, OsString)>) -> Self {
         let timeout = Duration::from_secs(900);
-        let settings = Settings { state: State::Active, timeout, concurrency: 1000, outage: None };
+        let settings = Settings {
+            state: State::Active,
+            timeout,
+            concurrency: 1000,
+            outage: None,
+            held_back_bytes: HELD_BACK_BYTES,
+        };
         Self {
             code,
             variables,

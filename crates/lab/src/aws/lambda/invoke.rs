@@ -10,14 +10,12 @@ use tokio::sync::mpsc;
 
 use super::environment::{Environment, Posted};
 use super::event_stream;
-use super::function::{Fault, Function, Slot, State};
+use super::function::{Fault, Function, Settings, Slot, State};
 use crate::aws::Call;
 use crate::serve::{self, Response};
 
 const MAX_PAYLOAD_BYTES: usize = 6_291_456;
 const MAX_STREAMED_BYTES: usize = 200 << 20;
-/// Streamed output is held back until there is this much, or the function has finished.
-const HELD_BACK_BYTES: usize = 16 << 10;
 const EXIT_ERROR: &str = "Runtime.ExitError";
 
 enum Output {
@@ -78,12 +76,12 @@ async fn run(
     output: mpsc::Sender<Output>,
 ) {
     let killed = function.killed.notified();
-    let timeout = function.settings().timeout;
+    let Settings { timeout, held_back_bytes, .. } = function.settings();
     let outcome = async {
         let mut environment = function.environment().await.map_err(|_| "Runtime.InvalidEntrypoint")?;
         let work = async {
             let posted = environment.invoke(payload, timeout).await.map_err(|_| EXIT_ERROR)?;
-            pass_on(posted, streamed, fault, &output).await
+            pass_on(posted, streamed, held_back_bytes, fault, &output).await
         };
         let rest = tokio::time::timeout(timeout, work).await.unwrap_or(Err("Sandbox.Timeout"))?;
         retire(&function, environment).await;
@@ -104,6 +102,7 @@ async fn run(
 async fn pass_on(
     mut posted: Posted,
     streamed: bool,
+    held_back_bytes: usize,
     fault: Option<Fault>,
     output: &mpsc::Sender<Output>,
 ) -> Result<Bytes, &'static str> {
@@ -120,7 +119,7 @@ async fn pass_on(
             return Err(EXIT_ERROR);
         }
         held.extend_from_slice(&data);
-        if streaming && held.len() >= HELD_BACK_BYTES {
+        if streaming && held.len() >= held_back_bytes {
             let _ = output.send(Output::Bytes(held.split().freeze())).await;
         }
     }
