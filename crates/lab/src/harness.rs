@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use libtest_mimic::{Arguments, Trial};
 
-use crate::{Isolation, Lab};
+use crate::{Isolation, Lab, Toolset};
 
 /// Most tests wait on timers or other programs, so more run at once than there are cores.
 const DEFAULT_THREADS: usize = 4;
@@ -60,7 +60,7 @@ macro_rules! over {
 pub fn run(kreach: &Path, tests: Vec<Test>) -> Result<ExitCode> {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(DEFAULT_THREADS);
-    let lab = Arc::new(Lab::start(kreach)?);
+    let lab = Arc::new(Lab::start(kreach, Toolset::All)?);
     let trials = tests.into_iter().map(|Test { name, body, needs_namespaces, needs_root }| {
         let cannot_run = (needs_namespaces && lab.isolation() == Isolation::Loopback)
             || (needs_root && !nix::unistd::geteuid().is_root());

@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::network::PUBLIC_ADDRESS;
-use crate::{API_HOST, Authority, Cluster, Isolation, Program, Tools, lock};
+use crate::{API_HOST, Authority, Cluster, Isolation, Program, Tools, Toolset, lock};
 
 /// Of [`Sshd::PASSWORD`](crate::Sshd::PASSWORD), by crypt(3)'s first method: the only one that the lab's sshd has.
 const PASSWORD_HASH: &str = "krr8hiuYqwkGI";
@@ -34,8 +34,8 @@ pub struct Lab {
 impl Lab {
     /// Installs the tools, enters the sandbox (which starts this program again), and starts nothing else yet.
     /// `kreach` is the binary under test.
-    pub fn start(kreach: &Path) -> Result<Self> {
-        let tools = Tools::install()?;
+    pub fn start(kreach: &Path, toolset: Toolset) -> Result<Self> {
+        let tools = Tools::install(toolset)?;
         let isolation = Isolation::enter()?;
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most.min(16_384), most)?;

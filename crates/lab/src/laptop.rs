@@ -10,10 +10,10 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 
 use crate::lab::{QUIET, SYSTEM_PATH};
-use crate::{Isolation, Lab, Program, Tools, Wire, lock};
+use crate::{Isolation, Lab, Program, Tools, Toolset, Wire, lock};
 
-/// What is on a laptop's PATH. The AWS CLI is not: kreach must work without it.
-const CLIENTS: [&str; 5] = ["kubectl", "helm", "terraform", "tofu", "ssh"];
+/// What is on every laptop's PATH. The AWS CLI is not: kreach must work without it.
+const CLIENTS: [&str; 4] = ["kubectl", "helm", "terraform", "ssh"];
 
 pub struct Laptop {
     root: PathBuf,
@@ -33,6 +33,9 @@ impl Laptop {
         fs_err::os::unix::fs::symlink(lab.kreach(), laptop.bin().join("kreach"))?;
         for client in CLIENTS {
             laptop.install(client)?;
+        }
+        if lab.tools().set() == Toolset::All {
+            laptop.install("tofu")?;
         }
         let plugins = lab.tools().prefix().join("plugins");
         let mirror = format!("provider_installation {{\n  filesystem_mirror {{ path = {plugins:?} }}\n}}\n");

@@ -47,7 +47,7 @@ pub use scene::{Scene, configure};
 pub use sshd::{SshKey, Sshd};
 pub use state_server::StateServer;
 pub use terminal::Terminal;
-pub use tools::Tools;
+pub use tools::{Tools, Toolset};
 pub use tripwire::Tripwire;
 pub use valve::Valve;
 pub use web_proxy::WebProxy;

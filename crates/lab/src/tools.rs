@@ -5,29 +5,49 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+const DEMO_PACKAGES: &str = include_str!("../tools/conda-demo.txt");
 const CONDA_PACKAGES: &str = include_str!("../tools/conda.txt");
 const PIP_PACKAGES: &str = include_str!("../tools/pip.txt");
 const WHEELS: &str = include_str!("../tools/wheels.txt");
 const INSTALL_CONDA: &str = include_str!("../tools/install_conda.py");
 
+/// Which of the tools a command needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Toolset {
+    /// A cluster, OpenSSH, kubectl, helm and Terraform. No Python.
+    Demo,
+    All,
+}
+
 #[derive(Debug, Clone)]
 pub struct Tools {
     root: PathBuf,
+    set: Toolset,
 }
 
 impl Tools {
     /// Installs whatever is missing under `KREACH_LAB_HOME`, by default `~/.cache/kreach-lab`.
-    pub fn install() -> Result<Self> {
+    pub fn install(set: Toolset) -> Result<Self> {
         let cache = || Some(std::env::home_dir()?.join(".cache/kreach-lab"));
         let root = std::env::var_os("KREACH_LAB_HOME").map(PathBuf::from).or_else(cache).context("HOME is not set")?;
         fs_err::create_dir_all(&root)?;
         let lock = std::fs::File::create(root.join("lock"))?;
         lock.lock()?;
-        let tools = Self { root };
-        tools.ensure("conda", CONDA_PACKAGES, Self::install_programs)?;
-        tools.ensure("python", PIP_PACKAGES, Self::install_python_packages)?;
-        tools.ensure("wheels", WHEELS, Self::unpack_wheels)?;
+        let tools = Self { root, set };
+        match set {
+            Toolset::Demo => tools.ensure("conda", DEMO_PACKAGES, Self::install_programs)?,
+            Toolset::All => {
+                // Both lists in one call, so that the solver keeps the demo's versions.
+                tools.ensure("conda", &[DEMO_PACKAGES, CONDA_PACKAGES].join("\n"), Self::install_programs)?;
+                tools.ensure("python", PIP_PACKAGES, Self::install_python_packages)?;
+                tools.ensure("wheels", WHEELS, Self::unpack_wheels)?;
+            }
+        }
         Ok(tools)
+    }
+
+    pub(crate) fn set(&self) -> Toolset {
+        self.set
     }
 
     /// The conda environment: programs in `bin`, Terraform providers in `plugins`.
@@ -75,7 +95,7 @@ impl Tools {
 
     fn unpack_wheels(&self, packages: &[&str]) -> Result<()> {
         let target = format!("--target={}", self.wheels().display());
-        let options = ["--no-deps", "--no-compile", "--upgrade", &target];
+        let options = ["--no-deps", "--upgrade", &target];
         pip_install(&self.root.join("python/bin/python"), &[&options, packages].concat())
     }
 
@@ -93,7 +113,9 @@ fn make_venv(python: &Path, folder: &Path) -> Result<PathBuf> {
 }
 
 fn pip_install(python: &Path, packages: &[&str]) -> Result<()> {
-    run(Command::new(python).args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]).args(packages))
+    // Python compiles a module when it is first imported, and most of these never are.
+    let options = ["--quiet", "--disable-pip-version-check", "--no-compile"];
+    run(Command::new(python).args(["-m", "pip", "install"]).args(options).args(packages))
 }
 
 fn run(command: &mut Command) -> Result<()> {

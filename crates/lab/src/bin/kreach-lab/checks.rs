@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use kreach_lab::Tools;
+use kreach_lab::Toolset;
 
-use crate::{cargo, run, workspace};
+use crate::{cargo, install_during, run, workspace};
 
-pub(crate) fn lint(tools: &Tools) -> Result<()> {
+pub(crate) fn lint() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    let clippy = || run(&mut cargo("clippy --workspace --all-targets --locked -- --deny warnings"));
+    let (tools, ()) = install_during(Toolset::All, clippy)?;
     let path = |name: &str| tools.program(name).with_context(|| format!("the lab has no {name}"));
     let tool = |name: &str| path(name).map(Command::new);
-    run(&mut cargo("fmt --all --check"))?;
-    run(&mut cargo("clippy --workspace --all-targets --locked -- --deny warnings"))?;
     run(tool("ruff")?.args(["check", "--no-cache"]))?;
     run(tool("ruff")?.args(["format", "--no-cache", "--check"]))?;
     run(tool("mypy")?.args(["--strict", "--ignore-missing-imports", "--cache-dir=target/mypy", "crates/lab", ".ci"]))?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
-use kreach_lab::{Kubelet, Lab, Program, Scene, routes};
+use kreach_lab::{Kubelet, Lab, Program, Scene, Toolset, routes};
 
 const STEPS: [&str; 6] = [
     "kreach check",
@@ -28,9 +28,9 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self) -> Result<()> {
-        let Some(binary) = self.binary else { return crate::again_with_built_binary("debug") };
+        let Some(binary) = self.binary else { return crate::again_with_built_binary("debug", Toolset::Demo) };
         let kind = routes::ALL.iter().find(|kind| kind.name == self.route).context("no such route")?;
-        let lab = Lab::start(&fs_err::canonicalize(binary)?)?;
+        let lab = Lab::start(&fs_err::canonicalize(binary)?, Toolset::Demo)?;
         println!("Starting etcd and kube-apiserver on a private network, and the `{}` route to them.", kind.name);
         println!("Any cloud service is a local stand-in.");
         let scene = Scene::new(&lab, *kind)?;

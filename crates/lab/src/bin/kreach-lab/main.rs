@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use kreach_lab::{Tools, generated};
+use kreach_lab::{Tools, Toolset, generated};
 
 /// Tests and demonstrates kreach against real servers. Installs what it needs first, without root.
 #[derive(Parser)]
@@ -34,23 +34,34 @@ enum Cli {
 }
 
 fn main() -> Result<ExitCode> {
-    let cli = Cli::parse();
-    let tools = Tools::install()?;
-    match cli {
-        Cli::Test { filter } => run(cargo("test --workspace --locked --no-fail-fast").args(filter))?,
+    match Cli::parse() {
+        Cli::Test { filter } => {
+            install_during(Toolset::All, || run(&mut cargo("test --workspace --locked --no-run")))?;
+            run(cargo("test --workspace --locked --no-fail-fast").args(filter))?;
+        }
         Cli::Demo(args) => args.run()?,
         Cli::Bench(args) => args.run()?,
         Cli::Fuzz(args) => args.run()?,
-        Cli::Lint => checks::lint(&tools)?,
+        Cli::Lint => checks::lint()?,
         Cli::Generate => generated::update(&build("debug")?, workspace())?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// The lab starts this program again where there is no network, so build first and name the result.
-fn again_with_built_binary(profile: &str) -> Result<()> {
-    let binary = build(profile)?;
+fn again_with_built_binary(profile: &str, toolset: Toolset) -> Result<()> {
+    let (_, binary) = install_during(toolset, || build(profile))?;
     run(Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).arg("--binary").arg(binary))
+}
+
+/// Installs the tools while `work` runs, so that the downloads overlap with a build.
+fn install_during<T>(toolset: Toolset, work: impl FnOnce() -> Result<T>) -> Result<(Tools, T)> {
+    std::thread::scope(|scope| {
+        let installer = scope.spawn(|| Tools::install(toolset));
+        let outcome = work()?;
+        let tools = installer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        Ok((tools, outcome))
+    })
 }
 
 /// Gives the path of kreach, which has kreach-relay beside it.

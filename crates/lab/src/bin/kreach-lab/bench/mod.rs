@@ -16,7 +16,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use kreach_lab::Lab;
+use kreach_lab::{Lab, Toolset};
 use report::Report;
 
 #[derive(clap::Args)]
@@ -54,9 +54,9 @@ enum Benchmark {
 impl Args {
     pub(crate) fn run(self) -> Result<()> {
         let Some(binary) = self.binary else {
-            return crate::again_with_built_binary(if self.quick { "debug" } else { "release" });
+            return crate::again_with_built_binary(if self.quick { "debug" } else { "release" }, Toolset::All);
         };
-        let lab = Lab::start(&fs_err::canonicalize(binary)?)?;
+        let lab = Lab::start(&fs_err::canonicalize(binary)?, Toolset::All)?;
         let bench = Bench { lab: &lab, report: Report::new(!self.quick), quick: self.quick };
         let chosen = if self.benchmarks.is_empty() { Benchmark::value_variants() } else { &self.benchmarks };
         for benchmark in chosen {
