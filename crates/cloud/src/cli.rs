@@ -36,7 +36,8 @@ pub(crate) async fn output_for(job: Job, command: &mut Command) -> Result<Vec<u8
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     if !may_ask {
         // In a group of its own, a Ctrl-C meant for the user's command does not end it.
-        command.stdin(Stdio::null()).process_group(0);
+        command.stdin(Stdio::null());
+        kreach_os::child::own_group(command.as_std_mut());
     }
     let deadline = if may_ask { DEADLINE_IF_ASKING } else { DEADLINE };
     let outcome = helper::run(&id, job, || finish(&name, command.spawn(), deadline)).await;

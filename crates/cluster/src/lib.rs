@@ -4,8 +4,6 @@
 pub mod cluster;
 pub mod config;
 pub mod digest;
-#[cfg(feature = "fuzz")]
-pub mod fuzz;
 pub mod hops;
 pub mod init;
 mod lambda;

@@ -31,7 +31,8 @@ pub(crate) fn reply(data: &[u8]) {
 }
 
 fn frames(data: &[u8], piece: usize) -> (Vec<Frame>, Option<DecodeError>) {
-    let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+    let mut decoder = Decoder::default();
+    let mut frames = Vec::new();
     for piece in data.chunks(piece) {
         decoder.push(piece);
         while let Some(outcome) = decoder.next_frame().transpose() {

@@ -53,9 +53,13 @@ impl Text {
             return Err(InputError::new(format!("{name} is larger than {} MiB", limit >> 20))
                 .with_hint("check that this is the right file"));
         }
-        let decoded = decode(bytes).map_err(|line| {
-            InputError::on_line(name, line as u64, "not UTF-8 or UTF-16 text").with_hint("save the file as UTF-8")
-        })?;
+        let (decoded, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        // UTF-16 without a byte order mark reads as UTF-8 that is full of NULs.
+        if let Some(at) = decoded.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
+            let line = 1 + decoded[..at].matches('\n').count() as u64;
+            return Err(InputError::on_line(name, line, "not UTF-8 or UTF-16 text")
+                .with_hint("save the file as UTF-8; UTF-16 needs its byte order mark"));
+        }
         let content = decoded.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         // Files that were joined with `cat` each keep their mark.
         let content = content.replace("\n\u{feff}", "\n");
@@ -103,23 +107,6 @@ impl Text {
     }
 }
 
-/// Fails with the number of the first line that does not decode.
-fn decode(bytes: &[u8]) -> Result<String, usize> {
-    // As in YAML 1.2 section 5.2: without a BOM, the zero byte of an ASCII first character gives the order.
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => {
-            return std::str::from_utf8(bytes)
-                .map(str::to_owned)
-                .map_err(|error| 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count());
-        }
-    };
-    let (pairs, rest) = bytes.as_chunks::<2>();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    String::from_utf16(&units).ok().filter(|text| rest.is_empty() && !text.contains('\0')).ok_or(1)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,7 +123,6 @@ mod tests {
             marked.replace("b:", "\u{feff}b:").into_bytes(),
             utf16(&marked, u16::to_le_bytes),
             utf16(&marked, u16::to_be_bytes),
-            utf16(saved, u16::to_le_bytes),
         ] {
             assert_eq!(Text::from_bytes("f", &bytes).unwrap().as_str(), "a: é\nb: 2\n");
         }
@@ -146,6 +132,12 @@ mod tests {
     fn a_legacy_encoding_is_refused_at_its_line() {
         let error = Text::from_bytes("f", b"a: 1\nb: caf\xe9\n").err().unwrap();
         assert_eq!(error.to_string(), "f:2: not UTF-8 or UTF-16 text");
+    }
+
+    #[test]
+    fn utf_16_without_its_mark_is_refused_with_the_cause() {
+        let error = Text::from_bytes("f", b"a\0:\0 \x001\0").err().unwrap();
+        assert!(error.hint().unwrap().contains("byte order mark"));
     }
 
     #[test]

@@ -42,7 +42,7 @@ impl Api {
             && let Some(refused) = &credential
             && let Some(renewed) = self.cluster.renew_refused(refused).await?
         {
-            // Open connections show the old client certificate.
+            // The pool is dropped, because its connections were opened with the old client certificate.
             *self.http.lock().await = None;
             reply = self.send_as(Some(&renewed), &head, body).await?;
         }

@@ -29,7 +29,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: impl Future<Output = error::Result>) -> ExitCode {
-    child::raise_file_limit();
+    kreach_os::child::raise_file_limit();
     // Libraries that build their own TLS settings look here.
     let _ = std::sync::Arc::unwrap_or_clone(kreach_net::tls::provider()).install_default();
     // One thread carries as much as several do, for less CPU.

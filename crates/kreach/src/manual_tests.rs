@@ -22,7 +22,8 @@ fn parse(words: &[String]) -> Result<()> {
 
 #[test]
 fn every_command_in_the_manuals_examples_parses() -> Result<()> {
-    let (examples, mut checks) = (examples()?, Vec::new());
+    let examples = examples()?;
+    let mut checks = Vec::new();
     for example in &examples {
         checks.extend(example.kreach_commands()?.iter().map(|words| (&example.place, parse(words))));
     }
@@ -32,7 +33,8 @@ fn every_command_in_the_manuals_examples_parses() -> Result<()> {
 /// These leave out what their sentence does not need, and hold placeholders, so only names are checked.
 #[test]
 fn commands_in_the_manuals_sentences_name_real_options() -> Result<()> {
-    let (pages, cli) = (pages()?, Cli::command());
+    let pages = pages()?;
+    let cli = Cli::command();
     check_all(pages.iter().flat_map(|page| &page.spans).filter_map(|span| {
         let words: Vec<_> = span.text.split(' ').take_while(|word| !word.contains(['[', '<', '|', '…'])).collect();
         cli.find_subcommand(words.get(1).filter(|_| words[0] == "kreach")?)?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kreach_reach::cluster::EksSpec;
 use kreach_reach::config::{self, ClusterSpec, Config, Entry, RouteTimeout};
+use kreach_reach::hops::HopSpec;
 use kreach_reach::tunnel::lend_route_to_plugin;
 use kreach_reach::{Cluster, Ui};
 
@@ -15,20 +16,25 @@ use crate::error::{Error, Result};
 pub(crate) struct Selection {
     #[arg(from_global)]
     config: Option<PathBuf>,
-    /// A hop: `ssh://USER@HOST:PORT` (user and port optional), `ssm://INSTANCE`, `lambda://FUNCTION`, or the URL of an
-    /// HTTP or SOCKS5 proxy; repeat it for a chain. It replaces CLUSTER's route. Without CLUSTER or --config, no
-    /// kreach.yaml is read, and the route leads to --eks or to your kubeconfig's current context
-    #[arg(long, value_name = "HOP")]
+    #[arg(long, value_name = "HOP", help = via_help())]
     via: Vec<String>,
     /// Use this EKS cluster in place of CLUSTER, with the AWS region and credentials of your environment
     #[arg(long, value_name = "NAME")]
     eks: Option<String>,
 }
 
+fn via_help() -> String {
+    let forms = HopSpec::via_forms();
+    format!(
+        "A hop, written as {forms}; repeat it for a chain. It replaces CLUSTER's route. Without CLUSTER or --config, \
+         no kreach.yaml is read, and the route leads to --eks or to your kubeconfig's current context"
+    )
+}
+
 /// For the commands that keep a route up.
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Route options")]
-pub(crate) struct Patience {
+pub(crate) struct WaitOptions {
     /// Start even if the cluster or its route does not exist yet, and look again at the first connection
     #[arg(long)]
     lazy: bool,
@@ -54,12 +60,12 @@ impl Selection {
     pub(crate) fn clusters(
         &self,
         names: Option<&str>,
-        patience: &Patience,
+        wait: &WaitOptions,
         ui: &Arc<dyn Ui>,
     ) -> Result<Vec<Arc<Cluster>>> {
         let clusters = self.entries(names)?.into_iter().map(|mut entry| {
-            entry.spec.lazy |= patience.lazy;
-            entry.spec.route_timeout = patience.route_timeout.or(entry.spec.route_timeout);
+            entry.spec.lazy |= wait.lazy;
+            entry.spec.route_timeout = wait.route_timeout.or(entry.spec.route_timeout);
             Cluster::new(entry, ui.clone())
         });
         Ok(clusters.collect())

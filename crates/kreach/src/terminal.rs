@@ -1,6 +1,5 @@
 //! The user at a terminal, if there is one: spinners for slow steps, and questions.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,8 +7,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish};
+use kreach_os::terminal::{SavedModes, controlling, in_foreground};
 use kreach_reach::Ui;
-use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use secrecy::SecretString;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -44,7 +43,8 @@ impl Terminal {
     pub(crate) async fn line(&self, prompt: &str) -> Option<String> {
         let prompt = output::printable(prompt);
         let answer = self.ask(move || {
-            let (mut terminal, mut answer) = (controlling()?, String::new());
+            let mut terminal = controlling()?;
+            let mut answer = String::new();
             write!(terminal, "{prompt}").ok()?;
             (BufReader::new(terminal).read_line(&mut answer).ok()? > 0).then_some(answer)
         });
@@ -57,38 +57,12 @@ impl Terminal {
             return None;
         }
         self.hide_spinners();
-        let _modes = Modes::save();
+        // The thread that reads a hidden answer is not woken when its prompt is given up, so it leaves echo off.
+        let _modes = SavedModes::save();
         let answer = tokio::task::spawn_blocking(ask).await.ok()?;
         self.spinners.set_draw_target(ProgressDrawTarget::stderr());
         answer
     }
-}
-
-/// Turns echo back on when a prompt is given up, since the thread that reads the answer is never woken to do so.
-struct Modes(File, Termios);
-
-impl Modes {
-    fn save() -> Option<Self> {
-        let terminal = controlling()?;
-        tcgetattr(&terminal).ok().map(|modes| Self(terminal, modes))
-    }
-}
-
-impl Drop for Modes {
-    fn drop(&mut self) {
-        if in_foreground(&self.0) {
-            let _ = tcsetattr(&self.0, SetArg::TCSANOW, &self.1);
-        }
-    }
-}
-
-fn in_foreground(terminal: &File) -> bool {
-    nix::unistd::tcgetpgrp(terminal) == Ok(nix::unistd::getpgrp())
-}
-
-/// The controlling terminal, which exists even when input and output are redirected.
-pub(crate) fn controlling() -> Option<File> {
-    File::options().read(true).write(true).open("/dev/tty").ok()
 }
 
 #[async_trait]
@@ -105,7 +79,8 @@ impl Ui for Terminal {
         if self.spinners.is_hidden() {
             return Box::new(());
         }
-        let (spinners, message) = (self.spinners.clone(), output::printable(message));
+        let spinners = self.spinners.clone();
+        let message = output::printable(message);
         Box::new(AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(SHOW_PROGRESS_AFTER).await;
             let spinner =
@@ -127,7 +102,7 @@ impl Ui for Terminal {
     }
 
     fn can_ask(&self) -> bool {
-        !self.handed_over.load(Ordering::Relaxed) && controlling().is_some_and(|terminal| in_foreground(&terminal))
+        !self.handed_over.load(Ordering::Relaxed) && in_foreground()
     }
 
     async fn confirm(&self, question: &str) -> bool {

@@ -20,9 +20,7 @@ impl AsyncRead for PromptAck {
         let before = buf.filled().len();
         Pin::new(&mut self.0).poll_read(cx, buf).map_ok(|()| {
             if buf.filled().len() - before < SMALL_READ_BYTES {
-                // The setting does not last; its use here is that it sends the acknowledgement that is due.
-                #[cfg(target_os = "linux")]
-                let _ = socket2::SockRef::from(&self.0).set_tcp_quickack(true);
+                kreach_os::socket::acknowledge_now(&self.0);
             }
         })
     }

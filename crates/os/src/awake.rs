@@ -11,12 +11,17 @@ const TICK: Duration = Duration::from_millis(500);
 /// A timer that is this late was suspended, and not merely kept waiting by other work.
 const SUSPENDED_AFTER: Duration = Duration::from_secs(1);
 
+/// Whether a timer that was `due` then, and has fired only now, shows a suspension.
+pub fn was_suspended(due: Instant) -> bool {
+    due.elapsed() > SUSPENDED_AFTER
+}
+
 /// Returns at `deadline`, which is put off by each suspension since this call.
 pub async fn sleep_until(mut deadline: Instant) {
     while Instant::now() < deadline {
         let due = deadline.min(Instant::now() + TICK);
         tokio::time::sleep_until(due).await;
-        if due.elapsed() > SUSPENDED_AFTER {
+        if was_suspended(due) {
             deadline += due.elapsed() + TICK;
         }
     }

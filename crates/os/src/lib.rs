@@ -1,7 +1,17 @@
-//! What kreach needs of the operating system.
+//! Everything that depends on which operating system kreach runs on. No other crate has a `cfg` for one, or makes a
+//! system call that the standard library does not offer everywhere.
 
 pub mod awake;
+pub mod child;
+pub mod files;
+pub mod ipc;
+pub mod locked_folder;
 pub mod paths;
+pub mod process;
+pub mod signal;
+pub mod socket;
+pub mod terminal;
+pub mod user;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use etcetera::BaseStrategy;
+
 /// Starts the name of every tunnel's folder.
 pub const RUN_FOLDER_PREFIX: &str = "kreach-run-";
 
@@ -24,9 +26,20 @@ pub fn program(base: &Path, written: &str) -> PathBuf {
     if written.contains('/') { resolve(base, written) } else { written.into() }
 }
 
+/// The executable file that a shell would run for this name or path.
+pub fn find_program(command: &Path) -> Option<PathBuf> {
+    which::which_in_global(command, std::env::var_os("PATH")).ok()?.next()
+}
+
+/// The folder of OpenSSH's system-wide files.
+pub fn system_ssh_folder() -> PathBuf {
+    "/etc/ssh".into()
+}
+
 /// The folder for what kreach remembers between runs.
 pub fn state_folder() -> PathBuf {
-    absolute_variable("XDG_STATE_HOME").unwrap_or_else(|| home().join(".local/state")).join("kreach")
+    let base = etcetera::choose_base_strategy().ok().and_then(|folders| folders.state_dir());
+    base.unwrap_or_else(|| home().join(".local/state")).join("kreach")
 }
 
 /// Whether this is a file in some tunnel's folder.

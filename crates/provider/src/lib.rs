@@ -19,8 +19,8 @@ use std::io;
 use std::path::Path;
 
 use async_trait::async_trait;
+use kreach_os::process::Pid;
 use kreach_reach::Tunnel;
-use nix::unistd::Pid;
 pub use notice::tell_terraforms_user;
 pub use plugin::{is_requested, serve, serve_with};
 

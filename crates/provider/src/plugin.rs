@@ -2,12 +2,11 @@
 
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
-use std::os::unix::process::parent_id;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::*;
-use nix::unistd::getppid;
+use kreach_os::process;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -37,18 +36,20 @@ pub async fn serve_with(
     observer: Arc<dyn Observer>,
     signalled: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let host = Host { terraform: getppid(), program: std::env::current_exe()?, protection, observer };
+    let host = Host { terraform: process::parent(), program: std::env::current_exe()?, protection, observer };
     let client = std::env::var("PLUGIN_CLIENT_CERT").map_err(|_| {
         io::Error::other("this provider hands out credentials, and only over TLS; unset TF_DISABLE_PLUGIN_TLS")
     })?;
     let (certificate, acceptor) = tls::acceptor(&client).map_err(io::Error::other)?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let (address, certificate) = (listener.local_addr()?, BASE64_STANDARD_NO_PAD.encode(certificate));
+    let address = listener.local_addr()?;
+    let certificate = BASE64_STANDARD_NO_PAD.encode(certificate);
     writeln!(io::stdout(), "1|6|tcp|{address}|grpc|{certificate}")?;
 
-    let (terraform, service) = (host.terraform, Arc::new(Service::new(host)));
+    let terraform = host.terraform;
+    let service = Arc::new(Service::new(host));
     let orphaned = async {
-        while parent_id().cast_signed() == terraform.as_raw() {
+        while process::parent() == terraform {
             sleep(POLL).await;
         }
     };
@@ -74,7 +75,8 @@ async fn accept(listener: TcpListener, acceptor: TlsAcceptor, service: &Arc<Serv
         };
         while connections.try_join_next().is_some() {}
         let _ = socket.set_nodelay(true);
-        let (handshake, service) = (timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)), service.clone());
+        let handshake = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket));
+        let service = service.clone();
         connections.spawn(async move {
             if let Ok(Ok(stream)) = handshake.await {
                 grpc::serve(stream, move |call| service.clone().answer(call)).await;

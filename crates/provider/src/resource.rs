@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kreach_net::{Backoff, Failure, FailureKind};
+use kreach_os::process::Pid;
 use kreach_reach::{Cluster, Tunnel, Ui};
-use nix::unistd::Pid;
 use rmpv::Value;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -73,7 +73,9 @@ pub(crate) struct Opening {
 impl Resource {
     /// The receiver learns whether it opened. Close the resource either way.
     pub(crate) fn open(host: Host, opening: Opening) -> (Self, oneshot::Receiver<Result<Results, Failure>>) {
-        let (closing, ui, (report, opened)) = (CancellationToken::new(), opening.ui.clone(), oneshot::channel());
+        let closing = CancellationToken::new();
+        let ui = opening.ui.clone();
+        let (report, opened) = oneshot::channel();
         let life = tokio::spawn(live(host, opening, report, closing.clone()));
         (Self { closing, life, ui }, opened)
     }
@@ -108,15 +110,15 @@ async fn live(
             Err(failure) => return drop(report.send(Err(failure))),
         };
         loop {
-            // The client learns of the failure only when `trouble` is dropped.
-            let trouble = tunnel.trouble().await;
-            if trouble.terraform && (host.protection.stop_client)(host.terraform, trouble.socket_inode) {
+            // The client learns of the failure only when `event` is dropped.
+            let event = tunnel.next_event().await;
+            if event.terraform && (host.protection.stop_client)(host.terraform, event.socket_inode) {
                 if lost.is_none() {
-                    notice::route_lost(host.terraform, &trouble.failure);
-                    lost = Some(trouble.failure.clone());
+                    notice::route_lost(host.terraform, &event.failure);
+                    lost = Some(event.failure.clone());
                 }
             } else if lost.is_none() {
-                opening.ui.warn(&trouble.failure.one_line());
+                opening.ui.warn(&event.failure.one_line());
             }
         }
     };
@@ -131,8 +133,8 @@ fn guard(host: &Host, tunnel: &Tunnel) -> Result<Guard, Failure> {
 }
 
 async fn prove(tunnel: &Tunnel, Opening { cluster, wait, .. }: &Opening) -> Result<Results, Failure> {
-    let (deadline, mut backoff) =
-        (Instant::now() + *wait, Backoff::new(Duration::from_secs(1), Duration::from_secs(5)));
+    let deadline = Instant::now() + *wait;
+    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
     loop {
         let proof = cluster.prove().await;
         let Some(failure) = proof.failure else { break };

@@ -28,8 +28,13 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn new(host: Host) -> Self {
-        let (resources, next_id, interrupted, dismissed) = Default::default();
-        Self { host, resources, next_id, interrupted, dismissed }
+        Self {
+            host,
+            resources: Default::default(),
+            next_id: Default::default(),
+            interrupted: Default::default(),
+            dismissed: Default::default(),
+        }
     }
 
     pub(crate) async fn answer(self: Arc<Self>, call: Call) -> Result<Vec<u8>, Status> {
@@ -60,7 +65,9 @@ impl Service {
 
     async fn open(&self, settings: Settings) -> Result<ResourceResponse, InputError> {
         let here = std::env::current_dir().map_err(|error| InputError::new(error.to_string()))?;
-        let (entry, wait, ui) = (settings.entry(&here)?, settings.wait()?, Arc::<Unattended>::default());
+        let entry = settings.entry(&here)?;
+        let wait = settings.wait()?;
+        let ui = Arc::<Unattended>::default();
         let cluster = Cluster::new(entry, ui.clone());
         let opening = Opening { cluster, ui: ui.clone(), wait, interrupted: self.interrupted.clone() };
         let (resource, opened) = Resource::open(self.host.clone(), opening);

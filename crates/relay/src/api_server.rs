@@ -56,7 +56,8 @@ impl ApiServer {
         deadline: Instant,
         frames: &Sender<Frame>,
     ) -> Result<Ending, Problem> {
-        let (slice, room) = (request.slice, if request.stream { usize::MAX } else { MAX_UNSTREAMED_BYTES });
+        let slice = request.slice;
+        let room = if request.stream { usize::MAX } else { MAX_UNSTREAMED_BYTES };
         let head_deadline = slice.map_or(deadline, |_| deadline.min(Instant::now() + SLICE_HEAD_TIMEOUT));
         let reply = timeout_at(head_deadline, self.send(self.addressed(request)?)).await;
         let (parts, body) = reply.map_err(|_| out_of_time())??.into_parts();

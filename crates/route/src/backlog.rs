@@ -277,7 +277,9 @@ impl Drop for Backlog {
     fn drop(&mut self) {
         let state = &mut *lock(&self.0.state);
         state.release(state.memory);
-        (state.chunks, state.spill, state.reader_gone) = (VecDeque::new(), None, true);
+        state.chunks = VecDeque::new();
+        state.spill = None;
+        state.reader_gone = true;
         self.0.pressure.streams.fetch_sub(1, Ordering::Relaxed);
         state.report(&self.0.pressure);
         self.0.read.notify_waiters();
@@ -294,7 +296,9 @@ mod tests {
     async fn bytes_come_out_in_order_however_far_the_reader_lags() {
         let mut random = fastrand::Rng::with_seed(3);
         let (feed, mut backlog) = channel(&Arc::default());
-        let (mut sent, mut received, mut spilled) = (Vec::new(), Vec::new(), false);
+        let mut sent = Vec::new();
+        let mut received = Vec::new();
+        let mut spilled = false;
         for _ in 0..6 {
             for _ in 0..random.usize(1..200) {
                 let mut chunk = vec![0; random.usize(..32_768)];

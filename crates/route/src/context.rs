@@ -1,18 +1,18 @@
-//! What a cluster's source and hops share: references, the user, and cloud credentials.
+//! What a route's hops share with each other and with its owner: references, the user, and cloud credentials.
 
 use std::path::Path;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, Weak};
 
+use http::Extensions;
 use kreach_cloud::aws::{Aws, AwsSettings};
 use kreach_cloud::azure::{Azure, ResourceId};
 use kreach_input::Ui;
 use kreach_net::proxy::EnvironmentProxy;
 use kreach_net::{Dial, Failure};
+use kreach_os::lock;
 use kreach_values::{Resolver, Value};
-use secrecy::SecretString;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 /// The AWS keys of a cluster or a hop in kreach.yaml.
@@ -31,14 +31,6 @@ pub struct AzureChoice {
     pub resource_group: Option<Value>,
 }
 
-/// A local proxy over the cluster's route, open until this is dropped.
-pub struct ProxyLoan {
-    pub url: SecretString,
-    pub _tasks: JoinSet<()>,
-}
-
-pub type LendProxy = Box<dyn Fn() -> std::io::Result<ProxyLoan> + Send + Sync>;
-
 pub struct Context {
     pub resolver: Resolver,
     pub ui: Arc<dyn Ui>,
@@ -46,20 +38,19 @@ pub struct Context {
     pub internet: Arc<dyn Dial>,
     /// Watches over the programs that hops have started.
     pub programs: TaskTracker,
-    /// Opens a proxy for a kubeconfig's exec plugin.
-    pub plugin_proxy: OnceLock<LendProxy>,
     /// Counts what those programs have said to the user while they were connecting.
     pub program_messages: AtomicUsize,
     questions_held: watch::Sender<bool>,
-    cluster_aws: AwsChoice,
-    cluster_azure: AzureChoice,
+    default_aws: AwsChoice,
+    default_azure: AzureChoice,
+    extensions: Mutex<Extensions>,
 }
 
 impl Context {
-    pub fn new(root: &Path, ui: Arc<dyn Ui>, cluster_aws: AwsChoice, cluster_azure: AzureChoice) -> Arc<Self> {
+    pub fn new(root: &Path, ui: Arc<dyn Ui>, default_aws: AwsChoice, default_azure: AzureChoice) -> Arc<Self> {
         // Only what is written out can be a default for references: the rest are references themselves.
         let written = |value: &Option<Value>| Some(value.as_ref()?.literal()?.to_owned());
-        let AwsChoice { region, profile, role_arn } = &cluster_aws;
+        let AwsChoice { region, profile, role_arn } = &default_aws;
         let aws = AwsSettings { region: written(region), profile: written(profile), role_arn: written(role_arn) };
         let resolver = Resolver::new(root, ui.clone(), aws);
         let internet = Arc::new(EnvironmentProxy::from_env());
@@ -69,11 +60,21 @@ impl Context {
             internet,
             programs: TaskTracker::new(),
             program_messages: AtomicUsize::new(0),
-            plugin_proxy: OnceLock::new(),
+            extensions: Mutex::default(),
             questions_held: watch::Sender::new(false),
-            cluster_aws,
-            cluster_azure,
+            default_aws,
+            default_azure,
         })
+    }
+
+    /// Offers a value of the owner's to the hops that know its type. It replaces any other of that type.
+    pub fn set_extension<T: Send + Sync + 'static>(&self, value: &Arc<T>) {
+        // The value may hold this context in turn, so its owner alone keeps it alive.
+        lock(&self.extensions).insert(Arc::downgrade(value));
+    }
+
+    pub fn extension<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
+        lock(&self.extensions).get().and_then(Weak::upgrade)
     }
 
     /// Keeps hops off the terminal until `work` has succeeded. It may need the terminal itself, and if it fails, no
@@ -106,15 +107,15 @@ impl Context {
         Ok(aws)
     }
 
-    pub async fn aws_of_cluster(&self) -> Result<Aws, Failure> {
+    pub async fn default_aws(&self) -> Result<Aws, Failure> {
         self.aws_caller(&AwsChoice::default()).await
     }
 
     async fn aws_caller(&self, own: &AwsChoice) -> Result<Aws, Failure> {
-        let login = if own.profile.is_some() || own.role_arn.is_some() { own } else { &self.cluster_aws };
+        let login = if own.profile.is_some() || own.role_arn.is_some() { own } else { &self.default_aws };
         let (region, profile, role_arn) = tokio::try_join!(
-            self.resolver.optional(own.region.as_ref().or(self.cluster_aws.region.as_ref())),
-            self.resolver.optional(login.profile.as_ref().or(self.cluster_aws.profile.as_ref())),
+            self.resolver.optional(own.region.as_ref().or(self.default_aws.region.as_ref())),
+            self.resolver.optional(login.profile.as_ref().or(self.default_aws.profile.as_ref())),
             self.resolver.optional(login.role_arn.as_ref()),
         )?;
         self.resolver.clouds().aws(AwsSettings { region, profile, role_arn }).await
@@ -126,7 +127,7 @@ impl Context {
 
     /// The resource of this `kind` that `own` names. Each key that it leaves out defaults to the cluster's.
     pub async fn azure_resource(&self, kind: &str, own: &AzureChoice) -> Result<ResourceId, Failure> {
-        let (own, cluster) = tokio::try_join!(self.azure_keys(own), self.azure_keys(&self.cluster_azure))?;
+        let (own, cluster) = tokio::try_join!(self.azure_keys(own), self.azure_keys(&self.default_azure))?;
         let [name, subscription, group] = std::array::from_fn(|key| own[key].clone().or(cluster[key].clone()));
         let name = name.unwrap_or_default();
         if name.starts_with('/') {

@@ -3,15 +3,15 @@
 
 pub mod backlog;
 pub mod context;
-mod forewarning;
-mod healing;
+pub mod health;
 pub mod hops;
 mod link;
-mod member;
+mod loss_notice;
+mod pool;
 mod route;
 mod spill;
 
-pub use forewarning::Forewarning;
-pub use healing::{Changes, Healing, Outage};
-pub use link::{Connect, Link, Spread, Stateless};
+pub use link::{Connect, Link, PoolSizing, Stateless};
+pub use loss_notice::LossNotice;
+pub use pool::{Changes, Outage, Pool};
 pub use route::Route;

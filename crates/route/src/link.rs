@@ -1,5 +1,5 @@
 //! What a hop must provide. Lazy connection, single flight, keep-alive and reconnection are added by
-//! [`Healing`](super::Healing), so no hop has its own.
+//! [`Pool`](super::Pool), so no hop has its own.
 
 use std::sync::Arc;
 
@@ -58,7 +58,7 @@ pub trait Link: Send + Sync {
     }
 
     /// `None` if one link of this kind is all that its hop should have.
-    fn spread(&self) -> Option<Spread> {
+    fn sizing(&self) -> Option<PoolSizing> {
         None
     }
 
@@ -76,7 +76,7 @@ pub trait Link: Send + Sync {
 
 /// When a link is worth having others beside it.
 #[derive(Debug, Clone, Copy)]
-pub struct Spread {
+pub struct PoolSizing {
     pub most_links: usize,
     /// A link that has carried this much without a pause is busy, and a small request would queue on it.
     pub bulk_bytes: usize,

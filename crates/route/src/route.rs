@@ -1,4 +1,4 @@
-//! A route: a chain of hops, each dialling through the one before it, each inside the same [`Healing`] wrapper.
+//! A route: a chain of hops, each dialling through the one before it, and each with a [`Pool`] of links.
 
 use std::sync::Arc;
 
@@ -6,45 +6,30 @@ use async_trait::async_trait;
 use kreach_net::{Dial, Failure, Stream, Target};
 
 use crate::context::Context;
-use crate::healing::{Changes, Healing, Outage};
 use crate::hops::{Hop, HopContext};
-use crate::link::Connect;
+use crate::pool::{Changes, Outage, Pool};
 
 pub struct Route {
-    hops: Vec<Healing>,
+    hops: Vec<Pool>,
     direct: Arc<dyn Dial>,
     changes: Changes,
 }
 
 impl Route {
-    /// With no hop, it dials directly.
-    pub fn new(context: &Context) -> Self {
-        Self { hops: Vec::new(), direct: context.internet.clone(), changes: Changes::default() }
-    }
-
-    /// Chains these hops. Connects nothing yet.
+    /// Chains these hops, or with none dials directly. Connects nothing yet.
     pub fn through(hops: &[&dyn Hop], context: &Arc<Context>) -> Self {
-        let mut route = Self::new(context);
-        for (index, hop) in hops.iter().enumerate() {
-            route.push(&hop.label(), index + 1 == hops.len(), context, |place| hop.build(place));
+        let changes = Changes::default();
+        let mut pools: Vec<Pool> = Vec::new();
+        for (number, hop) in (1..).zip(hops) {
+            let is_last = number == hops.len();
+            let connect = hop.build(HopContext { context: context.clone(), before: pools.last().cloned(), is_last });
+            let step = format!("hop {number} ({})", hop.label());
+            pools.push(Pool::new(step, connect, is_last, context.clone(), changes.clone()));
         }
-        route
+        Self { hops: pools, direct: context.internet.clone(), changes }
     }
 
-    /// Adds a hop at the end. Connects nothing yet.
-    pub fn push(
-        &mut self,
-        label: &str,
-        is_last: bool,
-        context: &Arc<Context>,
-        build: impl FnOnce(HopContext) -> Box<dyn Connect>,
-    ) {
-        let step = format!("hop {} ({label})", self.hops.len() + 1);
-        let connect = build(HopContext { context: context.clone(), before: self.hops.last().cloned(), is_last });
-        self.hops.push(Healing::new(step, connect, is_last, context.clone(), self.changes.clone()));
-    }
-
-    pub fn hops(&self) -> &[Healing] {
+    pub fn hops(&self) -> &[Pool] {
         &self.hops
     }
 
@@ -58,12 +43,12 @@ impl Route {
 
     /// The earliest hop that has stalled, since those after it only suffer from that.
     pub fn outage(&self) -> Option<Outage> {
-        self.hops.iter().find_map(Healing::outage)
+        self.hops.iter().find_map(Pool::outage)
     }
 
     /// What a dial that has not returned is most likely waiting for.
     pub fn delay(&self) -> Option<Failure> {
-        self.outage().map(|outage| outage.failure).or_else(|| self.hops.iter().find_map(Healing::delay))
+        self.outage().map(|outage| outage.failure).or_else(|| self.hops.iter().find_map(Pool::delay))
     }
 
     pub async fn next_outage(&self) -> Outage {

@@ -2,8 +2,7 @@
 //! read yet may be plain text from one of its `destinations`.
 
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use aws_lc_rs::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
@@ -44,7 +43,8 @@ impl Spill {
         let mut sealed = chunk.to_vec();
         self.key.seal_in_place_append_tag(nonce(self.write_at), Aad::empty(), &mut sealed).map_err(io::Error::other)?;
         let record = [&(sealed.len() as u64).to_le_bytes()[..], &sealed].concat();
-        self.file.write_all_at(&record, self.write_at)?;
+        self.file.seek(SeekFrom::Start(self.write_at))?;
+        self.file.write_all(&record)?;
         self.write_at += record.len() as u64;
         DISK_USED.fetch_add(record.len() as u64, Ordering::Relaxed);
         Ok(())
@@ -52,10 +52,11 @@ impl Spill {
 
     pub(super) fn pop(&mut self) -> io::Result<Bytes> {
         let mut length = [0; 8];
-        self.file.read_exact_at(&mut length, self.read_at)?;
+        self.file.seek(SeekFrom::Start(self.read_at))?;
+        self.file.read_exact(&mut length)?;
         let length = u64::from_le_bytes(length);
         let mut sealed = vec![0; length as usize];
-        self.file.read_exact_at(&mut sealed, self.read_at + 8)?;
+        self.file.read_exact(&mut sealed)?;
         let opened =
             self.key.open_in_place(nonce(self.read_at), Aad::empty(), &mut sealed).map_err(io::Error::other)?.len();
         sealed.truncate(opened);

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kreach_net::Failure;
+use kreach_os::ipc;
 use kreach_values::read_file;
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{Certificate, PrivateKey, PublicKey};
 use secrecy::ExposeSecret;
-use tokio::net::UnixStream;
 
 use super::config::HostConfig;
 use super::keyring::{self, StoredKey};
@@ -75,7 +75,7 @@ pub(crate) struct Identities {
     pub usable: Vec<Identity>,
     /// Why each other file was passed over.
     pub unusable: Vec<Failure>,
-    pub agent: Option<AgentClient<UnixStream>>,
+    pub agent: Option<AgentClient<ipc::Stream>>,
 }
 
 pub(crate) async fn gather(sources: &Sources) -> Result<Identities, Failure> {
@@ -146,9 +146,9 @@ fn from_agent(origin: &str, held: &AgentIdentity) -> Identity {
     Identity { origin: origin.to_owned(), signer: Signer::Agent(held.clone().into()), public, certificate: None }
 }
 
-async fn ask_agent(sources: &Sources) -> Option<(AgentClient<UnixStream>, Vec<AgentIdentity>)> {
+async fn ask_agent(sources: &Sources) -> Option<(AgentClient<ipc::Stream>, Vec<AgentIdentity>)> {
     let ask = async {
-        let mut agent = AgentClient::connect_uds(sources.agent.as_ref()?).await.ok()?;
+        let mut agent = AgentClient::connect(ipc::connect(sources.agent.as_ref()?).await.ok()?);
         let identities = agent.request_identities().await.ok()?;
         Some((agent, identities))
     };

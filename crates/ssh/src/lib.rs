@@ -7,7 +7,6 @@ pub mod fuzz;
 mod handshake;
 mod host_key;
 mod identity;
-mod interfaces;
 mod key_cost;
 mod key_text;
 mod keyring;
@@ -22,14 +21,14 @@ mod way;
 
 use kreach_net::{Failure, Target};
 use kreach_route::Connect;
-use kreach_route::hops::{Hop, HopContext, Place};
+use kreach_route::hops::{Hop, HopContext, Place, ViaForm};
 use kreach_values::Value;
 use kreach_values::spec::{Problem, parse_port};
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct SshSpec {
     /// A name, an address, or an alias from `~/.ssh/config`. After `ssm` or `azure-bastion` leave it out, for the
@@ -47,19 +46,13 @@ pub struct SshSpec {
 }
 
 impl SshSpec {
-    /// The keys that [`Self::from_authority`] sets, as kreach.yaml has them.
-    pub fn authority_keys(&self) -> serde_json::Value {
-        let [host, port, user] = [&self.host, &self.port, &self.user].map(|key| key.as_ref()?.literal());
-        serde_json::json!({ "host": host, "port": port.and_then(|port| parse_port(port).ok()), "user": user })
-    }
-
     /// Reads one host of ProxyJump.
     fn from_jump(text: &str) -> Result<Self, String> {
         Self::from_authority(text.trim_start_matches("ssh://"))
     }
 
     /// Reads `[USER@]HOST[:PORT]`, as `--via` and ProxyJump write it. The host may be empty.
-    pub fn from_authority(text: &str) -> Result<Self, String> {
+    fn from_authority(text: &str) -> Result<Self, String> {
         let text = text.trim_end_matches('/');
         let (user, server) = text.rsplit_once('@').map_or((None, text), |(user, server)| (Some(user), server));
         if user.is_some_and(|user| user.contains(':')) {
@@ -105,6 +98,11 @@ impl Hop for SshSpec {
 
     fn values(&self) -> Vec<&Value> {
         [&self.host, &self.port, &self.user, &self.key, &self.host_key].into_iter().flatten().collect()
+    }
+
+    fn via_form() -> Option<ViaForm<Self>> {
+        let usage = &["ssh://[USER@]HOST[:PORT]"];
+        Some(ViaForm { schemes: &["ssh"], usage, parse: |url| Self::from_authority(url.rest) })
     }
 
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use kreach_net::{Failure, Stream, Target};
 use kreach_route::backlog::{Backlog, Feed, Pressure};
-use kreach_route::{Link, Spread, backlog};
+use kreach_route::{Link, PoolSizing, backlog};
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg, ChannelOpenFailure, Disconnect};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -48,10 +48,12 @@ impl SshLink {
 #[async_trait]
 impl Link for SshLink {
     async fn open(&self, target: &Target) -> Result<Stream, Failure> {
-        let (session, wanted) = (self.session.clone(), target.clone());
+        let session = self.session.clone();
+        let wanted = target.clone();
         // Made before the channel, so that the link hurries past a stalled download to the server's confirmation.
         let (feed, backlog) = backlog::channel(&self.pressure);
-        let (leaked, (opened, opening)) = (self.leaked.clone(), oneshot::channel());
+        let leaked = self.leaked.clone();
+        let (opened, opening) = oneshot::channel();
         // A task, so that a channel confirmed after its caller has left is still closed.
         tokio::spawn(session.transport.ended().clone().run_until_cancelled_owned(async move {
             match open_channel(&session, &wanted).await {
@@ -92,8 +94,8 @@ impl Link for SshLink {
     }
 
     /// A download fills the server's send buffer, and every other channel waits behind it.
-    fn spread(&self) -> Option<Spread> {
-        (self.effort == Effort::Unattended).then_some(Spread {
+    fn sizing(&self) -> Option<PoolSizing> {
+        (self.effort == Effort::Unattended).then_some(PoolSizing {
             most_links: 2,
             bulk_bytes: 2 << 20,
             splits_bursts: false,
@@ -106,7 +108,7 @@ impl Link for SshLink {
                 sleep(Duration::from_millis(200)).await;
             }
         };
-        // Any bytes will do, since the reply may be queued behind a download.
+        // Any bytes from the server count as an answer, since the ping's reply may be queued behind a download.
         tokio::select! {
             biased;
             () = self.session.transport.heard() => {}

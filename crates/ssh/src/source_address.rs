@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kreach_net::{DirectFrom, Failure};
 
 use super::config::HostConfig;
-use super::interfaces::local_addresses;
+use kreach_os::socket::local_addresses;
 
 pub(crate) async fn dial_for(config: &HostConfig) -> Result<DirectFrom, Failure> {
     let mut sources = if let Some(line) = config.line("bindaddress") {
@@ -13,7 +13,10 @@ pub(crate) async fn dial_for(config: &HostConfig) -> Result<DirectFrom, Failure>
         let found = found.map_err(|_| line.invalid("is not an address", "give one of this machine's addresses"))?;
         found.map(|socket| socket.ip()).collect()
     } else if let Some(line) = config.line("bindinterface") {
-        let own = local_addresses()?.into_iter().filter(|local| local.interface == line.value());
+        let own = local_addresses()
+            .map_err(|error| Failure::unreachable(error.to_string()))?
+            .into_iter()
+            .filter(|local| local.interface == line.value());
         let mut addresses: Vec<_> = own.map(|local| local.address).collect();
         if addresses.is_empty() {
             // A VPN's interface comes and goes.

@@ -29,8 +29,8 @@ pub(crate) struct Transport(Arc<Shared>);
 
 impl Transport {
     pub(crate) fn over(stream: Stream) -> (Self, TransportIo) {
-        let (shared, stream) =
-            (Arc::<Shared>::default(), Box::new(BufReader::with_capacity(READ_BUFFER_BYTES, stream)));
+        let shared = Arc::<Shared>::default();
+        let stream = Box::new(BufReader::with_capacity(READ_BUFFER_BYTES, stream));
         (Self(shared.clone()), TransportIo { stream, shared })
     }
 

@@ -7,11 +7,11 @@ use std::time::Duration;
 use kreach_net::{Dial, Failure, Stream, Target};
 use kreach_os::lock;
 use kreach_route::hops::{Hop, HopContext, piped};
-use kreach_route::{Connect, Healing};
+use kreach_route::{Connect, Pool};
 use tokio::process::Command;
 use tokio::time::{Instant, sleep_until};
 
-use super::config::{HostConfig, Line, Proxy, user_shell};
+use super::config::{HostConfig, Line, Proxy};
 use super::{SshSpec, source_address};
 
 const DEEPEST_JUMP: usize = 8;
@@ -28,7 +28,7 @@ pub(crate) struct Way {
     pub jump_depth: usize,
     make_jump: MakeJump,
     /// The hops that ProxyJump has added, by its list. `Match exec` may choose another list on another network.
-    jumps: Mutex<Vec<(String, Vec<Healing>)>>,
+    jumps: Mutex<Vec<(String, Vec<Pool>)>>,
     /// How long the last handshake took.
     last_handshake: Mutex<Option<Duration>>,
 }
@@ -57,14 +57,14 @@ impl Way {
         if line.text == "-" {
             return Err(line.unsupported("asks for standard input and output, which belong to your command"));
         }
-        let mut shell = Command::new(user_shell());
+        let mut shell = Command::new(kreach_os::user::shell());
         shell.arg("-c").arg(format!("exec {}", config.shell_command(line, &line.text)?));
         let context = &self.hop.context;
         context.turn_to_ask().await.hide_progress();
         piped::start(&mut shell, &context.programs, Some(context.clone()), std::convert::identity)
     }
 
-    fn last_jump(&self, line: &Line, list: &str) -> Result<Healing, Failure> {
+    fn last_jump(&self, line: &Line, list: &str) -> Result<Pool, Failure> {
         if self.jump_depth >= DEEPEST_JUMP {
             return Err(line.invalid("goes round in a loop", "give the jump host `ProxyJump none`"));
         }
@@ -72,14 +72,14 @@ impl Way {
         if let Some(last) = made.iter().find(|(other, _)| other == list).and_then(|(_, jumps)| jumps.last()) {
             return Ok(last.clone());
         }
-        let mut jumps: Vec<Healing> = Vec::new();
+        let mut jumps: Vec<Pool> = Vec::new();
         for jump in list.split(',') {
             let spec = SshSpec::from_jump(jump).ok().filter(|spec| spec.host.is_some());
             let spec = spec.ok_or_else(|| line.invalid("is not a list of hosts", "write [USER@]HOST[:PORT],..."))?;
             let step = format!("ProxyJump ({})", spec.label());
             let hop = HopContext { before: jumps.last().cloned(), is_last: false, ..self.hop.clone() };
             let ssh = (self.make_jump)(spec, hop, self.jump_depth + 1);
-            jumps.push(Healing::new(step, ssh, false, self.hop.context.clone(), Default::default()));
+            jumps.push(Pool::new(step, ssh, false, self.hop.context.clone(), Default::default()));
         }
         let last = jumps.last().cloned().ok_or_else(|| line.invalid("has no value", "name a host"));
         made.push((list.to_owned(), jumps));
@@ -87,8 +87,7 @@ impl Way {
     }
 
     pub(crate) fn runs_a_program(&self, config: &HostConfig) -> bool {
-        matches!(config.proxy(), Some(Proxy::Command(_)))
-            || self.hop.before.as_ref().is_some_and(Healing::runs_a_program)
+        matches!(config.proxy(), Some(Proxy::Command(_))) || self.hop.before.as_ref().is_some_and(Pool::runs_a_program)
     }
 
     /// What to check when nothing comes from the server, if that is not its port.
@@ -97,7 +96,7 @@ impl Way {
             Some(Proxy::Command(line)) => {
                 Some(format!("the ProxyCommand at {} never connected; run it by hand", line.place))
             }
-            _ => self.hop.before.as_ref().and_then(Healing::silent_target_hint).map(str::to_owned),
+            _ => self.hop.before.as_ref().and_then(Pool::silent_target_hint).map(str::to_owned),
         }
     }
 
@@ -143,7 +142,7 @@ impl Deadline<'_> {
     }
 
     pub(crate) fn met(&self) {
-        // The time that a user took says nothing about the next connection.
+        // Time spent at a prompt says nothing about how long the next connection will take.
         let took = if self.has_program_spoken() { Duration::ZERO } else { self.started.elapsed() };
         *lock(&self.way.last_handshake) = Some(took);
     }

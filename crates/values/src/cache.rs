@@ -8,9 +8,9 @@ use kreach_os::lock;
 use tokio::time::Instant;
 
 /// One source. Callers that come while it is being read share that reading, or its failure.
-pub(super) struct Slot<T> {
+pub(super) struct CacheEntry<T> {
     last: tokio::sync::Mutex<Last<T>>,
-    /// Once it is doubted: the age at which the outcome is replaced.
+    /// Set once the value may be stale: the age at which it is read again.
     max_age: Mutex<Option<Duration>>,
     read_began: Mutex<Instant>,
 }
@@ -22,14 +22,14 @@ struct Last<T> {
     at: Instant,
 }
 
-impl<T> Default for Slot<T> {
+impl<T> Default for CacheEntry<T> {
     fn default() -> Self {
         let last = Last { reading: None, failure: None, at: Instant::now() };
         Self { last: last.into(), max_age: Mutex::default(), read_began: Instant::now().into() }
     }
 }
 
-impl<T> Slot<T> {
+impl<T> CacheEntry<T> {
     /// `read` is given the reading that it replaces. If it fails, it is tried again after `retry_after`.
     pub(super) async fn get<F>(
         &self,
@@ -76,31 +76,33 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    async fn get(slot: &Slot<u32>, reads: &Cell<u32>, works: bool) -> Option<u32> {
+    async fn get(entry: &CacheEntry<u32>, reads: &Cell<u32>, works: bool) -> Option<u32> {
         let read = async |_| {
             reads.set(reads.get() + 1);
             sleep(SECOND).await;
             if works { Ok(reads.get()) } else { Err(Failure::denied("no")) }
         };
-        slot.get(Duration::ZERO, read).await.ok().map(|reading| *reading)
+        entry.get(Duration::ZERO, read).await.ok().map(|reading| *reading)
     }
 
     #[tokio::test(start_paused = true)]
     async fn callers_share_one_reading_and_one_failure() {
-        let (slot, reads) = Default::default();
-        assert_eq!(tokio::join!(get(&slot, &reads, false), get(&slot, &reads, false)), (None, None));
-        assert_eq!(tokio::join!(get(&slot, &reads, true), get(&slot, &reads, true)), (Some(2), Some(2)));
+        let entry = CacheEntry::default();
+        let reads = Cell::new(0);
+        assert_eq!(tokio::join!(get(&entry, &reads, false), get(&entry, &reads, false)), (None, None));
+        assert_eq!(tokio::join!(get(&entry, &reads, true), get(&entry, &reads, true)), (Some(2), Some(2)));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_reading_is_replaced_only_once_it_is_doubted_and_old() {
-        let (slot, reads) = Default::default();
-        assert_eq!(get(&slot, &reads, true).await, Some(1));
+        let entry = CacheEntry::default();
+        let reads = Cell::new(0);
+        assert_eq!(get(&entry, &reads, true).await, Some(1));
         sleep(SECOND * 5).await;
-        assert_eq!(get(&slot, &reads, true).await, Some(1));
-        slot.doubt(SECOND * 10);
-        assert_eq!(get(&slot, &reads, true).await, Some(1));
+        assert_eq!(get(&entry, &reads, true).await, Some(1));
+        entry.doubt(SECOND * 10);
+        assert_eq!(get(&entry, &reads, true).await, Some(1));
         sleep(SECOND * 5).await;
-        assert_eq!(get(&slot, &reads, true).await, Some(2));
+        assert_eq!(get(&entry, &reads, true).await, Some(2));
     }
 }

@@ -20,13 +20,13 @@ pub use clouds::{Clouds, mfa_prompt};
 pub use reading::{input_failure, read_file};
 pub use resolver::Resolver;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 pub use value::Value;
 
 const KINDS: &str = "`file`, `env`, `pulumi`, `terraform`, `aws-secret`, `aws-parameter` and `azure-secret`";
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
-#[serde(try_from = "Written")]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "Written", into = "Written")]
 pub struct Reference {
     source: Source,
     /// Given for a stack or a state, and for nothing else.
@@ -53,7 +53,7 @@ struct AwsItem {
     settings: kreach_cloud::aws::AwsSettings,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 #[schemars(
     rename = "Reference",
@@ -121,6 +121,25 @@ impl TryFrom<Written> for Reference {
         match rules.into_iter().find(|(broken, _)| *broken) {
             Some((_, rule)) => Err(rule.to_owned()),
             None => Ok(Self { source, output, field }),
+        }
+    }
+}
+
+impl From<Reference> for Written {
+    fn from(Reference { source, output, field }: Reference) -> Self {
+        let common = Self { output, field, ..Self::default() };
+        match source {
+            Source::File(path) => Self { file: Some(path), ..common },
+            Source::Env(name) => Self { env: Some(name), ..common },
+            Source::Pulumi { stack, backend } => Self { pulumi: Some(stack), backend, ..common },
+            Source::Terraform(path) => Self { terraform: Some(path), ..common },
+            Source::AwsSecret(AwsItem { id, settings }) => {
+                Self { aws_secret: Some(id), region: settings.region, profile: settings.profile, ..common }
+            }
+            Source::AwsParameter(AwsItem { id, settings }) => {
+                Self { aws_parameter: Some(id), region: settings.region, profile: settings.profile, ..common }
+            }
+            Source::AzureSecret(url) => Self { azure_secret: Some(url), ..common },
         }
     }
 }

@@ -127,7 +127,8 @@ mod tests {
             AwsSettings { region, profile, role_arn }
         };
         let secret = |id: &str, settings| Source::AwsSecret(AwsItem { id: id.into(), settings });
-        let (cluster, arn) = (settings("home", "team", "role"), "arn:aws:secretsmanager:away:1:secret:a");
+        let cluster = settings("home", "team", "role");
+        let arn = "arn:aws:secretsmanager:away:1:secret:a";
         for (id, own, used) in [
             ("a", settings("", "", ""), cluster.clone()),
             ("a", settings("", "mine", ""), settings("home", "mine", "")),

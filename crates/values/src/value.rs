@@ -7,6 +7,7 @@ use kreach_net::Failure;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+use serde::{Serialize, Serializer};
 
 use super::{Reference, Written};
 use crate::spec::Problem;
@@ -41,6 +42,19 @@ impl From<&str> for Value {
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(ValueVisitor)
+    }
+}
+
+/// As kreach.yaml would have it, so a port is a number.
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Text(text) => match text.parse::<u16>() {
+                Ok(number) if number.to_string() == *text => serializer.serialize_u16(number),
+                _ => serializer.serialize_str(text),
+            },
+            Self::Reference(reference) => reference.serialize(serializer),
+        }
     }
 }
 

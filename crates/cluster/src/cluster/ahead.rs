@@ -47,7 +47,7 @@ impl Cluster {
                 tokio::select! {
                     () = sleep(LIFETIME) => continue,
                     () = self.ahead.wanted.notified() => self.ahead.wanted.notify_one(),
-                    // Opening another could mean a login that no client has asked for.
+                    // The route has changed. Opening another connection could start a login that no client has asked for.
                     () = self.route.next_change() => {}
                 }
                 break;

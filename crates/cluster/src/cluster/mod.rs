@@ -28,10 +28,9 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::config::{Destination, Entry};
-use crate::hops::{self, LocalIdentity};
-use crate::lambda::Facade;
+use crate::hops::LocalIdentity;
 pub use crate::source::{ApiServer, Credential, EksSpec};
-use crate::source::{KubeconfigSpec, Origin, Source};
+use crate::source::{KubeconfigSpec, LendProxy, LocalSource, Origin, Source};
 
 /// The least time between two look-ups of the same cluster.
 const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
@@ -43,7 +42,7 @@ pub struct Cluster {
     entry: Entry,
     context: Arc<Context>,
     source: Arc<dyn Source>,
-    facade: Option<Arc<Facade>>,
+    local: Option<Arc<LocalSource>>,
     route: Route,
     server: std::sync::Mutex<Option<Arc<ApiServer>>>,
     looked_up: Mutex<Option<Instant>>,
@@ -65,26 +64,27 @@ impl Cluster {
         let spec = &entry.spec;
         let context = Context::new(&entry.root, ui, spec.source().aws(), spec.source().azure());
         let real: Arc<dyn Source> = spec.source().build(&context).into();
-        let facade = spec.ends_tls().then(|| {
+        let local = spec.ends_tls().then(|| {
             let identity = identity.unwrap_or_else(|| LocalIdentity::generate(&entry.name));
-            Arc::new(Facade::new(real.clone(), identity, spec.route_timeout()))
+            Arc::new(LocalSource::new(real.clone(), identity, spec.route_timeout()))
         });
-        let source = facade.clone().map_or(real, |facade| facade);
-        let route = hops::route(spec.via.iter().map(|hop| &hop.value), &context, facade.as_ref());
-        let (server, looked_up, credential, login_proven, renewals, queues, ahead) = Default::default();
+        let source = local.clone().map_or(real, |local| local);
+        local.iter().for_each(|local| context.set_extension(local));
+        let hops: Vec<_> = spec.via.iter().map(|hop| hop.value.hop()).collect();
+        let route = Route::through(&hops, &context);
         Arc::new(Self {
             entry,
             context,
             source,
-            facade,
+            local,
             route,
-            server,
-            looked_up,
-            credential,
-            login_proven,
-            renewals,
-            queues,
-            ahead,
+            server: Default::default(),
+            looked_up: Mutex::default(),
+            credential: Mutex::default(),
+            login_proven: AtomicBool::new(false),
+            renewals: Default::default(),
+            queues: Default::default(),
+            ahead: Default::default(),
         })
     }
 
@@ -109,16 +109,21 @@ impl Cluster {
     /// What clients see in place of the API server's certificate, where the route ends TLS on this machine.
     /// It is known before the cluster exists.
     pub fn local_identity(&self) -> Option<&LocalIdentity> {
-        self.facade.as_ref().map(|facade| &facade.identity)
+        self.local.as_ref().map(|local| &local.identity)
     }
 
     /// Why `target` cannot be served, if it is the real name of an API server that clients know by a local one.
     pub fn refuse_real_name(&self, target: &Target) -> Option<Failure> {
-        self.facade.as_ref()?.refuse_real_name(target)
+        self.local.as_ref()?.refuse_real_name(target)
     }
 
     pub fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// Lets the kubeconfig's exec plugin open a proxy for as long as it runs.
+    pub fn offer_proxy_to_plugin(&self, lend: LendProxy) {
+        self.source.offer_proxy(lend);
     }
 
     pub fn route(&self) -> &Route {
@@ -185,8 +190,8 @@ impl Cluster {
 
     /// The API server's own address, even where clients know it by a local name.
     pub async fn real_target(&self) -> Result<Target, Failure> {
-        match &self.facade {
-            Some(facade) => facade.real_server().await,
+        match &self.local {
+            Some(local) => local.real_server().await,
             None => Ok(self.server().await?.target.clone()),
         }
     }

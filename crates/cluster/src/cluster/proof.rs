@@ -86,7 +86,8 @@ impl Cluster {
             _ => failure,
         });
 
-        let (config, stream) = (server.tls(credential.as_ref())?.into(), dialled?);
+        let config = server.tls(credential.as_ref())?.into();
+        let stream = dialled?;
         self.ahead.wanted.notify_one();
         let secured =
             tls::connect(config, server.certificate_name(), stream).await.map_err(|failure| self.blame(failure))?;

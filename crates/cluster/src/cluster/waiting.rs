@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use kreach_net::{Backoff, Dial, Failure, FailureKind, Stream, Target};
 use kreach_os::{awake, lock};
+use kreach_route::health::limits::PROBE_AFTER;
+use kreach_route::health::{Health, Limits, State};
 use tokio::time::Instant;
 
 use super::{Cluster, Credential, Proof};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
-const QUICK_PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// One for each target, so that a destination that is down holds up neither the API server nor another destination.
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub(super) struct Queues {
 struct Queue {
     turn: tokio::sync::Mutex<()>,
     recoveries: AtomicU64,
-    /// Set while the way is in doubt.
+    /// Set while the route to this target is suspect.
     failure: Mutex<Option<Failure>>,
 }
 
@@ -57,7 +58,7 @@ impl Cluster {
         // With no hop, there is no route that could come back.
         let is_direct_destination = server.is_none() && self.route.hops().is_empty();
         let note = |failure: Failure| match failure.kind {
-            FailureKind::Denied | FailureKind::Invalid => Err(failure),
+            _ if State::after(&failure) == State::Down => Err(failure),
             FailureKind::Rejected if !insist => Err(failure),
             _ if is_direct_destination && !insist => Err(Failure { kind: FailureKind::Rejected, ..failure }),
             _ => {
@@ -98,7 +99,7 @@ impl Cluster {
                 }
             }
         };
-        awake::timeout_at(deadline, connecting).await.unwrap_or_else(|| {
+        Health::new(Limits::dial(deadline)).before(State::Down, connecting).await.unwrap_or_else(|| {
             let cause = self.route.delay().or_else(|| lock(&queue.failure).clone());
             Err(self.overdue(
                 cause.unwrap_or_else(|| self.blame(Failure::unreachable(format!("{target} does not answer")))),
@@ -108,7 +109,8 @@ impl Cluster {
 
     /// Returns once the API server has answered a connection made after `since`. Callers share their probes.
     pub async fn answers_since(&self, since: Instant) {
-        let (mut probed, mut backoff) = (self.queues.probed.lock().await, RETRIES);
+        let mut probed = self.queues.probed.lock().await;
+        let mut backoff = RETRIES;
         while let Some(server) = self.known_server().filter(|_| probed.is_none_or(|at| at < since)) {
             let began = Instant::now();
             let outcome = self.probe(&server).await;
@@ -123,7 +125,7 @@ impl Cluster {
     /// Whether the API server answers one prompt attempt.
     pub async fn is_reachable(&self) -> bool {
         let Some(server) = self.known_server().filter(|_| self.route.delay().is_none()) else { return false };
-        awake::timeout(QUICK_PROBE_TIMEOUT, self.probe(&server)).await.is_some_and(|probed| probed.is_ok())
+        awake::timeout(PROBE_AFTER, self.probe(&server)).await.is_some_and(|probed| probed.is_ok())
     }
 
     /// A hop's reason for refusing the last probe, such as being full, which would otherwise look like silence.
@@ -134,8 +136,8 @@ impl Cluster {
     /// A credential that the API server has accepted, waiting until `deadline` for one. A refused login travels inside
     /// TLS, where kreach cannot see it, so a lazy cluster's is tried before any client depends on it.
     pub async fn proven_credential(&self, deadline: Instant) -> Result<Option<Credential>, Failure> {
-        let (mut last, mut backoff) =
-            (Failure::unreachable(format!("there is no login for `{}` yet", self.name())), RETRIES);
+        let mut last = Failure::unreachable(format!("there is no login for `{}` yet", self.name()));
+        let mut backoff = RETRIES;
         let trying = async {
             loop {
                 let proof =
@@ -145,10 +147,8 @@ impl Cluster {
                     None => self.credential().await,
                 };
                 match outcome {
-                    // Access may be granted by the same apply, a moment from now.
-                    Err(failure)
-                        if proof.reached || !matches!(failure.kind, FailureKind::Denied | FailureKind::Invalid) =>
-                    {
+                    // A refused login is tried again, since the same Terraform apply may be about to grant access.
+                    Err(failure) if proof.reached || State::after(&failure) != State::Down => {
                         last = failure;
                     }
                     outcome => return outcome,
@@ -156,7 +156,7 @@ impl Cluster {
                 backoff.wait().await;
             }
         };
-        let outcome = awake::timeout_at(deadline, trying).await;
+        let outcome = Health::new(Limits::dial(deadline)).before(State::Down, trying).await;
         outcome.unwrap_or_else(|| Err(self.overdue(last)))
     }
 

@@ -5,26 +5,26 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use kreach_input::InputError;
+pub use kreach_route::health::limits::DEFAULT_ROUTE_TIMEOUT;
+use kreach_route::health::limits::LONGEST_ROUTE_TIMEOUT;
 use kreach_route::hops::Place;
 use kreach_values::Value;
 use kreach_values::spec::{Problem, nullable};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_saphyr::{Location, Spanned};
 
 use super::Destination;
+use crate::digest::digest;
 use crate::hops::HopSpec;
 use crate::source::{AksSpec, EksSpec, KubeconfigSpec, SourceSpec};
 
 /// What `Tunnel::env` sets, in order, and so what a cluster's `env` may not.
 pub const EXPORTED_VARIABLES: [&str; 5] =
     ["KUBECONFIG", "KUBE_CONFIG_PATH", "KREACH_PROXY", "KREACH_CLUSTER", "KREACH_ROOT"];
-/// Below the 32 s after which client-go gives up on discovery.
-pub const DEFAULT_ROUTE_TIMEOUT: Duration = Duration::from_secs(25);
-/// Terraform's providers give up on a connection at about 60 s, and then forget releases.
-const LONGEST_ROUTE_TIMEOUT: Duration = Duration::from_secs(45);
 
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct ClusterSpec {
     /// An EKS cluster, looked up with your AWS login.
@@ -62,6 +62,18 @@ impl ClusterSpec {
     pub fn set_route(&mut self, hops: Vec<HopSpec>) -> Result<(), InputError> {
         self.via = hops.into_iter().map(|hop| Spanned::new(hop, Location::UNKNOWN, Location::UNKNOWN)).collect();
         self.check().map_err(|problem| InputError::new(format!("--via: {}", problem.message)).with_hint(problem.hint))
+    }
+
+    /// The same for entries that mean the same, however they are written. It is stored, so a key that is added later
+    /// must serialise its default as null, false or empty.
+    pub fn digest(&self) -> String {
+        let mut keys = json!(self);
+        remove_unset(&mut keys);
+        if let Some(keys) = keys.as_object_mut() {
+            // Only here do these mean the same as no key: in a hop, `streaming: false` is a setting.
+            keys.retain(|_, value| ![json!(false), json!([]), json!({})].contains(value));
+        }
+        digest(keys)
     }
 
     fn sources(&self) -> impl Iterator<Item = &dyn SourceSpec> {
@@ -121,6 +133,17 @@ impl ClusterSpec {
     }
 }
 
+fn remove_unset(value: &mut serde_json::Value) {
+    match value {
+        serde_json::Value::Object(keys) => {
+            keys.retain(|_, value| !value.is_null());
+            keys.values_mut().for_each(remove_unset);
+        }
+        serde_json::Value::Array(items) => items.iter_mut().for_each(remove_unset),
+        _ => {}
+    }
+}
+
 fn check_variable(name: &str) -> Result<(), Problem> {
     if EXPORTED_VARIABLES.contains(&name) {
         return Err(Problem::new(format!("kreach sets {name} itself"), "remove it from `env`"));
@@ -132,8 +155,8 @@ fn check_variable(name: &str) -> Result<(), Problem> {
 }
 
 /// How long a connection waits for a route that is down.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct RouteTimeout(pub Duration);
 
 impl FromStr for RouteTimeout {
@@ -150,6 +173,12 @@ impl FromStr for RouteTimeout {
                 )
             },
         )
+    }
+}
+
+impl From<RouteTimeout> for String {
+    fn from(timeout: RouteTimeout) -> Self {
+        format!("{}ms", timeout.0.as_millis())
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) fn read_entries(text: &Text) -> (Vec<InputError>, Entries) {
     let mut faults = Vec::new();
     let mut progress = Progress::default();
     while let Err(fault) = text.yaml_with(Reader(Level::File, &mut progress)) {
-        // No entry is to blame for broken syntax, and passing over one does not mend it.
+        // A syntax error belongs to the whole file, so skipping an entry would not get past it.
         let Some(at) = progress.at.take().filter(|at| progress.faulty.insert(*at)) else { break };
         faults.push(fault);
         progress.done = at.entry;

@@ -1,10 +1,9 @@
 //! Finds the nearest kreach.yaml.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use kreach_input::InputError;
-use nix::unistd::geteuid;
+use kreach_os::files;
 
 pub const FILE_NAME: &str = "kreach.yaml";
 
@@ -17,9 +16,9 @@ pub fn locate(start: &Path) -> Result<Option<PathBuf>, InputError> {
         return Ok(None);
     };
     for metadata in [fs_err::symlink_metadata(&path), fs_err::metadata(&path)] {
-        let owner = metadata.map_err(|error| InputError::new(error.to_string()))?.uid();
-        if owner != 0 && owner != geteuid().as_raw() {
-            return Err(InputError::new(format!("{} belongs to another user (uid {owner})", path.display()))
+        let owner = files::owner(&metadata.map_err(|error| InputError::new(error.to_string()))?);
+        if !owner.is_trusted() {
+            return Err(InputError::new(format!("{} belongs to another user ({owner})", path.display()))
                 .with_hint("it can name programs to run; if you trust it, give it with --config"));
         }
     }

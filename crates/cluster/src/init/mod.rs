@@ -64,28 +64,18 @@ pub fn drafts(wanted: &[String]) -> Result<Vec<Draft>, Failure> {
 impl Draft {
     /// Takes hops in their `--via` form.
     pub fn set_route(&mut self, hops: &[impl AsRef<str>]) -> Result<(), Failure> {
-        let (mut specs, mut via) = (Vec::new(), Vec::new());
+        let mut specs = Vec::new();
         for hop in hops.iter().map(AsRef::as_ref) {
             let spec: HopSpec = hop.parse().map_err(Failure::invalid)?;
-            via.push(written(&spec, hop)?);
+            spec.hop()
+                .check_shareable()
+                .map_err(|problem| Failure::invalid(problem.message).with_hint(problem.hint))?;
             specs.push(spec);
         }
+        let via = specs.iter().map(|spec| json!(spec)).collect();
         ClusterSpec::default().set_route(specs).map_err(input_failure)?;
         self.via = via;
         Ok(())
-    }
-}
-
-fn written(spec: &HopSpec, url: &str) -> Result<Value, Failure> {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest.trim_end_matches('/'));
-    match spec {
-        HopSpec::Ssh(ssh) => Ok(json!({ "ssh": ssh.authority_keys() })),
-        HopSpec::Ssm(_) => Ok(json!({ "ssm": { "instance": rest } })),
-        HopSpec::Lambda(_) => Ok(json!({ "lambda": { "function": rest } })),
-        HopSpec::Proxy(_) if !rest.contains('@') => Ok(json!({ "proxy": url })),
-        HopSpec::Proxy(_) => Err(Failure::invalid("a proxy's password does not belong in kreach.yaml")
-            .with_hint("give the proxy without it, then change the hop to `proxy: {env: NAME}`")),
-        _ => Err(Failure::invalid("`init` cannot write this kind of hop").with_hint("add it to the file afterwards")),
     }
 }
 

@@ -12,7 +12,8 @@ pub(super) fn cluster(context: &ContextSummary) -> (String, (&'static str, Value
     let name =
         vendor.as_ref().and_then(|(_, keys)| keys["name"].as_str()).filter(|_| is_generated).unwrap_or(&context.name);
     let name = name.replace(|c: char| !c.is_alphanumeric() && !"-_.@".contains(c), "-");
-    // `eks` and `aks` can say neither, and dropping one would widen the user's rights or act on another namespace.
+    // `eks` and `aks` have no keys for impersonation or a namespace. Dropping either would widen the user's rights
+    // or act on another namespace.
     let says_more = context.impersonates || context.namespace.as_ref().is_some_and(|name| name != "default");
     let source = vendor.filter(|_| !says_more).unwrap_or_else(|| ("kubeconfig", json!({ "context": context.name })));
     (Some(name.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("cluster").to_owned(), source)

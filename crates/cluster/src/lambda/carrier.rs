@@ -1,75 +1,99 @@
 //! Gets one request through the relay: waits for a turn, tries again where that is harmless, and gives up when the
 //! route has been down for the cluster's route timeout. Throttling is waited out for longer, if the client can wait.
 
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use async_trait::async_trait;
+use http::{HeaderMap, Response, StatusCode};
+use hyper::body::Incoming;
+use kreach_front::{Body, Capabilities, Carrier, LossNotifier, Progress, Reply, Request, SendError, Status};
 use kreach_input::Ui;
 use kreach_net::{Backoff, Failure, FailureKind};
-use kreach_os::lock;
-use kreach_relay::wire::Request;
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use kreach_relay::wire::MAX_BODY_BYTES;
+use kreach_route::health::limits::PROBE_AFTER;
+use kreach_route::health::{Health, Limits, State};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Facade;
-use super::crowding::{Crowding, THROTTLED_PATIENCE};
-use super::herald::Herald;
-use super::relay::{Relay, is_read};
-use super::reply::Reply;
-use super::setback::{Progress, Setback};
+use super::relay::Relay;
+use super::throttling::{LONGEST_THROTTLING, Throttling};
+use crate::source::LocalSource;
 
-/// A request that has waited this long has the route checked, as often again, for as long as it waits.
-const CHECK_AFTER: Duration = Duration::from_secs(4);
 /// The longest that a dead route takes to fail an attempt. One that failed later than that was working at first.
 const TIME_TO_NOTICE: Duration = Duration::from_secs(18);
+/// Each is an invocation that runs, and costs, all the time.
+const MAX_FOLLOWERS: usize = 256;
 
-pub(super) struct Carrier {
-    pub facade: Arc<Facade>,
-    pub ui: Arc<dyn Ui>,
-    pub crowding: Crowding,
+pub(super) struct LambdaCarrier {
+    source: Arc<LocalSource>,
+    ui: Arc<dyn Ui>,
+    throttling: Throttling,
     explained_wait: Once,
     relay: Relay,
     turns: Arc<Semaphore>,
-    /// When the API server last answered anything.
-    last_heard: Mutex<Instant>,
-    /// Held by the one request that is checking the route for all.
-    checking: tokio::sync::Mutex<()>,
+    /// Changes whenever the API server answers anything.
+    heard: watch::Sender<()>,
+    /// Held by the one request that is probing the route for all.
+    probing: tokio::sync::Mutex<()>,
 }
 
-impl Carrier {
-    pub(super) fn new(relay: Relay, facade: Arc<Facade>, ui: Arc<dyn Ui>, concurrency: usize) -> Self {
-        let (turns, last_heard) = (Arc::new(Semaphore::new(concurrency)), Mutex::new(Instant::now()));
-        Self {
-            facade,
-            ui,
-            crowding: Crowding::default(),
-            explained_wait: Once::new(),
-            relay,
-            turns,
-            last_heard,
-            checking: Default::default(),
+#[async_trait]
+impl Carrier for LambdaCarrier {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            name: "a `lambda` hop",
+            alternative: "use an `ssm` hop",
+            max_body_bytes: MAX_BODY_BYTES,
+            max_followers: MAX_FOLLOWERS,
+            streams: self.relay.streams(),
         }
     }
 
-    pub(super) fn streams(&self) -> bool {
-        self.relay.streams()
-    }
-
-    pub(super) async fn send(&self, request: &Request, herald: &Herald) -> Result<Reply, Setback> {
+    async fn send(&self, request: &Request, notifier: &LossNotifier) -> Result<Reply, SendError> {
         if request.slice.is_some() {
-            self.crowding.give_way().await;
-            return self.persist(request, herald).await;
+            self.throttling.give_way().await;
+            return self.send_with_retries(request, notifier).await;
         }
         tokio::select! {
             biased;
-            outcome = self.persist(request, herald) => outcome,
-            failure = self.route_lost() => Err(overdue(Setback::unknown(failure), self.facade.route_timeout)),
+            outcome = self.send_with_retries(request, notifier) => outcome,
+            failure = self.route_lost() => Err(overdue(SendError::unknown(failure), self.source.route_timeout)),
         }
     }
 
-    async fn persist(&self, request: &Request, herald: &Herald) -> Result<Reply, Setback> {
+    async fn upgrade(&self, what: &str, _: http::Request<Incoming>, _: &LossNotifier) -> Response<Body> {
+        let why = "needs a two-way connection, and a Lambda function accepts none";
+        let status = Status::new(StatusCode::BAD_REQUEST, format!("{what} {why}; use an `ssm` hop for this"));
+        kreach_front::whole(status.to_response())
+    }
+
+    fn slice_length(&self, age: Duration) -> Duration {
+        self.throttling.slice_length(age)
+    }
+
+    async fn renew_token(&self, headers: &mut HeaderMap) {
+        self.source.renew_token(headers).await;
+    }
+}
+
+impl LambdaCarrier {
+    pub(super) fn new(relay: Relay, source: Arc<LocalSource>, ui: Arc<dyn Ui>, concurrency: usize) -> Self {
+        Self {
+            source,
+            ui,
+            throttling: Throttling::default(),
+            explained_wait: Once::new(),
+            relay,
+            turns: Arc::new(Semaphore::new(concurrency)),
+            heard: watch::Sender::new(()),
+            probing: Default::default(),
+        }
+    }
+
+    async fn send_with_retries(&self, request: &Request, notifier: &LossNotifier) -> Result<Reply, SendError> {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
-        let mut allowed = self.facade.route_timeout;
+        let mut allowed = self.source.route_timeout;
         let mut down_since = None;
         let mut _waiting = None;
         loop {
@@ -80,83 +104,86 @@ impl Carrier {
                 None => self.turns.clone().acquire_owned().await.ok(),
             };
             let started = Instant::now();
-            let setback = match self.relay.attempt(request).await {
+            let error = match self.relay.attempt(request).await {
                 Ok(reply) => {
-                    *lock(&self.last_heard) = Instant::now();
-                    return Ok(reply.holding(turn));
+                    self.heard.send_replace(());
+                    return Ok(reply.holding(turn).into_reply());
                 }
-                Err(setback) => setback,
+                Err(error) => error,
             };
             drop(turn);
-            tracing::debug!(progress = ?setback.progress, "{}", setback.failure);
-            if !setback.is_harmless(is_read(request)) || !self.is_worth_repeating(&setback).await {
-                return Err(setback);
+            tracing::debug!(progress = ?error.progress, "{}", error.failure);
+            if !error.is_harmless(request.is_read()) || !self.is_worth_repeating(&error).await {
+                return Err(error);
             }
-            let is_throttled = setback.progress == Progress::Throttled;
-            _waiting = is_throttled.then(|| self.crowding.throttled());
+            let is_throttled = error.progress == Progress::Throttled;
+            _waiting = is_throttled.then(|| self.throttling.throttled());
             let down_since = *down_since.get_or_insert(started + started.elapsed().saturating_sub(TIME_TO_NOTICE));
             if timeout_at(down_since + allowed, backoff.wait()).await.is_ok() {
                 continue;
             }
-            let may_wait = is_throttled && allowed < THROTTLED_PATIENCE && !names_terraform(request);
-            if !may_wait || !herald.client_can_wait(&setback).await {
-                return Err(overdue(setback, allowed));
+            let may_wait = is_throttled && allowed < LONGEST_THROTTLING && !names_terraform(request);
+            if !may_wait || !notifier.client_can_wait(&error).await {
+                return Err(overdue(error, allowed));
             }
-            self.explained_wait.call_once(|| self.ui.note(&format!("still waiting: {}", setback.failure.one_line())));
-            allowed = THROTTLED_PATIENCE.min(allowed + self.facade.route_timeout.max(CHECK_AFTER));
+            self.explained_wait.call_once(|| self.ui.note(&format!("still waiting: {}", error.failure.one_line())));
+            allowed = LONGEST_THROTTLING.min(allowed + self.source.route_timeout.max(PROBE_AFTER));
         }
     }
 
-    async fn is_worth_repeating(&self, setback: &Setback) -> bool {
-        match setback.failure.kind {
+    async fn is_worth_repeating(&self, error: &SendError) -> bool {
+        match error.failure.kind {
             FailureKind::Unreachable | FailureKind::Missing => true,
-            FailureKind::Invalid => setback.progress == Progress::NotSent && self.facade.has_moved().await,
+            FailureKind::Invalid => error.progress == Progress::NotSent && self.source.has_moved().await,
             FailureKind::Denied | FailureKind::Rejected => false,
         }
     }
 
     /// Returns if nothing gets through for the route timeout. An attempt alone cannot tell a dead route from a slow
-    /// API server before the client's own patience runs out.
+    /// API server before the client times out.
     async fn route_lost(&self) -> Failure {
-        let started = Instant::now();
-        let quiet_since = || started.max(*lock(&self.last_heard));
-        // A little later than `persist` gives up, which knows better what became of the request.
-        let deadline = || quiet_since() + self.facade.route_timeout + Duration::from_secs(1);
-        let interval = CHECK_AFTER.min(self.facade.route_timeout / 2);
+        let limits = Limits::carried_request(self.source.route_timeout);
+        let mut heard = self.heard.subscribe();
         let mut failure = Failure::unreachable("Lambda does not answer").with_hint("check this machine's network");
-        while Instant::now() < deadline() {
-            sleep_until(quiet_since() + interval).await;
-            let check = async {
-                let _checking = self.checking.lock().await;
-                if quiet_since().elapsed() < interval {
-                    return;
-                }
-                match self.relay.probe().await {
-                    // The slow request that is being checked on may itself hold the last slot.
-                    Ok(()) | Err(Setback { progress: Progress::Throttled, .. }) => {
-                        *lock(&self.last_heard) = Instant::now()
-                    }
-                    Err(setback) => {
-                        failure = setback.failure;
-                        sleep(interval / 4).await;
-                    }
+        loop {
+            let mut health = Health::new(limits);
+            if health.before(State::Suspect, heard.changed()).await.is_some() {
+                continue;
+            }
+            let recovered = async {
+                tokio::select! {
+                    biased;
+                    _ = heard.changed() => {}
+                    () = self.probe_until_answered(&mut failure, limits.suspect_after() / 4) => {}
                 }
             };
-            let _ = timeout_at(deadline(), check).await;
+            if health.before(State::Down, recovered).await.is_none() {
+                return failure;
+            }
         }
-        failure
+    }
+
+    async fn probe_until_answered(&self, last_failure: &mut Failure, pause: Duration) {
+        loop {
+            let _probing = self.probing.lock().await;
+            match self.relay.probe().await {
+                // The slow request that is being checked on may itself hold the last execution.
+                Ok(()) | Err(SendError { progress: Progress::Throttled, .. }) => return self.heard.send_replace(()),
+                Err(error) => *last_failure = error.failure,
+            }
+            sleep(pause).await;
+        }
     }
 }
 
 /// A provider that was given kubectl's kubeconfig looks like any other client to the proxy.
 fn names_terraform(request: &Request) -> bool {
-    let headers = request.headers.to_map().unwrap_or_default();
-    let agent = headers.get(http::header::USER_AGENT).and_then(|agent| agent.to_str().ok());
+    let agent = request.headers.get(http::header::USER_AGENT).and_then(|agent| agent.to_str().ok());
     agent.is_some_and(|agent| agent.to_lowercase().contains("terraform"))
 }
 
-fn overdue(mut setback: Setback, waited: Duration) -> Setback {
-    setback.failure.kind = FailureKind::Unreachable;
-    setback.failure.message += &format!(" (waited {waited:?})");
-    setback
+fn overdue(mut error: SendError, waited: Duration) -> SendError {
+    error.failure.kind = FailureKind::Unreachable;
+    error.failure.message += &format!(" (waited {waited:?})");
+    error
 }

@@ -1,48 +1,33 @@
 //! The `lambda` hop. A function accepts no connections, so this hop carries requests rather than bytes: each stream
-//! ends in a local TLS [`server`], and each request there becomes an invocation of the [`relay`].
-//!
-//! The [`carrier`] decides what may be sent again. A [`watch`] or a followed log ([`logs`]) is joined together from
-//! many short invocations. The [`Facade`] shows clients the local server in place of the real one.
+//! ends in a local TLS [`Front`], whose [`carrier`] makes each request an invocation of the [`relay`].
 
 mod carrier;
-mod crowding;
-mod facade;
-mod follower;
-#[cfg(feature = "fuzz")]
-pub(crate) mod fuzz;
-mod herald;
-mod identity;
-pub(crate) mod logs;
-mod outlet;
-mod query;
+mod errors;
 mod relay;
 mod reply;
-mod server;
-mod setback;
-mod status;
-pub(crate) mod watch;
+mod throttling;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use carrier::Carrier;
-pub(crate) use facade::Facade;
-pub use identity::LocalIdentity;
+use carrier::LambdaCarrier;
 use kreach_cloud::aws::lambda::{Delivery, Function};
+use kreach_front::Front;
 use kreach_net::{Failure, Target};
 use kreach_route::context::AwsChoice;
-use kreach_route::hops::{Hop, HopContext, Place};
+use kreach_route::hops::{Hop, HopContext, Place, ViaForm, ViaUrl};
 use kreach_route::{Connect, Link, Stateless};
 use kreach_values::Value;
 use kreach_values::spec::Problem;
 use relay::Relay;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use server::Server;
+use serde::{Deserialize, Serialize};
+
+use crate::source::LocalSource;
 
 const DEFAULT_CONCURRENCY: usize = 32;
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct LambdaSpec {
     /// A name or an ARN, with or without `:ALIAS`. An ARN brings its own region.
@@ -57,17 +42,6 @@ pub struct LambdaSpec {
     concurrency: Option<Value>,
     /// With `false`, use plain Invoke without trying InvokeWithResponseStream first.
     streaming: Option<bool>,
-}
-
-impl LambdaSpec {
-    pub(crate) fn connector(&self, hop: HopContext, facade: Option<Arc<Facade>>) -> Box<dyn Connect> {
-        Box::new(LambdaHop { spec: self.clone(), hop, facade })
-    }
-
-    pub(crate) fn named(function: &str) -> Self {
-        let (region, profile, role_arn, concurrency, streaming) = Default::default();
-        Self { function: function.into(), region, profile, role_arn, concurrency, streaming }
-    }
 }
 
 impl Hop for LambdaSpec {
@@ -92,12 +66,20 @@ impl Hop for LambdaSpec {
         optional.into_iter().flatten().chain([&self.function]).collect()
     }
 
+    fn via_form() -> Option<ViaForm<Self>> {
+        let parse = |url: ViaUrl<'_>| {
+            let function = url.rest.into();
+            Ok(Self { function, region: None, profile: None, role_arn: None, concurrency: None, streaming: None })
+        };
+        Some(ViaForm { schemes: &["lambda"], usage: &["lambda://FUNCTION"], parse })
+    }
+
     fn ends_tls(&self) -> bool {
         true
     }
 
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {
-        self.connector(hop, None)
+        Box::new(LambdaHop { spec: self.clone(), hop })
     }
 }
 
@@ -110,14 +92,15 @@ fn parse_concurrency(text: &str) -> Result<usize, Failure> {
 struct LambdaHop {
     spec: LambdaSpec,
     hop: HopContext,
-    facade: Option<Arc<Facade>>,
 }
 
 #[async_trait]
 impl Connect for LambdaHop {
     async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
-        let (spec, context) = (&self.spec, &self.hop.context);
-        let facade = self.facade.clone().ok_or_else(|| Failure::invalid("it leads only to an API server"))?;
+        let spec = &self.spec;
+        let context = &self.hop.context;
+        let source =
+            context.extension::<LocalSource>().ok_or_else(|| Failure::invalid("it leads only to an API server"))?;
         let function: Function = context.resolver.text(&spec.function).await?.parse()?;
         let concurrency = context.resolver.optional(spec.concurrency.as_ref()).await?;
         let concurrency = concurrency.as_deref().map_or(Ok(DEFAULT_CONCURRENCY), parse_concurrency)?;
@@ -129,9 +112,9 @@ impl Connect for LambdaHop {
             aws = aws.through(self.hop.dial())?;
         }
         let delivery = if spec.streaming == Some(false) { Delivery::Whole } else { Delivery::Streamed };
-        let relay = Relay::wake(aws, function, facade.clone(), delivery, &*context.ui).await?;
-        let carrier = Carrier::new(relay, facade, context.ui.clone(), concurrency);
-        Ok(Arc::new(Stateless(Server::new(carrier)?)))
+        let relay = Relay::wake(aws, function, source.clone(), delivery, &*context.ui).await?;
+        let carrier = LambdaCarrier::new(relay, source.clone(), context.ui.clone(), concurrency);
+        Ok(Arc::new(Stateless(Front::new(&source.identity, Arc::new(carrier), context.ui.clone())?)))
     }
 
     fn refusals_can_lock_out(&self) -> bool {

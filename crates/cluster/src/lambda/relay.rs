@@ -6,22 +6,23 @@ use std::time::Duration;
 use bytes::Bytes;
 use kreach_cloud::aws::Aws;
 use kreach_cloud::aws::lambda::{self, Delivery, Function};
+use kreach_front::{Progress, Request, SendError, Slice};
 use kreach_input::Ui;
 use kreach_net::http::HttpClient;
 use kreach_net::{Backoff, Failure, FailureKind};
 use kreach_os::lock;
-use kreach_relay::wire::Request;
+use kreach_relay::wire;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Facade;
-use super::crowding::THROTTLED_PATIENCE;
-use super::reply::{Frames, Reply, silence};
-use super::setback::{Progress, Setback};
+use super::errors;
+use super::reply::{Frames, RelayReply, silence};
+use super::throttling::LONGEST_THROTTLING;
+use crate::source::LocalSource;
 
 /// The API server ends any ordinary request within a minute.
-const LONG_PATIENCE: Duration = Duration::from_secs(75);
+const LONG_SILENCE: Duration = Duration::from_secs(75);
 /// Three missed heartbeats, for a request that can simply be made again.
-const SHORT_PATIENCE: Duration = Duration::from_secs(13);
+const SHORT_SILENCE: Duration = Duration::from_secs(13);
 /// After this long without a word, a read also tries a new connection, in case a NAT has dropped the old one.
 const DOUBT_AFTER: Duration = Duration::from_millis(2500);
 /// A reply that takes longer than this may be one that the client follows as it comes.
@@ -33,7 +34,7 @@ const FIRST_ATTEMPTS: u32 = 4;
 pub(super) struct Relay {
     aws: Aws,
     function: Function,
-    facade: Arc<Facade>,
+    source: Arc<LocalSource>,
     delivery: Delivery,
     pool: Mutex<HttpClient>,
 }
@@ -43,30 +44,32 @@ impl Relay {
     pub(super) async fn wake(
         aws: Aws,
         function: Function,
-        facade: Arc<Facade>,
+        source: Arc<LocalSource>,
         delivery: Delivery,
         ui: &dyn Ui,
     ) -> Result<Self, Failure> {
-        let mut relay = Self { pool: Mutex::new(aws.http().clone()), aws, function, facade, delivery };
+        let mut relay = Self { pool: Mutex::new(aws.http().clone()), aws, function, source, delivery };
         let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(3));
-        let (started, mut failures, mut waking) = (Instant::now(), 0, None);
+        let started = Instant::now();
+        let mut failures = 0;
+        let mut waking = None;
         let mut throttled = None;
         loop {
-            let Err(setback) = relay.settle_delivery().await else { return Ok(relay) };
-            if setback.progress == Progress::Waking && started.elapsed() < LONGEST_WAKING {
+            let Err(error) = relay.settle_delivery().await else { return Ok(relay) };
+            if error.progress == Progress::Waking && started.elapsed() < LONGEST_WAKING {
                 waking.get_or_insert_with(|| {
                     ui.note(&format!("waiting for the function {} to wake; that can take minutes", relay.function));
                     ui.progress(&format!("waking {}", relay.function))
                 });
-            } else if setback.progress == Progress::Throttled && started.elapsed() < THROTTLED_PATIENCE {
+            } else if error.progress == Progress::Throttled && started.elapsed() < LONGEST_THROTTLING {
                 throttled.get_or_insert_with(|| {
                     ui.note(&format!("waiting for Lambda to have room for the function {}", relay.function));
                     ui.progress(&format!("waiting for {}", relay.function))
                 });
             } else {
                 failures += 1;
-                if !setback.may_pass() || failures == FIRST_ATTEMPTS || started.elapsed() > SHORT_PATIENCE / 2 {
-                    return Err(relay.explain(setback.failure));
+                if !error.may_pass() || failures == FIRST_ATTEMPTS || started.elapsed() > SHORT_SILENCE / 2 {
+                    return Err(relay.explain(error.failure));
                 }
             }
             backoff.wait().await;
@@ -74,26 +77,26 @@ impl Relay {
     }
 
     /// Any answer from the API server will do, a 401 included, so no token is sent to a function as yet unproven.
-    pub(super) async fn probe(&self) -> Result<(), Setback> {
-        self.attempt(&Request { method: "GET".into(), path: "/version".into(), ..Request::default() }).await.map(drop)
+    pub(super) async fn probe(&self) -> Result<(), SendError> {
+        self.attempt(&Request { path: "/version".into(), ..Request::default() }).await.map(drop)
     }
 
     /// AWS does not say how streaming fails where it is unavailable, so this goes by what works: a plain Invoke
     /// between two streamed attempts that do not.
-    async fn settle_delivery(&mut self) -> Result<(), Setback> {
-        let Err(setback) = self.probe().await else { return Ok(()) };
-        if !self.streams() || (setback.may_pass() && setback.progress != Progress::Unknown) {
-            return Err(setback);
+    async fn settle_delivery(&mut self) -> Result<(), SendError> {
+        let Err(error) = self.probe().await else { return Ok(()) };
+        if !self.streams() || (error.may_pass() && error.progress != Progress::Unknown) {
+            return Err(error);
         }
         self.delivery = Delivery::Whole;
         let plain = self.probe().await;
         self.delivery = Delivery::Streamed;
         plain?;
-        if let Err(setback) = self.probe().await {
-            if setback.progress == Progress::Throttled {
-                return Err(setback);
+        if let Err(error) = self.probe().await {
+            if error.progress == Progress::Throttled {
+                return Err(error);
             }
-            tracing::debug!("using plain Invoke, since streaming failed: {}", setback.failure);
+            tracing::debug!("using plain Invoke, since streaming failed: {}", error.failure);
             self.delivery = Delivery::Whole;
         }
         Ok(())
@@ -111,49 +114,52 @@ impl Relay {
     }
 
     /// Sends a write exactly once. Unless it is a slice, a reply is read ahead, so that most fail here or not at all.
-    pub(super) async fn attempt(&self, request: &Request) -> Result<Reply, Setback> {
-        let server = self.facade.real_server().await.map_err(Setback::not_sent)?.to_string();
-        let payload = Request { server, stream: self.streams(), ..request.clone() }.encode();
-        let payload = payload.map_err(|error| Setback::not_sent(Failure::invalid(error.to_string())))?;
-        let patience = if is_read(request) && self.streams() { SHORT_PATIENCE } else { LONG_PATIENCE };
+    pub(super) async fn attempt(&self, request: &Request) -> Result<RelayReply, SendError> {
+        let server = self.source.real_server().await.map_err(SendError::not_sent)?.to_string();
+        let payload = to_wire(request, server, self.streams()).encode();
+        let payload = payload.map_err(|error| SendError::not_sent(Failure::invalid(error.to_string())))?;
+        let longest_silence = if request.is_read() && self.streams() { SHORT_SILENCE } else { LONG_SILENCE };
         let sent = Instant::now();
-        let frames = if is_read(request) && request.slice.is_none() {
-            self.invoke_read(payload, patience).await?
+        let frames = if request.is_read() && request.slice.is_none() {
+            self.invoke_read(payload, longest_silence).await?
         } else {
             // On a pooled connection that had died, a write's fate would be unknown, and a slice would seem idle.
-            self.invoke(self.new_pool(), payload, patience).await?
+            self.invoke(self.new_pool(), payload, longest_silence).await?
         };
-        let mut reply = Reply::read_head(frames).await?;
+        let mut reply = RelayReply::read_head(frames).await?;
         if !self.streams() {
             reply.began = sent;
         }
         if request.slice.is_none() {
             let limit = if self.streams() { READ_AHEAD_FOR } else { Duration::MAX };
             timeout(limit, reply.read_ahead()).await.unwrap_or(Ok(()))?;
-            reply.frames.patience = LONG_PATIENCE;
+            reply.frames.longest_silence = LONG_SILENCE;
         }
         Ok(reply)
     }
 
-    async fn invoke_read(&self, payload: Bytes, patience: Duration) -> Result<Frames, Setback> {
+    async fn invoke_read(&self, payload: Bytes, longest_silence: Duration) -> Result<Frames, SendError> {
         let pool = lock(&self.pool).clone();
         let second = async {
             sleep(DOUBT_AFTER).await;
             let pool = self.new_pool();
             *lock(&self.pool) = pool.clone();
-            self.invoke(pool, payload.clone(), patience).await
+            self.invoke(pool, payload.clone(), longest_silence).await
         };
         tokio::select! {
-            frames = self.invoke(pool, payload.clone(), patience) => frames,
-            // It may be throttled by the very invocation that it doubts.
+            frames = self.invoke(pool, payload.clone(), longest_silence) => frames,
+            // The second try's failure is ignored, since the first may be what throttles it.
             Ok(frames) = second => Ok(frames),
         }
     }
 
-    async fn invoke(&self, http: HttpClient, payload: Bytes, patience: Duration) -> Result<Frames, Setback> {
+    async fn invoke(&self, http: HttpClient, payload: Bytes, longest_silence: Duration) -> Result<Frames, SendError> {
         let invoking = lambda::invoke(&self.aws, &http, &self.function, self.delivery, payload);
-        let output = timeout(patience, invoking).await.map_err(|_| silence(patience))??;
-        Frames::first_of(output, patience).await
+        let output = timeout(longest_silence, invoking)
+            .await
+            .map_err(|_| silence(longest_silence))?
+            .map_err(errors::from_lambda)?;
+        Frames::first_of(output, longest_silence).await
     }
 
     fn new_pool(&self) -> HttpClient {
@@ -161,7 +167,16 @@ impl Relay {
     }
 }
 
-/// Whether sending it twice does no harm.
-pub(super) fn is_read(request: &Request) -> bool {
-    matches!(&*request.method, "GET" | "HEAD" | "OPTIONS")
+fn to_wire(request: &Request, server: String, stream: bool) -> wire::Request {
+    let millis = |time: Duration| u32::try_from(time.as_millis()).unwrap_or(u32::MAX);
+    let slice = |Slice { length, linger }| wire::Slice { millis: millis(length), linger_millis: linger.map(millis) };
+    wire::Request {
+        server,
+        method: request.method.to_string(),
+        path: request.path.clone(),
+        headers: (&request.headers).into(),
+        body: request.body.clone(),
+        stream,
+        slice: request.slice.map(slice),
+    }
 }

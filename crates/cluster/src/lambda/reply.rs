@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, Response, StatusCode};
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
 use kreach_cloud::aws::lambda::Output;
+use kreach_front::{Ending, Piece, Pieces, Reply, SendError};
 use kreach_net::Failure;
-use kreach_relay::wire::{DecodeError, Decoder, Ending, Frame, MAX_UNSTREAMED_BYTES};
+use kreach_relay::wire::{self, DecodeError, Decoder, Frame, MAX_UNSTREAMED_BYTES};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout};
 
-use super::setback::{Progress, Setback};
+use super::errors;
 
 /// How long to wait for Lambda's own end of a reply, which frees the connection and the function's concurrency.
 const WIND_DOWN: Duration = Duration::from_secs(1);
@@ -21,49 +23,49 @@ pub(super) struct Frames {
     output: Output,
     decoder: Decoder,
     /// How long the function may say nothing, heartbeats included.
-    pub patience: Duration,
+    pub longest_silence: Duration,
 }
 
 impl Frames {
     /// Returns once the function has been heard from.
-    pub(super) async fn first_of(output: Output, patience: Duration) -> Result<Self, Setback> {
-        let mut frames = Self { output, decoder: Decoder::default(), patience };
+    pub(super) async fn first_of(output: Output, longest_silence: Duration) -> Result<Self, SendError> {
+        let mut frames = Self { output, decoder: Decoder::default(), longest_silence };
         frames.receive().await?;
         Ok(frames)
     }
 
-    async fn next(&mut self) -> Result<Frame, Setback> {
+    async fn next(&mut self) -> Result<Frame, SendError> {
         loop {
-            match self.decoder.next_frame()? {
+            match self.decoder.next_frame().map_err(errors::from_decoder)? {
                 Some(Frame::Padding(_)) => {}
-                Some(Frame::Failed(problem)) => return Err(problem.into()),
+                Some(Frame::Failed(problem)) => return Err(errors::from_relay(problem)),
                 Some(frame) => return Ok(frame),
                 None => self.receive().await?,
             }
         }
     }
 
-    async fn receive(&mut self) -> Result<(), Setback> {
-        let received = timeout(self.patience, self.output.next()).await.map_err(|_| silence(self.patience))?;
-        let cut_short = || Setback::unknown(Failure::unreachable("the relay's reply was cut short"));
-        self.decoder.push(&received.map_err(Setback::unknown)?.ok_or_else(cut_short)?);
+    async fn receive(&mut self) -> Result<(), SendError> {
+        let received =
+            timeout(self.longest_silence, self.output.next()).await.map_err(|_| silence(self.longest_silence))?;
+        let cut_short = || SendError::unknown(Failure::unreachable("the relay's reply was cut short"));
+        self.decoder.push(&received.map_err(SendError::unknown)?.ok_or_else(cut_short)?);
         Ok(())
     }
 }
 
-pub(super) fn silence(patience: Duration) -> Setback {
-    let failure = Failure::unreachable(format!("Lambda said nothing for {patience:?}"));
-    Setback::unknown(failure.with_hint("check this machine's network"))
+fn malformed() -> SendError {
+    errors::from_decoder(DecodeError::Malformed)
 }
 
-pub(super) enum Piece {
-    Data(Bytes),
-    End(Ending),
+pub(super) fn silence(longest_silence: Duration) -> SendError {
+    let failure = Failure::unreachable(format!("Lambda said nothing for {longest_silence:?}"));
+    SendError::unknown(failure.with_hint("check this machine's network"))
 }
 
-pub(super) struct Reply {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
+pub(super) struct RelayReply {
+    status: StatusCode,
+    headers: HeaderMap,
     pub frames: Frames,
     /// When the API server began to answer, as nearly as is known.
     pub began: Instant,
@@ -72,17 +74,17 @@ pub(super) struct Reply {
     ending: Option<Ending>,
 }
 
-impl Reply {
-    pub(super) async fn read_head(mut frames: Frames) -> Result<Self, Setback> {
-        let Frame::Head(head) = frames.next().await? else { return Err(DecodeError::Malformed.into()) };
+impl RelayReply {
+    pub(super) async fn read_head(mut frames: Frames) -> Result<Self, SendError> {
+        let Frame::Head(head) = frames.next().await? else { return Err(malformed()) };
         let parsed = StatusCode::from_u16(head.status).ok().zip(head.headers.to_map());
-        let (status, headers) = parsed.ok_or(DecodeError::Malformed)?;
+        let (status, headers) = parsed.ok_or_else(malformed)?;
         Ok(Self { status, headers, frames, began: Instant::now(), turn: None, ahead: VecDeque::new(), ending: None })
     }
 
     /// Reads as much as a plain Invoke can hold, so that a failure shows before the client has been told anything.
     /// May be cancelled.
-    pub(super) async fn read_ahead(&mut self) -> Result<(), Setback> {
+    pub(super) async fn read_ahead(&mut self) -> Result<(), SendError> {
         let mut held = 0;
         while self.ending.is_none() && held <= MAX_UNSTREAMED_BYTES {
             held += self.advance().await?;
@@ -95,18 +97,33 @@ impl Reply {
         Self { turn: turn.filter(|_| self.ending.is_none()), ..self }
     }
 
-    /// The whole response, if all of it has been read ahead.
-    pub(super) fn into_complete(mut self) -> Result<Response<Bytes>, Box<Self>> {
-        match self.ending {
-            Some(_) => {
-                let body = self.ahead.make_contiguous().concat();
-                Ok(self.respond_with(body.into()))
-            }
-            None => Err(Box::new(self)),
-        }
+    pub(super) fn into_reply(mut self) -> Reply {
+        let headers = std::mem::take(&mut self.headers);
+        Reply { status: self.status, headers, began: self.began, body: Box::new(self) }
     }
 
-    pub(super) async fn next(&mut self) -> Result<Piece, Setback> {
+    /// Takes in one frame, and gives the length of its data.
+    async fn advance(&mut self) -> Result<usize, SendError> {
+        match self.frames.next().await? {
+            Frame::Data(data) => Ok(self.ahead.push_back_mut(data).len()),
+            Frame::End(ending) => {
+                self.ending = Some(match ending {
+                    wire::Ending::Complete => Ending::Complete,
+                    wire::Ending::Cut => Ending::Cut,
+                    wire::Ending::Full => Ending::Full,
+                });
+                let _ = timeout(WIND_DOWN, self.frames.output.next()).await;
+                self.turn = None;
+                Ok(0)
+            }
+            _ => Err(malformed()),
+        }
+    }
+}
+
+#[async_trait]
+impl Pieces for RelayReply {
+    async fn next(&mut self) -> Result<Piece, SendError> {
         loop {
             match (self.ahead.pop_front(), self.ending) {
                 (Some(data), _) => return Ok(Piece::Data(data)),
@@ -116,37 +133,7 @@ impl Reply {
         }
     }
 
-    /// The rest of the reply, if it is at most `limit` bytes.
-    pub(super) async fn whole(mut self, limit: usize) -> Result<Response<Bytes>, Setback> {
-        let mut body = BytesMut::new();
-        while let Piece::Data(data) = self.next().await? {
-            body.extend_from_slice(&data);
-            if body.len() > limit {
-                let failure = Failure::rejected(format!("a reply that kreach must read is over {} MiB", limit >> 20));
-                return Err(Setback { failure, progress: Progress::TooLarge });
-            }
-        }
-        Ok(self.respond_with(body.freeze()))
-    }
-
-    /// A response with this reply's status and headers.
-    pub(super) fn respond_with<B>(&self, body: B) -> Response<B> {
-        let mut response = Response::new(body);
-        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers.clone());
-        response
-    }
-
-    /// Takes in one frame, and gives the length of its data.
-    async fn advance(&mut self) -> Result<usize, Setback> {
-        match self.frames.next().await? {
-            Frame::Data(data) => Ok(self.ahead.push_back_mut(data).len()),
-            Frame::End(ending) => {
-                self.ending = Some(ending);
-                let _ = timeout(WIND_DOWN, self.frames.output.next()).await;
-                self.turn = None;
-                Ok(0)
-            }
-            _ => Err(DecodeError::Malformed.into()),
-        }
+    fn take_if_complete(&mut self) -> Option<Bytes> {
+        self.ending.map(|_| std::mem::take(&mut self.ahead).make_contiguous().concat().into())
     }
 }

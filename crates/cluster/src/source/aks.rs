@@ -11,13 +11,13 @@ use kreach_values::spec::Problem;
 use kreach_values::{Value, input_failure};
 use schemars::JsonSchema;
 use secrecy::ExposeSecret;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::kubeconfig::Selection;
 use super::{ApiServer, Credential, Source, SourceSpec};
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct AksSpec {
     /// The cluster's name, or its whole resource id, which then gives the next two.
@@ -27,7 +27,7 @@ pub struct AksSpec {
     /// Needed unless `name` is a resource id.
     resource_group: Option<Value>,
     /// With `true`, use the cluster's local admin account.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     admin: bool,
 }
 
@@ -43,7 +43,8 @@ impl SourceSpec for AksSpec {
     }
 
     fn azure(&self) -> AzureChoice {
-        let (subscription, resource_group) = (self.subscription.clone(), self.resource_group.clone());
+        let subscription = self.subscription.clone();
+        let resource_group = self.resource_group.clone();
         AzureChoice { name: Some(self.name.clone()), subscription, resource_group }
     }
 

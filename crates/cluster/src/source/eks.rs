@@ -9,12 +9,12 @@ use kreach_net::tls::Trust;
 use kreach_route::context::{AwsChoice, Context};
 use kreach_values::Value;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::{ApiServer, Credential, Source, SourceSpec, decode_pem};
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct EksSpec {
     /// The cluster's name in EKS.
@@ -36,7 +36,7 @@ impl EksSpec {
     }
 
     pub(crate) async fn locate(&self, context: &Context) -> Result<(Aws, String), Failure> {
-        tokio::try_join!(context.aws_of_cluster(), context.resolver.text(&self.name))
+        tokio::try_join!(context.default_aws(), context.resolver.text(&self.name))
     }
 }
 

@@ -4,6 +4,8 @@ mod aks;
 mod credential;
 mod eks;
 mod kubeconfig;
+mod local;
+mod plugin_proxy;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use base64::alphabet::STANDARD;
 use base64::engine::general_purpose::{GeneralPurpose, PAD};
 pub use credential::Credential;
 pub use eks::EksSpec;
+pub use kreach_front::{PLACEHOLDER_DOMAIN, placeholder_host};
 use kreach_net::proxy::ProxyUrl;
 use kreach_net::tls::Trust;
 use kreach_net::{Failure, Target};
@@ -24,20 +27,10 @@ pub use kubeconfig::{
     ContextSummary, KubeconfigSpec, ON_DEMAND_EXTENSION, OUTER_KUBECONFIG, Origin, contexts_at_hand, users_contexts,
     users_kubeconfigs,
 };
+pub(crate) use local::LocalSource;
+pub use plugin_proxy::{LendProxy, ProxyLoan};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Deserializer, Serialize};
-
-pub const PLACEHOLDER_DOMAIN: &str = ".kreach.invalid";
-
-/// Stands in a kubeconfig for an API server whose name is not known.
-pub fn placeholder_host(name: &str) -> String {
-    let label: String =
-        name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(63).collect();
-    format!(
-        "{}{PLACEHOLDER_DOMAIN}",
-        Some(label.trim_matches('-')).filter(|label| !label.is_empty()).unwrap_or("cluster")
-    )
-}
 
 /// A source as it is written in kreach.yaml.
 pub(crate) trait SourceSpec {
@@ -68,6 +61,9 @@ pub(crate) trait Source: Send + Sync {
 
     /// The API server has refused the last credential, so a source that keeps one must not give it again.
     async fn forget_credential(&self) {}
+
+    /// For a source that runs an exec plugin. Only the first call counts.
+    fn offer_proxy(&self, _: LendProxy) {}
 }
 
 #[derive(Debug, Clone)]
@@ -134,7 +130,7 @@ impl ApiServer {
     pub fn other_spelling(&self, cluster: &str) -> String {
         match self.target.host() {
             address if address.parse::<std::net::IpAddr>().is_ok() => format!("api.{}", placeholder_host(cluster)),
-            // Still the same name to a server that routes by the Host header.
+            // With a final dot, a server that routes by the Host header still sees the same name.
             name => format!("{name}."),
         }
     }

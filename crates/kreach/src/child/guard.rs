@@ -4,14 +4,14 @@
 //! refused. The kernel's parent-death signal would not do: it is one signal, to one process, after the port has closed.
 
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
+use kreach_os::process::{self, Pid};
+use kreach_os::socket::SharedListener;
 use kreach_reach::Tunnel;
-use nix::unistd::Pid;
 
-use super::{Victims, processes};
+use super::StopTargets;
 use crate::error::Result;
 
 const COMMAND: &str = "command";
@@ -25,11 +25,11 @@ impl Guard {
         Self::start_with(program, tunnel.folder(), tunnel.listener().try_clone()?)
     }
 
-    pub(crate) fn start_with(program: &Path, tunnel_folder: &Path, listener: OwnedFd) -> io::Result<Self> {
-        use std::os::unix::process::CommandExt;
-        processes::reserve_files();
+    pub(crate) fn start_with(program: &Path, tunnel_folder: &Path, listener: SharedListener) -> io::Result<Self> {
+        process::reserve_files();
         let mut command = Command::new(program);
-        command.arg("__guard").arg(tunnel_folder).process_group(0);
+        command.arg("__guard").arg(tunnel_folder);
+        kreach_os::child::own_group(&mut command);
         command.stdin(Stdio::piped()).stdout(listener).stderr(Stdio::null()).spawn().map(Self)
     }
 
@@ -69,10 +69,10 @@ impl Args {
         let last_line = io::stdin().lines().map_while(std::result::Result::ok).last().unwrap_or_default();
         let mut words = last_line.split_whitespace();
         let kind = words.next();
-        let ids: Vec<_> = words.filter_map(|word| word.parse().ok().filter(|id| *id > 1)).map(Pid::from_raw).collect();
+        let ids: Vec<_> = words.filter_map(|word| word.parse().ok().filter(|id| *id > 1)).map(process::pid).collect();
         match (kind, &ids[..]) {
-            (Some(COMMAND), [child]) => Victims::command(*child, &self.folder).stop().await,
-            (Some(TERRAFORMS), _) => Victims::terraforms(ids).stop().await,
+            (Some(COMMAND), [child]) => StopTargets::command(*child, &self.folder).stop().await,
+            (Some(TERRAFORMS), _) => StopTargets::terraforms(ids).stop().await,
             _ => {}
         }
         Tunnel::sweep_beside(&self.folder);

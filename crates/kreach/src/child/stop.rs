@@ -10,20 +10,19 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use kreach_os::process::{self, Pid, Process};
+use kreach_os::signal::Signal;
 use tokio::time::{Instant, sleep};
 
-use super::processes::{self, Process};
 use super::terraform;
 use super::wrappers::{self, Wrappers};
 
 /// Each signal, and how long after the one before it is sent.
 const ESCALATION: [(Duration, Signal); 4] = [
-    (Duration::ZERO, Signal::SIGINT),
-    (Duration::from_millis(300), Signal::SIGINT),
-    (Duration::from_secs(5), Signal::SIGTERM),
-    (Duration::from_secs(10), Signal::SIGKILL),
+    (Duration::ZERO, Signal::INTERRUPT),
+    (Duration::from_millis(300), Signal::INTERRUPT),
+    (Duration::from_secs(5), Signal::TERMINATE),
+    (Duration::from_secs(10), Signal::KILL),
 ];
 /// A process that outlasts even SIGKILL belongs to another user, or is stuck in the kernel.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(100);
@@ -38,7 +37,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// Processes to stop, together with any that they go on to start.
 #[derive(Default)]
-pub(crate) struct Victims {
+pub(crate) struct StopTargets {
     family: Vec<Pid>,
     /// Whatever is in this process group belongs to the family too.
     group: Option<Pid>,
@@ -54,7 +53,7 @@ struct Progress {
     last_sent: Instant,
 }
 
-impl Victims {
+impl StopTargets {
     /// A command, its descendants, its process group if it leads one, and any Terraform that uses its tunnel.
     pub(crate) fn command(pid: Pid, tunnel_folder: &Path) -> Self {
         let terraforms = terraform::running(tunnel_folder).unwrap_or_default();
@@ -69,7 +68,7 @@ impl Victims {
 
     /// Whatever started the holder of this socket is a wrapper, whether or not it is a shell.
     pub(crate) fn with_client(self, socket_inode: Option<u32>) -> Self {
-        Self { client: socket_inode.and_then(processes::holder_of_socket), ..self }
+        Self { client: socket_inode.and_then(process::holder_of_socket), ..self }
     }
 
     /// Returns when all of them have exited.
@@ -78,7 +77,7 @@ impl Victims {
         let mut output_read = started;
         let mut clean_up_ends = None;
         while started.elapsed() < GIVE_UP_AFTER {
-            let Ok(table) = processes::running() else {
+            let Ok(table) = process::running() else {
                 sleep(POLL).await;
                 continue;
             };
@@ -114,7 +113,7 @@ impl Victims {
     fn update(&mut self, table: &[Process]) {
         let in_group = table.iter().filter(|process| Some(process.group) == self.group);
         self.family.extend(in_group.map(|process| process.pid));
-        processes::add_descendants(&mut self.family, table);
+        process::add_descendants(&mut self.family, table);
         let living: Vec<_> = table.iter().filter(|process| self.family.contains(&process.pid)).collect();
         self.family = living.iter().map(|process| process.pid).collect();
 
@@ -126,8 +125,8 @@ impl Victims {
     /// `with_shells` takes every shell for a wrapper, since any of its commands may be a client.
     fn suspend_wrappers(&mut self, table: &[Process], with_shells: bool) {
         let mut within_clients: Vec<_> = self.terraforms.iter().copied().chain(self.client).collect();
-        let ancestors: Vec<_> = within_clients.iter().flat_map(|client| processes::ancestors(*client)).collect();
-        processes::add_descendants(&mut within_clients, table);
+        let ancestors: Vec<_> = within_clients.iter().flat_map(|client| process::ancestors(*client)).collect();
+        process::add_descendants(&mut within_clients, table);
         for pid in self.family.iter().copied().filter(|pid| !within_clients.contains(pid)) {
             if !self.wrappers.contains(pid) && (ancestors.contains(&pid) || (with_shells && wrappers::is_shell(pid))) {
                 self.wrappers.suspend(pid);
@@ -142,7 +141,7 @@ impl Victims {
             if let Some((after, signal)) = ESCALATION[..most].get(progress.signals_sent)
                 && progress.last_sent.elapsed() >= *after
             {
-                let _ = kill(pid, *signal);
+                signal.send(pid);
                 progress.signals_sent += 1;
                 progress.last_sent = Instant::now();
             }
@@ -152,7 +151,7 @@ impl Victims {
     /// The last resort, for when the process table has stayed unreadable.
     fn kill_blindly(&self) {
         if let Some(group) = self.group {
-            let _ = killpg(group, Signal::SIGKILL);
+            Signal::KILL.send_to_group(group);
         }
         kill_families(self.family.clone(), &[]);
     }
@@ -161,13 +160,13 @@ impl Victims {
 /// Kills the cluster provider of this Terraform that holds the socket, or all of them if its holder is not known.
 /// Terraform then fails as it does on any error, and so needs no interrupt. Returns whether any was killed.
 pub(crate) fn stop_cluster_provider(parent: Pid, socket_inode: Option<u32>) -> bool {
-    let Ok(table) = processes::running() else {
-        // Its providers cannot be found. A lock left behind is the lesser harm.
-        return kill(parent, Signal::SIGKILL).is_ok();
+    let Ok(table) = process::running() else {
+        // Its providers cannot be found, so Terraform is killed. A stale lock does less harm than a lost release.
+        return Signal::KILL.send(parent);
     };
     let mut family = vec![parent];
-    processes::add_descendants(&mut family, &table);
-    let holder = socket_inode.and_then(|inode| family.into_iter().find(|pid| processes::holds_socket(*pid, inode)));
+    process::add_descendants(&mut family, &table);
+    let holder = socket_inode.and_then(|inode| family.into_iter().find(|pid| process::holds_socket(*pid, inode)));
     let is_doomed = |pid: &Pid| holder.is_none_or(|it| it == *pid) && terraform::uses_cluster(*pid) == Some(true);
     let children = table.iter().filter(|process| process.parent == parent).map(|process| process.pid);
     let doomed: Vec<_> = children.filter(is_doomed).collect();
@@ -177,8 +176,8 @@ pub(crate) fn stop_cluster_provider(parent: Pid, socket_inode: Option<u32>) -> b
 }
 
 fn kill_families(mut doomed: Vec<Pid>, table: &[Process]) {
-    processes::add_descendants(&mut doomed, table);
+    process::add_descendants(&mut doomed, table);
     for pid in doomed {
-        let _ = kill(pid, Signal::SIGKILL);
+        Signal::KILL.send(pid);
     }
 }

@@ -1,13 +1,12 @@
 //! Recognises Terraform and its providers among running processes.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nix::unistd::Pid;
-
-use super::processes::{self, Process};
+use kreach_os::process::{self, Pid, Process};
 
 /// The providers that read `KUBE_CONFIG_PATH`, and so may be waiting on the route.
 const CLUSTER_PROVIDERS: [&str; 3] = ["helm", "kubernetes", "kubectl"];
@@ -19,17 +18,19 @@ const IDS_MAY_BE_REUSED_AFTER: Duration = Duration::from_secs(60);
 
 /// `None` for a process that is not one of Terraform's providers.
 pub(super) fn uses_cluster(pid: Pid) -> Option<bool> {
-    let program = processes::program_name(pid);
+    let program = process::program_name(pid);
     let provider = program.strip_prefix("terraform-provider-")?;
     Some(CLUSTER_PROVIDERS.iter().any(|name| provider.starts_with(name)))
 }
 
 /// The process itself if it is Terraform, or its parent if it is a provider, whatever that parent is called.
 pub(super) fn terraform_of(process: &Process) -> Option<Pid> {
-    match &*processes::program_name(process.pid) {
+    match &*process::program_name(process.pid) {
         "terraform" | "tofu" => Some(process.pid),
-        // An orphan's new parent is no Terraform.
-        program if program.starts_with("terraform-provider-") && process.parent.as_raw() > 1 => Some(process.parent),
+        // A provider whose Terraform has died is adopted by init, which must not be taken for Terraform.
+        program if program.starts_with("terraform-provider-") && !process::is_init(process.parent) => {
+            Some(process.parent)
+        }
         _ => None,
     }
 }
@@ -37,8 +38,9 @@ pub(super) fn terraform_of(process: &Process) -> Option<Pid> {
 /// The processes that were given a tunnel's kubeconfigs, wherever in the process tree they have ended up.
 fn clients(tunnel_folder: &Path) -> io::Result<Vec<Process>> {
     let variable = format!("KUBE_CONFIG_PATH={}/", tunnel_folder.display());
-    let mut all = processes::running()?;
-    all.retain(|process| processes::environment(process.pid).contains(&variable));
+    let is_tunnels = |entry: &OsString| entry.to_string_lossy().contains(&variable);
+    let mut all = process::running()?;
+    all.retain(|process| process::environment(process.pid).iter().any(is_tunnels));
     Ok(all)
 }
 
@@ -55,7 +57,7 @@ pub(crate) fn affected(tunnel_folder: &Path, socket_inode: Option<u32>) -> io::R
     let mut providers = clients(tunnel_folder)?;
     providers.retain(|provider| terraforms.contains(&provider.parent));
     let holds_socket =
-        |provider: &&Process| socket_inode.is_some_and(|inode| processes::holds_socket(provider.pid, inode));
+        |provider: &&Process| socket_inode.is_some_and(|inode| process::holds_socket(provider.pid, inode));
     if let Some(holder) = providers.iter().find(holds_socket) {
         return Ok(vec![holder.parent]);
     }
@@ -74,14 +76,14 @@ pub(crate) struct Provider {
 impl Provider {
     fn at(pid: Pid) -> Option<Self> {
         uses_cluster(pid).filter(|uses| *uses)?;
-        let is_helm = processes::program_name(pid).starts_with("terraform-provider-helm");
-        let terraform = processes::ancestors(pid).next().filter(|parent| parent.as_raw() > 1)?;
+        let is_helm = process::program_name(pid).starts_with("terraform-provider-helm");
+        let terraform = process::ancestors(pid).next().filter(|parent| !process::is_init(*parent))?;
         Some(Self { pid, terraform, is_helm })
     }
 
     /// The one that runs this process as its credential plugin, perhaps through a script.
     pub(crate) fn above_this_process() -> Option<Self> {
-        processes::ancestors(nix::unistd::getpid()).take(3).find_map(Self::at)
+        process::ancestors(process::current()).take(3).find_map(Self::at)
     }
 }
 
@@ -105,7 +107,7 @@ impl ProviderScan {
 
     pub(crate) fn providers(&mut self) -> &[Provider] {
         let is_fresh = !self.first_seen.is_empty() && self.last_scan.elapsed() < SCAN_IS_FRESH_FOR;
-        if !is_fresh && let Ok(ids) = processes::ids() {
+        if !is_fresh && let Ok(ids) = process::ids() {
             self.scan(ids.into_iter().collect());
         }
         &self.providers
@@ -124,7 +126,7 @@ impl ProviderScan {
             if is_known || self.last_scan > first_seen + MAY_STILL_EXEC_FOR {
                 continue;
             }
-            match &*processes::short_name(pid) {
+            match &*process::short_name(pid) {
                 "terraform" | "tofu" => self.terraforms.push(pid),
                 "terraform-provi" => self.providers.extend(Provider::at(pid)),
                 _ => {}

@@ -6,15 +6,11 @@
 
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use kreach_os::process::{self, Pid};
+use kreach_os::signal::Signal;
 use tokio::time::sleep;
 
-use super::processes;
-
 const SHELLS: [&str; 9] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh", "fish", "busybox"];
-/// Scripts trap INT and TERM and then carry on. None traps this one, and bash still runs its EXIT trap.
-const ENDS_A_SHELL: Signal = Signal::SIGVTALRM;
 const READING_TIME: Duration = Duration::from_millis(50);
 const SIGNAL_DELIVERY: Duration = Duration::from_millis(10);
 
@@ -24,7 +20,7 @@ pub(super) struct Wrappers(Vec<Pid>);
 impl Wrappers {
     pub(super) fn suspend(&mut self, pid: Pid) {
         if !self.contains(pid) {
-            let _ = kill(pid, Signal::SIGSTOP);
+            Signal::SUSPEND.send(pid);
             self.0.push(pid);
         }
     }
@@ -40,34 +36,35 @@ impl Wrappers {
         if readers.is_empty() {
             return;
         }
-        signal_all(terraforms, Signal::SIGSTOP);
+        signal_all(terraforms, Signal::SUSPEND);
         sleep(SIGNAL_DELIVERY).await;
-        let is_suspended = |pid: &Pid| matches!(processes::find(*pid), Ok(Some(process)) if process.is_suspended);
+        let is_suspended = |pid: &Pid| matches!(process::find(*pid), Ok(Some(process)) if process.is_suspended);
         if terraforms.iter().all(is_suspended) {
-            signal_all(&readers, Signal::SIGCONT);
+            signal_all(&readers, Signal::RESUME);
             sleep(READING_TIME).await;
-            signal_all(&readers, Signal::SIGSTOP);
+            signal_all(&readers, Signal::SUSPEND);
         }
-        signal_all(terraforms, Signal::SIGCONT);
+        signal_all(terraforms, Signal::RESUME);
     }
 
     /// Returns whether there were any.
     pub(super) fn end(&mut self) -> bool {
         let all = std::mem::take(&mut self.0);
         for pid in &all {
-            let _ = kill(*pid, if is_shell(*pid) { ENDS_A_SHELL } else { Signal::SIGKILL });
+            let signal = if is_shell(*pid) { Signal::END_SHELL } else { Signal::KILL };
+            signal.send(*pid);
         }
-        signal_all(&all, Signal::SIGCONT);
+        signal_all(&all, Signal::RESUME);
         !all.is_empty()
     }
 }
 
 pub(super) fn is_shell(pid: Pid) -> bool {
-    SHELLS.contains(&processes::program_name(pid).trim_start_matches('-'))
+    SHELLS.contains(&process::program_name(pid).trim_start_matches('-'))
 }
 
 fn signal_all(processes: &[Pid], signal: Signal) {
     for pid in processes {
-        let _ = kill(*pid, signal);
+        signal.send(*pid);
     }
 }

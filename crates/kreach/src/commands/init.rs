@@ -44,12 +44,14 @@ impl Args {
             drafts.iter_mut().try_for_each(|draft| draft.set_route(&self.via))?;
         }
         let first = drafts.first().ok_or_else(|| Error::failed("nothing was written: every context was skipped"))?;
-        let (text, mut file) = (init::render(&drafts)?, fs_err::File::create_new(&path)?);
+        let text = init::render(&drafts)?;
+        let mut file = fs_err::File::create_new(&path)?;
         file.write_all(text.as_bytes()).inspect_err(|_| drop(std::fs::remove_file(&path)))?;
 
         let names: Vec<_> = drafts.iter().map(|draft| draft.name.as_str()).collect();
         output::note(format!("wrote {} with {}", path.display(), names.join(", ")));
-        let (mut check, path) = (vec!["kreach", "check", &first.name], path.to_string_lossy());
+        let mut check = vec!["kreach", "check", &first.name];
+        let path = path.to_string_lossy();
         check.extend(self.config.iter().flat_map(|_| ["--config", &path]));
         output::note(format!("now test the route with `{}`", shlex::try_join(check).map_err(Error::failed)?));
         Ok(ExitCode::SUCCESS)

@@ -38,7 +38,8 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self) -> Result {
-        let (config, name) = (config_file(self.config.as_deref())?, self.cluster.as_deref());
+        let config = config_file(self.config.as_deref())?;
+        let name = self.cluster.as_deref();
         // Shows a mistake in the file at its line.
         Config::load(&config)?.entry(name)?;
         let settings = Settings { port: self.port, idle: self.idle };
@@ -53,7 +54,8 @@ impl Args {
     }
 
     async fn merge(&self, proposal: &Proposal) -> Result<()> {
-        let (name, merge) = (proposal.cluster(), Merge::plan(proposal)?);
+        let name = proposal.cluster();
+        let merge = Merge::plan(proposal)?;
         let file = merge.file.display();
         let route =
             if proposal.route().is_empty() { "a direct connection".into() } else { proposal.route().join(", ") };
@@ -70,7 +72,7 @@ impl Args {
             ));
         }
         self.confirm.ask(&question).await?;
-        // Dying of a signal would leave kubectl's lock behind.
+        // Signals are caught, since exiting on one would leave the kubeconfig's lock file behind.
         match Signals::catch()?.interrupt(async { Ok(merge.apply().await?) }).await? {
             Merged::Unchanged => output::note(format!("{file} already has the context `{name}`")),
             Merged::Created => output::note(format!("created {file} with the context `{name}`")),
@@ -88,7 +90,8 @@ impl Args {
 
 /// This program by its name on PATH, where it has one: package managers link to a path that an upgrade removes.
 fn lasting_program() -> Result<PathBuf> {
-    let (this, path) = (fs_err::canonicalize(std::env::current_exe()?)?, std::env::var_os("PATH").unwrap_or_default());
+    let this = fs_err::canonicalize(std::env::current_exe()?)?;
+    let path = std::env::var_os("PATH").unwrap_or_default();
     let mut on_path = std::env::split_paths(&path).map(|folder| folder.join("kreach"));
     Ok(on_path.find(|link| link.is_absolute() && link.canonicalize().is_ok_and(|real| real == this)).unwrap_or(this))
 }

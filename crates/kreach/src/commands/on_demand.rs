@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use kreach_net::Failure;
-use kreach_reach::on_demand::{self, Service, Slot, startup_report};
-use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+use kreach_reach::on_demand::{self, Service, StateFolder, startup_report};
 use secrecy::ExposeSecret;
 
 use super::token::ExecInfo;
@@ -32,12 +31,13 @@ impl PluginArgs {
         let ExecInfo { api_version, server } = ExecInfo::from_env();
         let mut tunnel = tokio::process::Command::new(std::env::current_exe()?);
         tunnel.arg("__tunnel").arg(&self.folder);
-        withhold_inherited_files();
-        let slot = Slot::at(self.folder);
+        // A pipe or a lock that the user's script left open must not stay open for as long as the tunnel lives.
+        kreach_os::child::withhold_inherited_files();
+        let state = StateFolder::at(self.folder);
         let provider = Provider::above_this_process();
         let credential = on_demand::credential_for(
             provider.is_some(),
-            &slot,
+            &state,
             &self.stamp,
             server.as_deref(),
             tunnel,
@@ -49,17 +49,6 @@ impl PluginArgs {
     }
 }
 
-/// A pipe or a lock that the user's script left open must not stay open for as long as the tunnel lives.
-#[expect(unsafe_code, reason = "std cannot name a descriptor that it does not own")]
-fn withhold_inherited_files() {
-    use nix::libc::{F_SETFD, FD_CLOEXEC, fcntl};
-    let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    for descriptor in open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|number| *number > 2) {
-        // SAFETY: this only sets a flag, and fails harmlessly on a descriptor that is closed.
-        unsafe { fcntl(descriptor, F_SETFD, FD_CLOEXEC) };
-    }
-}
-
 #[derive(clap::Args)]
 pub(crate) struct TunnelArgs {
     folder: PathBuf,
@@ -67,8 +56,10 @@ pub(crate) struct TunnelArgs {
 
 impl TunnelArgs {
     pub(crate) async fn run(self) -> Result {
-        let (slot, terminal, program) = (Slot::at(self.folder), Terminal::new(), std::env::current_exe()?);
-        let mut service = match Service::open(slot.clone(), terminal.clone(), &program).await {
+        let state = StateFolder::at(self.folder);
+        let terminal = Terminal::new();
+        let program = std::env::current_exe()?;
+        let mut service = match Service::open(state.clone(), terminal.clone(), &program).await {
             Ok(service) => service,
             Err(failure) => return report(&failure),
         };
@@ -81,9 +72,9 @@ impl TunnelArgs {
                 Err(failure) => return report(&failure),
             };
             terminal.hand_over();
-            detach(&slot.log())?;
+            detach(&state.log())?;
             let mut warnings = Warnings::default();
-            let reason = service.serve_with(listener, |trouble| protector.handle(trouble, &mut warnings)).await;
+            let reason = service.serve_with(listener, |event| protector.handle(event, &mut warnings)).await;
             output::note(format!("the tunnel ended at {:.0}: {reason}", jiff::Timestamp::now()));
             Ok(ExitCode::SUCCESS)
         };
@@ -106,10 +97,5 @@ fn report(failure: &Failure) -> Result {
 
 /// Lets go of the terminal and of the client's pipes, on which whoever reads its output would otherwise wait.
 fn detach(log: &Path) -> io::Result<()> {
-    let (log, nothing) = (fs_err::File::create(log)?, fs_err::File::open("/dev/null")?);
-    setsid()?;
-    dup2_stdin(&nothing)?;
-    dup2_stderr(&log)?;
-    output::data(startup_report(None))?;
-    Ok(dup2_stdout(&log)?)
+    kreach_os::terminal::detach(log, || output::data(startup_report(None)))
 }

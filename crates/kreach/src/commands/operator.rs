@@ -11,7 +11,7 @@ use kreach_access::operator::{self, Election, Installation, Reconciler, Settings
 use kreach_cloud::aws::{Aws, AwsSettings};
 use kreach_net::causes;
 use kreach_net::proxy::EnvironmentProxy;
-use tokio::signal::unix::{SignalKind, signal};
+use kreach_os::signal::{Caught, Signal};
 
 use super::allowlist::CallerArgs;
 use crate::error::{Error, Result};
@@ -134,8 +134,7 @@ impl Args {
 impl RunArgs {
     async fn run(self) -> Result {
         output::start_service_logging();
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut signals = Caught::these([Signal::TERMINATE, Signal::INTERRUPT])?;
         let client = kreach_access::default_client().await.map_err(|error| {
             Error::usage(format!("cannot find a cluster: {}", causes(&error)))
                 .with_hint("run in a pod, or set KUBECONFIG")
@@ -152,10 +151,7 @@ impl RunArgs {
         let election =
             (!self.standalone).then(|| Election { lease_duration: Duration::from_secs(self.lease_duration) });
         let stop = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
+            signals.next().await;
         };
         let reconcilers = self.duties.reconcilers(eks, ignored_usernames, false);
         let settings = Settings { listen, liveness_path, election };

@@ -1,13 +1,12 @@
 //! `kreach provider install`, and what this binary does when Terraform starts it as that provider.
 
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use kreach_os::signal::Signal;
 use kreach_provider::Protection;
-use nix::sys::signal::Signal;
 
 use crate::child::guard::Guard;
 use crate::confirm::Confirm;
@@ -78,11 +77,12 @@ fn place(source: &Path, folder: &Path, share: bool) -> std::io::Result<PathBuf> 
     fs_err::create_dir_all(folder)?;
     // Not in `folder`, since that checksum covers every file there.
     let staging = tempfile::tempdir_in(folder.parent().unwrap_or(folder))?;
-    let (staged, target) = (staging.path().join("new"), folder.join(format!("terraform-provider-kreach_v{VERSION}")));
+    let staged = staging.path().join("new");
+    let target = folder.join(format!("terraform-provider-kreach_v{VERSION}"));
     if !share || std::fs::hard_link(source, &staged).is_err() {
         fs_err::copy(source, &staged)?;
     }
-    fs_err::set_permissions(&staged, PermissionsExt::from_mode(0o755))?;
+    kreach_os::files::make_executable(&staged)?;
     fs_err::rename(staged, &target)?;
     Ok(target)
 }
@@ -121,8 +121,8 @@ pub(crate) async fn serve() -> Result {
     };
     let mut signals = Signals::catch()?;
     // Ctrl-C reaches the whole foreground group, and Terraform needs the route while it winds down.
-    let signalled = async { while signals.next().await.signal == Signal::SIGINT {} };
-    let observer = Arc::new(DeferredTunnels::new(nix::unistd::getppid()));
+    let signalled = async { while signals.next().await.signal == Signal::INTERRUPT {} };
+    let observer = Arc::new(DeferredTunnels::new(kreach_os::process::parent()));
     kreach_provider::serve_with(protection, observer, signalled).await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -11,7 +11,7 @@ use kreach_reach::tunnel::{CAN_CHECK_OWNER, is_generated};
 
 use crate::error::{Error, Result};
 use crate::output::{self, Warnings};
-use crate::select::{Patience, Selection};
+use crate::select::{Selection, WaitOptions};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
 use crate::terraform::{Protector, Started};
@@ -36,7 +36,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    patience: Patience,
+    wait: WaitOptions,
 }
 
 #[derive(Clone)]
@@ -58,7 +58,7 @@ impl FromStr for Forward {
 impl Args {
     pub(crate) async fn run(self) -> Result {
         let terminal = Terminal::new();
-        let clusters = self.selection.clusters(self.cluster.as_deref(), &self.patience, &(terminal.clone() as _))?;
+        let clusters = self.selection.clusters(self.cluster.as_deref(), &self.wait, &(terminal.clone() as _))?;
         if let Some(path) =
             self.write_kubeconfig.as_deref().filter(|path| path.symlink_metadata().is_ok() && !is_ours(path))
         {
@@ -87,12 +87,12 @@ impl Args {
         let mut warnings = Warnings::default();
         loop {
             tokio::select! {
-                trouble = tunnel.trouble() => protector.handle(trouble, &mut warnings),
+                event = tunnel.next_event() => protector.handle(event, &mut warnings),
                 () = &mut ended => break,
             }
         }
         match self.write_kubeconfig.as_ref().filter(|path| is_ours(path)) {
-            // Helm takes a missing kubeconfig for missing releases, while this one's plugin stops it.
+            // The file is left in place: helm takes a missing kubeconfig for missing releases, but this one's plugin stops it.
             Some(path) if protector.has_served_terraform() => {
                 output::note(format!("{} stays, so that Terraform fails safely without the proxy", path.display()));
             }

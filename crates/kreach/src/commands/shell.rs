@@ -11,7 +11,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self) -> Result {
-        let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
+        let shell = kreach_os::user::shell();
         self.session.run(tokio::process::Command::new(shell), Kind::Shell).await
     }
 }

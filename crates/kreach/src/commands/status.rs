@@ -1,7 +1,7 @@
 //! `kreach status`: the on-demand contexts, and which of them have a tunnel.
 
 use jiff::{SignedDuration, Timestamp};
-use kreach_reach::on_demand::{Slot, Status};
+use kreach_reach::on_demand::{StateFolder, Status};
 
 use crate::error::Result;
 use crate::output;
@@ -18,7 +18,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self) -> Result {
         let slots = super::stop::slots(self.cluster.as_deref())?;
-        let (mut statuses, outcome) = super::stop::each(&slots, Slot::status).await;
+        let (mut statuses, outcome) = super::stop::each(&slots, StateFolder::status).await;
         statuses.sort_by(|one, other| (&one.cluster, &one.config).cmp(&(&other.cluster, &other.config)));
         if self.json {
             output::json(&statuses)?;

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use kreach_net::FailureKind;
+use kreach_os::signal::{Caught, Signal};
 use kreach_reach::tunnel::control::{self, CredentialRequest};
 use secrecy::ExposeSecret;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::child::terraform::Provider;
 use crate::error::{Error, Result};
@@ -55,7 +55,7 @@ pub(crate) struct PluginArgs {
 impl PluginArgs {
     pub(crate) async fn run(self) -> Result {
         // Dying of the interrupt that is meant for Terraform would show its providers a failure.
-        let _shield = self.terraform.then(|| signal(SignalKind::interrupt())).transpose()?;
+        let _ignored = self.terraform.then(|| Caught::these([Signal::INTERRUPT])).transpose()?;
         let provider = Provider::above_this_process();
         let ExecInfo { api_version, server } = ExecInfo::from_env();
         let request = CredentialRequest {

@@ -13,7 +13,7 @@ use crate::child::Child;
 use crate::child::guard::Guard;
 use crate::error::Result;
 use crate::output;
-use crate::select::{Patience, Selection};
+use crate::select::{Selection, WaitOptions};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
 use crate::terraform::check::Expected;
@@ -27,13 +27,13 @@ pub(crate) struct Session {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    patience: Patience,
+    wait: WaitOptions,
 }
 
 impl Session {
     pub(crate) async fn run(self, mut command: Command, kind: Kind) -> Result {
         let terminal = Terminal::new();
-        let clusters = self.selection.clusters(self.clusters.as_deref(), &self.patience, &(terminal.clone() as _))?;
+        let clusters = self.selection.clusters(self.clusters.as_deref(), &self.wait, &(terminal.clone() as _))?;
         let mut signals = Signals::catch().map_err(own)?;
         let program = std::env::current_exe().map_err(own)?;
         let mut tunnel = Tunnel::open(clusters, 0, &program).map_err(own)?;

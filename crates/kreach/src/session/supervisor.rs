@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use kreach_net::Failure;
+use kreach_os::process;
 use kreach_reach::Tunnel;
-use kreach_reach::tunnel::TroubleKind;
-use nix::unistd::Pid;
+use kreach_reach::tunnel::RouteEventKind;
 
-use crate::child::{Child, Victims, processes};
+use crate::child::{Child, StopTargets};
 use crate::error::{Error, Result};
 use crate::output::{self, Warnings};
 use crate::signals::Signals;
@@ -88,19 +88,19 @@ impl<'a> Supervisor<'a> {
         loop {
             tokio::select! {
                 biased;
-                trouble = self.tunnel.trouble() => {
-                    if self.kind == Kind::Command && (trouble.terraform || trouble.kind == TroubleKind::RouteLost) {
-                        // Holding `trouble`, and taking no other, keeps every failure from its client meanwhile.
+                event = self.tunnel.next_event() => {
+                    if self.kind == Kind::Command && (event.terraform || event.kind == RouteEventKind::RouteLost) {
+                        // Holding `event`, and taking no other, keeps every failure from its client meanwhile.
                         output::note("stopping the command, so that it cannot act on a failed connection");
-                        Victims::command(pid, self.tunnel.folder()).with_client(trouble.socket_inode).stop().await;
-                        return Err(own(trouble.failure.clone()));
+                        StopTargets::command(pid, self.tunnel.folder()).with_client(event.socket_inode).stop().await;
+                        return Err(own(event.failure.clone()));
                     }
-                    self.protector.handle(trouble, &mut self.warnings);
+                    self.protector.handle(event, &mut self.warnings);
                 }
                 finding = watch.next() => {
                     if let Some(failure) = self.consider(finding) {
                         output::note("stopping the command, to protect Terraform's state");
-                        Victims::command(pid, self.tunnel.folder()).stop().await;
+                        StopTargets::command(pid, self.tunnel.folder()).stop().await;
                         return Err(own(failure));
                     }
                 }
@@ -125,7 +125,7 @@ impl<'a> Supervisor<'a> {
 
     fn note_fatal_cuts(&mut self) {
         for cut in self.tunnel.cuts().into_iter().filter(|cut| cut.at.elapsed() < CUT_WINDOW) {
-            if cut.process.is_some_and(|id| processes::has_exited(Pid::from_raw(id.cast_signed()))) {
+            if cut.process.is_some_and(|id| process::has_exited(process::pid(id))) {
                 self.fatal_cuts.insert(cut.id);
             }
         }

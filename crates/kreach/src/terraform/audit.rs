@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kreach_net::Failure;
+use kreach_os::process::Pid;
 use kreach_reach::Cluster;
-use nix::unistd::Pid;
 use tokio::sync::{mpsc, oneshot};
 
 use super::check::Expected;

@@ -4,11 +4,10 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use kreach_os::process::{self, Pid};
 use kreach_reach::tunnel::ClientLookup;
-use nix::unistd::Pid;
 use tokio::sync::Notify;
 
-use crate::child::processes;
 use crate::child::terraform::{Provider, ProviderScan};
 
 pub(super) struct Clients {
@@ -59,7 +58,7 @@ impl Clients {
     }
 
     pub(super) fn holder(&self, socket_inode: u32) -> Option<Provider> {
-        self.running().into_iter().find(|provider| processes::holds_socket(provider.pid, socket_inode))
+        self.running().into_iter().find(|provider| process::holds_socket(provider.pid, socket_inode))
     }
 }
 
@@ -74,7 +73,7 @@ impl ClientLookup for Clients {
     }
 
     fn process_of(&self, socket_inode: u32) -> Option<u32> {
-        processes::holder_of_socket(socket_inode).map(|pid| pid.as_raw().cast_unsigned())
+        process::holder_of_socket(socket_inode).map(process::number)
     }
 }
 

@@ -10,10 +10,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use kreach_os::process::Pid;
+use kreach_os::signal::Signal;
 use kreach_provider::{Observer, tell_terraforms_user};
 use kreach_reach::Tunnel;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -111,7 +111,7 @@ impl Observer for DeferredTunnels {
         // a second cancels that. Neither of those is writing its state yet.
         let interrupts = if ["plan", "refresh"].contains(&&*invocation.subcommand) { 2 } else { 1 };
         for _ in 0..interrupts {
-            let _ = kill(self.terraform, Signal::SIGINT);
+            Signal::INTERRUPT.send(self.terraform);
             sleep(INTERRUPT_TIME).await;
         }
     }

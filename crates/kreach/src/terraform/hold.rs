@@ -4,8 +4,8 @@
 
 use std::collections::HashSet;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use kreach_os::process::Pid;
+use kreach_os::signal::Signal;
 use tokio::sync::oneshot;
 
 /// Dropping it resumes them.
@@ -21,7 +21,7 @@ impl Hold {
 
     /// Repeated at every look, because `fg` resumes a whole job.
     pub(super) fn suspend(&mut self, provider: Pid) {
-        let _ = kill(provider, Signal::SIGSTOP);
+        Signal::SUSPEND.send(provider);
         self.suspended.insert(provider);
     }
 
@@ -34,7 +34,7 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         for provider in &self.suspended {
-            let _ = kill(*provider, Signal::SIGCONT);
+            Signal::RESUME.send(*provider);
         }
     }
 }

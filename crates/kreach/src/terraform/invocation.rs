@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::child::processes;
+use kreach_os::process::{self, Launch};
+
 use crate::child::terraform::Provider;
 
 /// These never ask a provider about a cluster. Any other subcommand may, including one that is yet to be invented.
@@ -78,19 +78,12 @@ impl Invocation {
         Some(Self::new(program, folder, environment, &words))
     }
 
-    /// Read from the running processes, on Linux.
+    /// Read from the running processes.
     pub(super) fn of_provider(provider: Provider) -> io::Result<Self> {
-        let terraform = provider.terraform;
-        let split = |entry: &OsString| {
-            let at = entry.as_bytes().iter().position(|byte| *byte == b'=')?;
-            let (name, value) = entry.as_bytes().split_at(at);
-            Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
-        };
-        let environment = processes::list(terraform, "environ")?.iter().filter_map(split).collect();
-        let command_line = processes::list(terraform, "cmdline")?;
-        let words: Vec<_> = command_line.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+        let Launch { program, folder, arguments, environment } = process::launch(provider.terraform)?;
+        let words: Vec<_> = arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
         // By the time that it starts a provider, Terraform has obeyed `-chdir`.
-        Ok(Self::new(processes::link(terraform, "exe")?, processes::link(terraform, "cwd")?, environment, &words))
+        Ok(Self::new(program, folder, environment, &words))
     }
 
     pub(super) fn new(
@@ -128,7 +121,7 @@ impl Invocation {
     }
 
     pub(super) fn is_opentofu(&self) -> bool {
-        self.program.file_name().is_some_and(|name| name.as_bytes().starts_with(b"tofu"))
+        self.program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tofu"))
     }
 
     /// Where `terraform init` keeps its files.

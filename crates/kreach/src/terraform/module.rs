@@ -159,7 +159,7 @@ impl Module {
             Expression::Conditional(choice) => match self.value(&choice.cond_expr) {
                 Some(Value::Bool(true)) => of(&choice.true_expr),
                 Some(Value::Bool(false)) => of(&choice.false_expr),
-                // Either may be taken, so a member that is set in one counts.
+                // Either branch may be taken, so a member that is set in one counts.
                 _ => {
                     let mut members = of(&choice.true_expr)?;
                     members.extend(of(&choice.false_expr)?.into_iter().filter(|(_, value)| *value != Expression::Null));

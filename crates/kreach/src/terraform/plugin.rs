@@ -1,9 +1,8 @@
 //! What kreach does as the credential plugin of one of Terraform's providers.
 
 use kreach_net::Failure;
+use kreach_os::signal::{Caught, Signal};
 use kreach_reach::config::DEFAULT_ROUTE_TIMEOUT;
-use nix::sys::signal::{Signal, kill};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::child::terraform::Provider;
 
@@ -15,14 +14,14 @@ pub(crate) async fn stop_provider_on_failure<T>(
 ) -> Result<T, Failure> {
     let Some(provider) = provider else { return credential.await };
     // Dying of the interrupt that is meant for Terraform would be a failure too.
-    let _shields = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
+    let _ignored = Caught::these([Signal::INTERRUPT, Signal::TERMINATE, Signal::HANG_UP]);
     let limit = DEFAULT_ROUTE_TIMEOUT + std::time::Duration::from_secs(3);
     let late = |_| Err(Failure::unreachable(format!("there is no credential after {limit:?}")));
     let outcome = tokio::time::timeout(limit, credential).await.unwrap_or_else(late);
     if let Err(failure) = &outcome {
         let line = format!("kreach stopped a provider to protect the state: {}", failure.one_line());
         kreach_provider::tell_terraforms_user(provider.terraform, &line);
-        let _ = kill(provider.pid, Signal::SIGKILL);
+        Signal::KILL.send(provider.pid);
     }
     outcome
 }

@@ -1,21 +1,21 @@
 //! Stops a Terraform whose connection has failed, and leaves every other client of the tunnel running.
 
 use std::collections::HashMap;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
 use kreach_net::Failure;
+use kreach_os::process::{self, Pid};
+use kreach_os::socket::SharedListener;
 use kreach_reach::Tunnel;
-use kreach_reach::tunnel::Trouble;
-use nix::unistd::Pid;
+use kreach_reach::tunnel::RouteEvent;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::clients::{Clients, lock};
 use crate::child::guard::Guard;
-use crate::child::{Victims, processes, terraform};
+use crate::child::{StopTargets, terraform};
 use crate::output::{self, Warnings};
 use crate::signals::Signals;
 
@@ -48,25 +48,25 @@ impl Protector {
     }
 
     /// Keeps a failure from Terraform until that has been stopped, and warns of any other. Returns at once.
-    pub(crate) fn handle(&self, trouble: Trouble, warnings: &mut Warnings) {
-        let affected = if trouble.terraform { self.affected_by(&trouble) } else { Vec::new() };
+    pub(crate) fn handle(&self, event: RouteEvent, warnings: &mut Warnings) {
+        let affected = if event.terraform { self.affected_by(&event) } else { Vec::new() };
         if affected.is_empty() {
-            return warnings.warn(trouble.failure.one_line());
+            return warnings.warn(event.failure.one_line());
         }
-        let stopped = self.stop(affected, &trouble.failure);
+        let stopped = self.stop(affected, &event.failure);
         tokio::spawn(async move {
             stopped.await;
-            drop(trouble);
+            drop(event);
         });
     }
 
-    fn affected_by(&self, trouble: &Trouble) -> Vec<Pid> {
-        if let Some(provider) = trouble.socket_inode.and_then(|inode| self.clients.holder(inode)) {
+    fn affected_by(&self, event: &RouteEvent) -> Vec<Pid> {
+        if let Some(provider) = event.socket_inode.and_then(|inode| self.clients.holder(inode)) {
             return vec![provider.terraform];
         }
-        let mut affected = terraform::affected(&self.tunnel_folder, trouble.socket_inode).unwrap_or_default();
-        if trouble.socket_inode.is_none() {
-            let running = self.clients.connected().into_iter().filter(|provider| !processes::has_exited(provider.pid));
+        let mut affected = terraform::affected(&self.tunnel_folder, event.socket_inode).unwrap_or_default();
+        if event.socket_inode.is_none() {
+            let running = self.clients.connected().into_iter().filter(|provider| !process::has_exited(provider.pid));
             affected.extend(running.map(|provider| provider.terraform));
         }
         affected
@@ -76,7 +76,7 @@ impl Protector {
     pub(crate) fn stop(&self, terraforms: Vec<Pid>, reason: &Failure) -> impl Future<Output = ()> + use<> {
         let line = format!("stopping Terraform, so that it cannot act on this: {}", reason.one_line());
         let mut stopping = lock(&self.stopping);
-        stopping.retain(|pid, _| !processes::has_exited(*pid));
+        stopping.retain(|pid, _| !process::has_exited(*pid));
         let mut stops = Vec::new();
         for terraform in terraforms {
             let stop = stopping.entry(terraform).or_insert_with(|| {
@@ -84,7 +84,7 @@ impl Protector {
                 if self.started == Started::Elsewhere {
                     kreach_provider::tell_terraforms_user(terraform, &format!("kreach: {line}"));
                 }
-                tokio::spawn(Victims::terraforms(vec![terraform]).stop()).map(drop).boxed().shared()
+                tokio::spawn(StopTargets::terraforms(vec![terraform]).stop()).map(drop).boxed().shared()
             });
             stops.push(stop.clone());
         }
@@ -98,7 +98,7 @@ impl Protector {
     /// Stops every Terraform that uses the tunnel, and waits for those that were being stopped already.
     pub(crate) async fn stop_all(&self, reason: &Failure) {
         let mut all = self.users().unwrap_or_else(|_| self.clients.terraforms());
-        all.extend(lock(&self.stopping).keys().filter(|pid| !processes::has_exited(**pid)));
+        all.extend(lock(&self.stopping).keys().filter(|pid| !process::has_exited(**pid)));
         self.stop(all, reason).await;
     }
 
@@ -124,7 +124,7 @@ impl Protector {
     /// The running Terraforms that were given the tunnel's kubeconfig, or have connected through it.
     fn users(&self) -> std::io::Result<Vec<Pid>> {
         let mut users = terraform::running(&self.tunnel_folder)?;
-        users.extend(self.clients.terraforms().into_iter().filter(|pid| !processes::has_exited(*pid)));
+        users.extend(self.clients.terraforms().into_iter().filter(|pid| !process::has_exited(*pid)));
         Ok(users)
     }
 
@@ -140,12 +140,12 @@ impl Protector {
     /// Until the result is dropped, the Terraforms that connect are stopped if kreach is killed or loses its files.
     /// It is for those that kreach did not start, which no other guard knows of.
     pub(crate) fn guard_visitors(&self, program: &Path, tunnel: &Tunnel) -> std::io::Result<AbortOnDropHandle<()>> {
-        processes::reserve_files();
+        process::reserve_files();
         let guarding = self.clone().guard(program.to_owned(), tunnel.listener().try_clone()?);
         Ok(AbortOnDropHandle::new(tokio::spawn(guarding)))
     }
 
-    async fn guard(self, program: PathBuf, listener: OwnedFd) {
+    async fn guard(self, program: PathBuf, listener: SharedListener) {
         loop {
             self.clients.newcomer.notified().await;
             let guard = listener.try_clone().and_then(|copy| Guard::start_with(&program, &self.tunnel_folder, copy));
@@ -154,7 +154,7 @@ impl Protector {
             let mut watched = Vec::new();
             loop {
                 let (exited, mut living): (Vec<_>, Vec<_>) =
-                    self.clients.terraforms().into_iter().partition(|pid| processes::has_exited(*pid));
+                    self.clients.terraforms().into_iter().partition(|pid| process::has_exited(*pid));
                 exited.into_iter().for_each(|pid| self.clients.forget(pid));
                 living.sort();
                 if living.is_empty() {

@@ -156,10 +156,11 @@ async fn output_of(invocation: &Invocation, arguments: &[&str]) -> io::Result<Ve
         !["TF_CLI_ARGS", "TF_LOG"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
     });
     let mut command = Command::new(&invocation.program);
-    // Under another name, so that it is not taken for a Terraform of the user's.
+    // It runs under another name, so that kreach does not take it for one of the user's Terraforms.
     command.arg0("kreach-state-reader").args(arguments).current_dir(&invocation.folder);
     command.env_clear().envs(environment).env("CHECKPOINT_DISABLE", "1");
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0).kill_on_drop(true);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+    kreach_os::child::own_group(command.as_std_mut());
     let mut child = command.spawn()?;
     let json = read_bounded(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).await?;
     if child.wait().await?.success() { Ok(json) } else { Err(io::Error::other(format!("`{}` failed", arguments[0]))) }

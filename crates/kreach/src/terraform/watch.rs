@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kreach_os::process::{self, Pid};
 use kreach_reach::{Cluster, Tunnel};
-use nix::unistd::Pid;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,7 +19,6 @@ use super::hold::Hold;
 use super::invocation::Invocation;
 use super::module::Configuration;
 use super::protector::Protector;
-use crate::child::processes;
 use crate::child::terraform::Provider;
 
 const POLL_WHILE_IDLE: Duration = Duration::from_millis(100);
@@ -128,9 +127,9 @@ impl Watch {
 
     fn is_ours(&self, provider: Provider, invocation: &Invocation) -> bool {
         let kubeconfig = invocation.variable("KUBE_CONFIG_PATH").unwrap_or_default();
-        // A kreach inside this one looks after its own.
+        // A nested kreach protects the Terraforms that it started.
         let is_inner = Tunnel::is_tunnels_file(Path::new(kubeconfig)) && Path::new(kubeconfig).exists();
-        let descends = || processes::ancestors(provider.pid).any(|ancestor| ancestor == self.child);
+        let descends = || process::ancestors(provider.pid).any(|ancestor| ancestor == self.child);
         invocation.may_use_cluster() && (self.expected.is_own_file(kubeconfig) || (!is_inner && descends()))
     }
 
@@ -155,7 +154,7 @@ impl Watch {
     fn end_runs(&mut self) {
         self.last_audits.retain(|audit| !audit.is_finished());
         let clients = &self.protector.clients;
-        for (terraform, run) in self.runs.extract_if(|terraform, _| processes::has_exited(*terraform)) {
+        for (terraform, run) in self.runs.extract_if(|terraform, _| process::has_exited(*terraform)) {
             if let Some((audit, exit)) = run.and_then(|run| run.audit) {
                 let connected = clients.connected();
                 let _ = exit.send(connected.iter().any(|provider| provider.terraform == terraform && provider.is_helm));

@@ -10,7 +10,7 @@ use kreach_lab::{Lab, tests};
 const ROOTS: [&str; 3] = ["mod", "lib", "main"];
 
 pub(crate) fn tests() -> Vec<Test> {
-    tests![no_modules_form_a_cycle]
+    tests![no_modules_form_a_cycle, only_the_os_crate_knows_the_system]
 }
 
 fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
@@ -35,6 +35,7 @@ fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
         "aws-auth",
         "cloud",
         "cluster",
+        "front",
         "identity",
         "input",
         "k8s",
@@ -51,6 +52,31 @@ fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
     ] {
         let found = cycles(&Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src"), "crate::")?;
         ensure!(found.is_empty(), "these modules use each other; move what they share below them: {found:#?}");
+    }
+    Ok(())
+}
+
+fn only_the_os_crate_knows_the_system(_: &Lab) -> Result<()> {
+    const MARKS: [&str; 9] =
+        ["nix::", "libc::", "os::unix", "os::fd", "signal::unix", "net::Unix", "(unix", "(windows", "target_os"];
+    let mut folders = Vec::new();
+    for entry in fs_err::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))? {
+        let root = entry?.path();
+        // The lab is never shipped, and needs Linux.
+        folders.extend((!["os", "lab"].contains(&&*stem(&root))).then(|| root.join("src")));
+    }
+    ensure!(folders.len() > 10, "the crates were not found");
+    while let Some(folder) = folders.pop() {
+        for entry in fs_err::read_dir(folder)? {
+            let path = entry?.path();
+            if path.is_dir() {
+                folders.push(path);
+                continue;
+            }
+            let code = code(&path)?;
+            let found = MARKS.into_iter().find(|mark| code.contains(mark));
+            ensure!(found.is_none(), "{} uses {found:?}; move that into the os crate", path.display());
+        }
     }
     Ok(())
 }

@@ -21,7 +21,8 @@ pub fn certificate(data: &[u8]) {
         certificate.is_signed_by(&certificate, algorithms.all);
     }
     let verifier = Verifier { trusted: Some(Vec::new()), algorithms };
-    let (sent, now) = ([CertificateDer::from(data)], UnixTime::since_unix_epoch(NOW));
+    let sent = [CertificateDer::from(data)];
+    let now = UnixTime::since_unix_epoch(NOW);
     for name in ["api.corp", "192.0.2.1"].into_iter().flat_map(TryInto::try_into) {
         assert!(verifier.verify_server_cert(&sent[0], &sent, &name, &[], now).is_err());
     }

@@ -26,7 +26,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 
 type Builder<Stage> = rustls::ConfigBuilder<ClientConfig, Stage>;
 
-/// Whom a client believes.
+/// The certificate authorities that a client trusts.
 #[derive(Debug, Clone)]
 pub enum Trust {
     /// The system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
@@ -78,7 +78,7 @@ impl Trust {
         }
     }
 
-    /// `None` if anyone is believed.
+    /// `None` if every certificate is accepted.
     fn certificates(&self) -> Result<Option<Vec<CertificateDer<'static>>>, Failure> {
         match self {
             Self::System => Ok(Some(system_certificates().to_vec())),

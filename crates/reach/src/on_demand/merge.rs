@@ -1,7 +1,6 @@
 //! Puts an on-demand context into the user's kubeconfig: under kubectl's lock, in one step, and after a backup.
 
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::splice::{self, Item};
-use super::{POLL, Proposal, Slot, backups, local};
+use super::{POLL, Proposal, StateFolder, backups, local};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -38,7 +37,8 @@ pub enum Merged {
 impl<'a> Merge<'a> {
     /// Chooses the file as kubectl does: the one that has this context, else the first that exists.
     pub fn plan(proposal: &'a Proposal) -> Result<Self, Failure> {
-        let (files, ours) = (users_kubeconfigs(), proposal.document());
+        let files = users_kubeconfigs();
+        let ours = proposal.document();
         let mut existing = Vec::new();
         for file in files.iter().filter(|file| file.is_file()) {
             existing.push((file, read(file)?.2));
@@ -51,7 +51,8 @@ impl<'a> Merge<'a> {
         let first_with = |list| existing.iter().position(|(_, theirs)| counterpart(theirs, list).is_some());
         let chosen = first_with("contexts").unwrap_or(0);
         if let Some(earlier) = ["clusters", "users"].into_iter().filter_map(first_with).find(|index| *index < chosen) {
-            let (name, file) = (proposal.cluster(), existing[earlier].0.display());
+            let name = proposal.cluster();
+            let file = existing[earlier].0.display();
             return Err(Failure::invalid(format!("{file} has a `kreach:{name}`, which would hide the new one"))
                 .with_hint("delete that cluster and user, or take the file out of KUBECONFIG"));
         }
@@ -68,7 +69,7 @@ impl<'a> Merge<'a> {
         let lock = KubectlLock::take(&self.file).await?;
         let merged = self.write()?;
         drop(lock);
-        // Only now, so that the context that is there goes on working if the file cannot be written.
+        // The record is stored last, so that the old context still works if the kubeconfig cannot be written.
         self.proposal.store().await?;
         Ok(merged)
     }
@@ -98,7 +99,7 @@ fn check_replaceable(file: &Path) -> Result<(), Failure> {
     let found = fs_err::metadata(file).map_err(local)?;
     let why = if !found.is_file() || found.permissions().readonly() {
         "is not a writable file"
-    } else if found.uid() != nix::unistd::geteuid().as_raw() {
+    } else if !kreach_os::files::owner(&found).is_current() {
         "belongs to another user, who could not read the new one"
     } else {
         return Ok(());
@@ -128,14 +129,15 @@ fn named<'a>(document: &'a Value, list: &str, name: &str) -> Option<&'a Value> {
 
 /// From the record whose folder this user's plugin is given.
 fn destination_of(user: Value) -> Option<String> {
-    Some(Slot::at(user["user"]["exec"]["args"][1].as_str()?.into()).record().ok()?.destination())
+    Some(StateFolder::at(user["user"]["exec"]["args"][1].as_str()?.into()).record().ok()?.destination())
 }
 
 /// What to put into `theirs`, and the new name of the context that has to make way, if one does.
 fn items(theirs: &Value, others: &[Value], ours: &Value) -> (Vec<Item>, Option<String>) {
     let [cluster, user, mut context] = splice::LISTS.map(|list| Item { list, value: ours[list][0].clone() });
     let name = context.value["name"].as_str().unwrap_or_default().to_owned();
-    let (mut items, mut displaced) = (vec![cluster, user], None);
+    let mut items = vec![cluster, user];
+    let mut displaced = None;
     if let Some(old) = named(theirs, "contexts", &name) {
         let new = &mut context.value["context"];
         if let Some(namespace) = old["context"].get("namespace") {
@@ -150,7 +152,8 @@ fn items(theirs: &Value, others: &[Value], ours: &Value) -> (Vec<Item>, Option<S
                     (1..).map(|n| if n == 1 { format!("{name}-direct") } else { format!("{name}-direct-{n}") });
                 displaced = names
                     .find(|name| others.iter().chain([theirs]).all(|file| named(file, "contexts", name).is_none()));
-                (extension["source"], extension["displaced"]) = (old["context"].clone(), true.into());
+                extension["source"] = old["context"].clone();
+                extension["displaced"] = true.into();
                 let mut value = old.clone();
                 value["name"] = displaced.clone().into();
                 items.push(Item { list: "contexts", value });
@@ -166,7 +169,8 @@ struct KubectlLock(PathBuf);
 
 impl KubectlLock {
     async fn take(file: &Path) -> Result<Self, Failure> {
-        let (path, deadline) = (file.with_added_extension("lock"), Instant::now() + LOCK_TIMEOUT);
+        let path = file.with_added_extension("lock");
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
             match fs_err::File::create_new(&path) {
                 Ok(_) => return Ok(Self(path)),

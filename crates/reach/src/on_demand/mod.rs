@@ -14,7 +14,7 @@ mod record;
 mod service;
 mod splice;
 mod status;
-mod tenancy;
+mod tunnel_lock;
 mod wire;
 
 use std::time::Duration;
@@ -23,10 +23,13 @@ use kreach_net::Failure;
 pub use merge::{Merge, Merged};
 pub use plugin::{credential, credential_for};
 pub use proposal::{Proposal, Settings};
-pub use record::Slot;
+pub use record::StateFolder;
 pub use service::Service;
 pub use status::Status;
 pub use wire::startup_report;
+
+#[doc(hidden)]
+pub type Slot = StateFolder;
 
 /// Of the record, the extension and the messages on the socket.
 const FORMAT_VERSION: u32 = 1;

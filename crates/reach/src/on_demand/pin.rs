@@ -19,7 +19,12 @@ use serde_json::{Value, json};
 pub(super) struct Pin {
     pub cluster: String,
     pub config: PathBuf,
+    /// Of the entry's own YAML. Contexts are stamped with it, and a record without `resolved_entry` is checked by it.
     pub entry: String,
+    /// [`ClusterSpec::digest`](kreach_cluster::config::ClusterSpec::digest), which also covers what the entry takes
+    /// from elsewhere.
+    #[serde(default, rename = "resolved-entry-v1")]
+    pub resolved_entry: Option<String>,
     /// For a cluster that comes from a kubeconfig.
     pub origin: Option<Origin>,
     pub server: String,
@@ -28,10 +33,12 @@ pub(super) struct Pin {
 impl Pin {
     /// The entry, if it is still the one that was merged. Runs nothing.
     pub(super) fn entry(&self) -> Result<Entry, Failure> {
-        let (mut entry, digest) = read_entry(&self.config, Some(&self.cluster))
-            .map_err(|error| self.outdated(format!("the entry of `{}` cannot be read: {error}", self.cluster)))?;
-        if digest != self.entry {
-            let (name, file) = (&self.cluster, self.config.display());
+        let unreadable = |error| self.outdated(format!("the entry of `{}` cannot be read: {error}", self.cluster));
+        let text = Text::read(&self.config).map_err(unreadable)?;
+        let mut entry = parse_entry(&text, &self.config, Some(&self.cluster)).map_err(unreadable)?;
+        if self.approved_digest(&text).map_err(unreadable)? != Some(entry.spec.digest()) {
+            let name = &self.cluster;
+            let file = self.config.display();
             return Err(self.outdated(format!("the entry of `{name}` in {file} has changed since it was merged")));
         }
         if let Some(origin) = &self.origin {
@@ -40,13 +47,37 @@ impl Pin {
         Ok(entry)
     }
 
+    /// Adds `resolved_entry` to a pin that lacks it, if its entry is unchanged. Returns whether it did.
+    pub(super) fn migrate(&mut self) -> bool {
+        if self.resolved_entry.is_some() {
+            return false;
+        }
+        self.resolved_entry = Text::read(&self.config).and_then(|text| self.approved_digest(&text)).ok().flatten();
+        self.resolved_entry.is_some()
+    }
+
+    /// A pin of raw YAML approved that YAML alone, and nothing that the rest of the file may add to it.
+    fn approved_digest(&self, text: &Text) -> Result<Option<String>, InputError> {
+        if self.resolved_entry.is_some() {
+            return Ok(self.resolved_entry.clone());
+        }
+        let written = written_entry(text, &self.cluster)?;
+        if digest(written.clone()) != self.entry {
+            return Ok(None);
+        }
+        let alone = json!({ "clusters": { &self.cluster: written } }).to_string();
+        let entry = parse_entry(&Text::from_bytes(text.name(), alone.as_bytes())?, &self.config, None)?;
+        Ok(Some(entry.spec.digest()))
+    }
+
     /// The cluster, if it still has the same API server and the same login program.
     pub(super) async fn cluster(
         &self,
         ui: Arc<dyn Ui>,
         identity: Option<LocalIdentity>,
     ) -> Result<Arc<Cluster>, Failure> {
-        let (cluster, name) = (Cluster::with_identity(self.entry()?, ui, identity), &self.cluster);
+        let cluster = Cluster::with_identity(self.entry()?, ui, identity);
+        let name = &self.cluster;
         if !self.has_same_plugin(&cluster).await? {
             return Err(self.outdated(format!("the program that logs in to `{name}` has changed since it was merged")));
         }
@@ -95,21 +126,25 @@ impl Pin {
     }
 }
 
-/// An entry and its digest, from one reading of the file. Comments, layout and other entries do not count.
+/// An entry and the digest of its own YAML, from one reading of the file. Comments, layout and other entries do not count.
 pub(super) fn read_entry(config: &Path, name: Option<&str>) -> Result<(Entry, String), InputError> {
     let text = Text::read(config)?;
-    let entry = Config::parse(&text, config.parent().unwrap_or(config))?.entry(name)?;
-    let digest = entry_digest(&text, &entry.name)?;
+    let entry = parse_entry(&text, config, name)?;
+    let digest = digest(written_entry(&text, &entry.name)?);
     Ok((entry, digest))
 }
 
-fn entry_digest(text: &Text, name: &str) -> Result<String, InputError> {
+fn parse_entry(text: &Text, config: &Path, name: Option<&str>) -> Result<Entry, InputError> {
+    Config::parse(text, config.parent().unwrap_or(config))?.entry(name)
+}
+
+fn written_entry(text: &Text, name: &str) -> Result<Value, InputError> {
     #[derive(Deserialize)]
     struct File {
         clusters: std::collections::BTreeMap<String, Value>,
     }
     let entry = text.yaml::<File>()?.and_then(|mut file| file.clusters.remove(name));
-    entry.map(digest).ok_or_else(|| InputError::new(format!("{} has no cluster `{name}`", text.name())))
+    entry.ok_or_else(|| InputError::new(format!("{} has no cluster `{name}`", text.name())))
 }
 
 pub(super) async fn server_digest(cluster: &Cluster) -> Result<String, Failure> {
@@ -132,7 +167,66 @@ mod tests {
     use super::*;
 
     fn digest_of(yaml: &str) -> String {
-        entry_digest(&Text::from_bytes("kreach.yaml", yaml.as_bytes()).unwrap(), "prod").unwrap()
+        let text = Text::from_bytes("kreach.yaml", yaml.as_bytes()).unwrap();
+        parse_entry(&text, Path::new("/kreach.yaml"), Some("prod")).unwrap().spec.digest()
+    }
+
+    #[test]
+    fn a_default_that_is_written_out_is_no_change_and_every_setting_is_one() {
+        let entry = |keys: &str| digest_of(&format!("clusters: {{prod: {{{keys}}}}}"));
+        assert_eq!(entry("lazy: false, env: {}, destinations: [], kubeconfig: {}"), entry(""));
+        assert_eq!(entry("via: [{ssh: {host: a, port: 22}}]"), entry("via: [{ssh: {port: '22', host: a, user: ~}}]"));
+        assert_eq!(entry("route-timeout: 10"), entry("route-timeout: 10s"));
+        let settings = [
+            "",
+            "lazy: true",
+            "route-timeout: 10s",
+            "via: [{lambda: {function: f}}]",
+            "via: [{lambda: {function: f, streaming: false}}]",
+            "via: [{ssh: {host: a, user: '007'}}]",
+            "via: [{ssh: {host: a, user: '7'}}]",
+            "via: [{ssh: {host: a, key: {file: k}}}]",
+            "via: [{ssh: {host: a, key: {env: k}}}]",
+            "via: [{ssh: {host: a, key: {aws-secret: k}}}]",
+            "via: [{ssh: {host: a, key: {aws-secret: k, profile: p}}}]",
+            "via: [{ssh: {host: a, key: {aws-parameter: k}}}]",
+        ];
+        assert_eq!(std::collections::HashSet::from(settings.map(entry)).len(), settings.len());
+    }
+
+    /// Records hold this digest, so a key that is added to kreach.yaml must not change it.
+    #[test]
+    fn the_digest_of_an_entry_is_that_of_the_keys_that_it_sets() {
+        for keys in [
+            json!({ "eks": { "name": "p" }, "via": [{ "ssm": { "instance": "i-0123456789abcdef0" } }, { "ssh": {} }] }),
+            json!({ "kubeconfig": { "from": { "env": "K" } }, "via": [{ "lambda": { "function": "f" } }] }),
+            json!({ "aks": { "name": "p", "resource-group": "g" }, "via": [{ "azure-bastion": { "name": "b" } }] }),
+            json!({ "via": [{ "command": ["nc"] }, { "proxy": "http://p:1" }], "destinations": ["db:1"] }),
+        ] {
+            assert_eq!(digest_of(&json!({ "clusters": { "prod": keys } }).to_string()), digest(keys));
+        }
+    }
+
+    #[test]
+    fn a_pin_of_raw_yaml_migrates_only_while_its_entry_is_unchanged() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = folder.path().join("kreach.yaml");
+        let save = |keys: &str| fs_err::write(&config, format!("clusters: {{prod: {{{keys}}}}}")).unwrap();
+        let merged = "env: {ACCOUNT: 012345678901}, route-timeout: 10, via: [{command: [nc, '%h']}]";
+        save(merged);
+        let (_, entry) = read_entry(&config, None).unwrap();
+        let stored = json!({ "cluster": "prod", "config": config, "entry": entry, "origin": null, "server": "" });
+        let mut pin: Pin = serde_json::from_value(stored).unwrap();
+        assert!(pin.entry().is_ok());
+
+        save(&merged.replace("nc", "sh"));
+        assert!(!pin.migrate() && pin.entry().is_err());
+        save(merged);
+        assert!(pin.migrate() && pin.entry == entry);
+        save(&format!("{merged}, lazy: false"));
+        assert!(pin.entry().is_ok());
+        save(&merged.replace("nc", "sh"));
+        assert!(pin.entry().is_err());
     }
 
     #[test]

@@ -9,13 +9,14 @@ use jiff::Timestamp;
 use kreach_cluster::source::Credential;
 use kreach_input::Ui;
 use kreach_net::Failure;
+use kreach_os::process;
 use secrecy::ExposeSecret;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use super::record::{LAST_FAILURE, Record, STARTING};
 use super::wire::{Reply, Request, Startup};
-use super::{Slot, local};
+use super::{StateFolder, local};
 use crate::tunnel::control::server_target;
 use crate::tunnel::lend_route_to_plugin;
 
@@ -24,38 +25,38 @@ const LONGEST_LOAN: Duration = Duration::from_secs(30);
 const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(10);
 
 /// `stamp` comes from the context, and `server` from the client. `tunnel` is the command that runs a
-/// [`Service`](super::Service) for this slot and prints its [`startup_report`](super::startup_report).
+/// [`Service`](super::Service) for this folder and prints its [`startup_report`](super::startup_report).
 pub async fn credential(
-    slot: &Slot,
+    state: &StateFolder,
     stamp: &str,
     server: Option<&str>,
     tunnel: Command,
     ui: Arc<dyn Ui>,
 ) -> Result<Credential, Failure> {
-    credential_for(false, slot, stamp, server, tunnel, ui).await
+    credential_for(false, state, stamp, server, tunnel, ui).await
 }
 
 /// The same. With `terraform`, the client is one of its providers, so a plugin's credential is tried before it is given.
 pub async fn credential_for(
     terraform: bool,
-    slot: &Slot,
+    state: &StateFolder,
     stamp: &str,
     server: Option<&str>,
     tunnel: Command,
     ui: Arc<dyn Ui>,
 ) -> Result<Credential, Failure> {
-    let record = slot.record()?;
+    let record = state.record()?;
     admit(&record, stamp, server)?;
     let request =
-        Request::CredentialV1 { stamp: stamp.to_owned(), client: Some(std::os::unix::process::parent_id()), terraform };
-    let reply = match slot.ask(&request).await? {
+        Request::CredentialV1 { stamp: stamp.to_owned(), client: Some(process::number(process::parent())), terraform };
+    let reply = match state.ask(&request).await? {
         Some(reply @ (Reply::Credential(_) | Reply::LogIn)) => Some(reply),
-        _ => start(slot, &record, &request, tunnel, &*ui).await?,
+        _ => start(state, &record, &request, tunnel, &*ui).await?,
     };
     let mut credential = match reply {
         Some(Reply::Credential(json)) => Credential::from_exec_json(json.expose_secret().as_bytes())?,
-        Some(Reply::LogIn) => log_in(slot, &record, &request, ui).await?,
-        _ => return Err(ended(slot)),
+        Some(Reply::LogIn) => log_in(state, &record, &request, ui).await?,
+        _ => return Err(ended(state)),
     };
     // Shorter than the idle time, so that the port is still held for as long as the client uses the credential.
     let loan = SystemTime::now() + LONGEST_LOAN.min(record.idle() / 2);
@@ -80,20 +81,20 @@ fn admit(record: &Record, stamp: &str, server: Option<&str>) -> Result<(), Failu
 
 /// Of many calls at once, one starts the tunnel. The others share its outcome, so that a refused login is tried once.
 async fn start(
-    slot: &Slot,
+    state: &StateFolder,
     record: &Record,
     request: &Request,
     mut tunnel: Command,
     ui: &dyn Ui,
 ) -> Result<Option<Reply>, Failure> {
     let arrived = Timestamp::now();
-    let _starting = take_turn(slot, record, ui).await?;
-    match slot.ask(request).await? {
-        Some(Reply::Outdated) => drop(slot.stop().await?),
+    let _starting = take_turn(state, record, ui).await?;
+    match state.ask(request).await? {
+        Some(Reply::Outdated) => drop(state.stop().await?),
         Some(reply) => return Ok(Some(reply)),
         None => {}
     }
-    let startup = match slot.read(LAST_FAILURE)? {
+    let startup = match state.read(LAST_FAILURE)? {
         Some(failed @ Startup::Failed { at, .. }) if (arrived..Timestamp::now()).contains(&at) => failed,
         _ => {
             record.pin.config.parent().into_iter().for_each(|root| _ = tunnel.current_dir(root));
@@ -104,25 +105,30 @@ async fn start(
             }
             let startup = serde_json::from_str(&report);
             if !matches!(startup, Ok(Startup::Ready)) {
-                // It still has a route to close, and perhaps a prompt to take off the terminal.
+                // The failed tunnel must close its route and clear any prompt before the error is printed.
                 let _ = child.wait().await;
             }
-            startup.map_err(|_| ended(slot))?
+            startup.map_err(|_| ended(state))?
         }
     };
     match startup.clone() {
-        Startup::Ready => slot.ask(request).await,
+        Startup::Ready => state.ask(request).await,
         Startup::Failed { message, hint, .. } => {
-            slot.write(LAST_FAILURE, &startup)?;
+            state.write(LAST_FAILURE, &startup)?;
             Err(Failure { hint, ..Failure::unreachable(message).in_step(&record.pin.cluster) })
         }
     }
 }
 
 /// Logs in here, where there may be a terminal.
-async fn log_in(slot: &Slot, record: &Record, request: &Request, ui: Arc<dyn Ui>) -> Result<Credential, Failure> {
-    let _one_prompt_at_a_time = take_turn(slot, record, &*ui).await?;
-    if let Some(Reply::Credential(json)) = slot.ask(request).await? {
+async fn log_in(
+    state: &StateFolder,
+    record: &Record,
+    request: &Request,
+    ui: Arc<dyn Ui>,
+) -> Result<Credential, Failure> {
+    let _one_prompt_at_a_time = take_turn(state, record, &*ui).await?;
+    if let Some(Reply::Credential(json)) = state.ask(request).await? {
         return Credential::from_exec_json(json.expose_secret().as_bytes());
     }
     let cluster = record.pin.cluster(ui, record.identity()).await?;
@@ -132,19 +138,19 @@ async fn log_in(slot: &Slot, record: &Record, request: &Request, ui: Arc<dyn Ui>
     let credential = credential?
         .ok_or_else(|| Failure::invalid(format!("the user of `{}` has no credential", record.pin.cluster)))?;
     // A login can take minutes, so this also confirms again that the tunnel holds the port.
-    slot.ask(&Request::KeepV1(credential.to_exec_json(""))).await?.map(|_| credential).ok_or_else(|| ended(slot))
+    state.ask(&Request::KeepV1(credential.to_exec_json(""))).await?.map(|_| credential).ok_or_else(|| ended(state))
 }
 
-async fn take_turn(slot: &Slot, record: &Record, ui: &dyn Ui) -> Result<File, Failure> {
-    if let Ok(turn) = tokio::time::timeout(EXPLAIN_WAIT_AFTER, slot.lock(STARTING)).await {
+async fn take_turn(state: &StateFolder, record: &Record, ui: &dyn Ui) -> Result<File, Failure> {
+    if let Ok(turn) = tokio::time::timeout(EXPLAIN_WAIT_AFTER, state.lock(STARTING)).await {
         return turn;
     }
     let name = &record.pin.cluster;
     ui.note(&format!("waiting for another call to connect to `{name}`; it may be at a prompt in another terminal"));
-    slot.lock(STARTING).await
+    state.lock(STARTING).await
 }
 
-fn ended(slot: &Slot) -> Failure {
+fn ended(state: &StateFolder) -> Failure {
     Failure::unreachable("the on-demand tunnel ended before it could be used")
-        .with_hint(format!("try again, or read {}", slot.log().display()))
+        .with_hint(format!("try again, or read {}", state.log().display()))
 }

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::pin::{self, Pin};
 use super::record::{Record, StoredCertificate};
 use super::wire::Request;
-use super::{FORMAT_VERSION, Slot, local};
+use super::{FORMAT_VERSION, StateFolder, local};
 use crate::proxy;
 use crate::proxy::{Client, Password};
 
@@ -33,7 +33,7 @@ pub struct Settings {
 }
 
 pub struct Proposal {
-    slot: Slot,
+    state: StateFolder,
     record: Record,
     document: Value,
     route: Vec<String>,
@@ -50,24 +50,27 @@ impl Proposal {
     ) -> Result<Self, Failure> {
         let config = std::path::absolute(config).map_err(local)?;
         let (entry, digest) = pin::read_entry(&config, name).map_err(input_failure)?;
-        let (name, slot) = (entry.name.clone(), Slot::of(&config, &entry.name));
-        let earlier = slot.record().ok();
+        let name = entry.name.clone();
+        let state = StateFolder::of(&config, &entry.name);
+        let earlier = state.record().ok();
 
         let young =
             |stored: &StoredCertificate| Timestamp::now().duration_since(stored.signed) < RENEW_CERTIFICATE_AFTER;
         let kept = earlier.as_ref().and_then(|record| record.certificate.clone()).filter(young);
         let certificate = entry.spec.ends_tls().then(|| kept.unwrap_or_else(|| StoredCertificate::sign(&name)));
+        let resolved_entry = Some(entry.spec.digest());
         let cluster = Cluster::with_identity(entry, ui, certificate.as_ref().map(StoredCertificate::identity));
-        let (server, origin) = (pin::server_digest(&cluster).await?, cluster.origin().await?);
+        let server = pin::server_digest(&cluster).await?;
+        let origin = cluster.origin().await?;
         if origin.as_ref().is_some_and(|origin| origin.plugin.is_none()) && cluster.credential().await?.is_none() {
             return Err(Failure::invalid(format!("the user of `{name}` has no credential"))
                 .with_hint("kubectl starts a tunnel only by asking for one; use `kreach run` instead"));
         }
 
-        let port = choose_port(&slot, settings.port, earlier.as_ref()).await?;
+        let port = choose_port(&state, settings.port, earlier.as_ref()).await?;
         let same_port = earlier.as_ref().filter(|record| record.port == port);
         let record = Record {
-            pin: Pin { cluster: name, config, entry: digest, origin, server },
+            pin: Pin { cluster: name, config, entry: digest, resolved_entry, origin, server },
             url: cluster.server().await?.url.clone(),
             real_server: cluster.real_target().await?.to_string(),
             port,
@@ -79,7 +82,7 @@ impl Proposal {
             certificate,
         };
         let route = cluster.route().hops().iter().map(|hop| hop.step().to_owned()).collect();
-        Ok(Self { document: document(&slot, &record, &cluster, program), slot, record, route })
+        Ok(Self { document: document(&state, &record, &cluster, program), state, record, route })
     }
 
     pub fn cluster(&self) -> &str {
@@ -103,21 +106,21 @@ impl Proposal {
 
     /// Makes the context work, and ends a tunnel that runs on other terms.
     pub async fn store(&self) -> Result<(), Failure> {
-        let terms = |record: &Record| (record.stamp(), record.idle_seconds);
-        let is_same = self.slot.record().is_ok_and(|earlier| terms(&earlier) == terms(&self.record));
-        self.slot.save(&self.record)?;
+        let terms = |record: &Record| (record.stamp(), record.idle_seconds, record.pin.resolved_entry.clone());
+        let is_same = self.state.record().is_ok_and(|earlier| terms(&earlier) == terms(&self.record));
+        self.state.save(&self.record).await?;
         if !is_same {
-            self.slot.stop().await?;
+            self.state.stop().await?;
         }
         Ok(())
     }
 }
 
-async fn choose_port(slot: &Slot, wanted: Option<u16>, earlier: Option<&Record>) -> Result<u16, Failure> {
-    let others = Slot::all()?.into_iter().filter(|other| other != slot);
+async fn choose_port(state: &StateFolder, wanted: Option<u16>, earlier: Option<&Record>) -> Result<u16, Failure> {
+    let others = StateFolder::all()?.into_iter().filter(|other| other != state);
     let reserved: Vec<_> = others.filter_map(|other| Some(other.record().ok()?.port)).collect();
     let earlier = earlier.map(|record| record.port);
-    let is_running = slot.ask(&Request::StatusV1).await?.is_some();
+    let is_running = state.ask(&Request::StatusV1).await?.is_some();
     let is_free =
         |port: &u16| !reserved.contains(port) && ((is_running && earlier == Some(*port)) || proxy::bind(*port).is_ok());
     let found = match wanted {
@@ -127,8 +130,9 @@ async fn choose_port(slot: &Slot, wanted: Option<u16>, earlier: Option<&Record>)
     found.ok_or_else(|| local("the port is in use, or belongs to another context").with_hint("choose one with --port"))
 }
 
-fn document(slot: &Slot, record: &Record, cluster: &Cluster, program: &Path) -> Value {
-    let (name, server) = (&record.pin.cluster, cluster.known_server());
+fn document(state: &StateFolder, record: &Record, cluster: &Cluster, program: &Path) -> Value {
+    let name = &record.pin.cluster;
+    let server = cluster.known_server();
     let own_name = format!("kreach:{name}");
     let proxy_url = Password::from(record.proxy_password.clone()).url(Client::default(), record.port);
     let entry = crate::tunnel::cluster_entry(cluster, proxy_url.expose_secret().to_owned());
@@ -137,7 +141,7 @@ fn document(slot: &Slot, record: &Record, cluster: &Cluster, program: &Path) -> 
     user["exec"] = json!({
         "apiVersion": "client.authentication.k8s.io/v1",
         "command": program.to_string_lossy(),
-        "args": ["__on-demand", slot.0.to_string_lossy(), record.stamp()],
+        "args": ["__on-demand", state.0.to_string_lossy(), record.stamp()],
         "interactiveMode": "IfAvailable",
         "provideClusterInfo": true,
         "installHint": format!("kreach has moved; run `{}`", record.pin.merge_command()),

@@ -22,9 +22,11 @@ const RECORD: &str = "record.json";
 /// Where the running tunnel's socket is.
 pub(super) const ADDRESS: &str = "tunnel.json";
 /// The id of the process that holds [`RUNNING`]. That process ends when this file is removed.
-pub(super) const TENANT: &str = "tenant.json";
+pub(super) const OWNER: &str = "tenant.json";
 /// Why the last start failed, for the calls that were waiting on it.
 pub(super) const LAST_FAILURE: &str = "failure.json";
+/// Held while the record is replaced, so that a migration cannot undo a merge.
+const SAVING: &str = "saving.lock";
 /// Held by the call that starts a tunnel.
 pub(super) const STARTING: &str = "starting.lock";
 /// Held by the tunnel. The kernel releases it after a crash, so it never goes stale.
@@ -76,7 +78,7 @@ pub(super) fn exposed<S: Serializer>(secret: &SecretString, to: S) -> Result<S::
 impl Record {
     /// Ties a context to this record, so that an older context cannot send a credential to an older port.
     pub(super) fn stamp(&self) -> String {
-        let Pin { cluster, config, entry, origin, server } = &self.pin;
+        let Pin { cluster, config, entry, origin, server, .. } = &self.pin;
         let origin = origin.as_ref().map(|origin| json!([origin.files, origin.context, origin.plugin]));
         digest(json!([cluster, config, entry, origin, server, self.port, self.proxy_password.expose_secret()]))
     }
@@ -97,9 +99,9 @@ impl Record {
 
 /// The folder of one cluster of one kreach.yaml.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Slot(pub(super) PathBuf);
+pub struct StateFolder(pub(super) PathBuf);
 
-impl Slot {
+impl StateFolder {
     pub fn at(folder: PathBuf) -> Self {
         Self(folder)
     }
@@ -124,9 +126,20 @@ impl Slot {
         })
     }
 
-    pub(super) fn save(&self, record: &Record) -> Result<(), Failure> {
+    pub(super) async fn save(&self, record: &Record) -> Result<(), Failure> {
         paths::create_private_folder(&self.0).map_err(local)?;
+        let _saving = self.lock(SAVING).await?;
         self.write(RECORD, record)
+    }
+
+    /// The record, brought up to date on disk if an earlier release wrote it. Its stamp stays the same.
+    pub(super) async fn migrated_record(&self) -> Result<Record, Failure> {
+        let _saving = self.lock(SAVING).await?;
+        let mut record = self.record()?;
+        if record.pin.migrate() {
+            self.write(RECORD, &record)?;
+        }
+        Ok(record)
     }
 
     /// `None` if the file is missing or damaged.
@@ -184,12 +197,12 @@ mod tests {
     #[test]
     fn damage_reads_as_absent_and_a_newer_format_asks_for_an_upgrade() {
         let folder = tempfile::tempdir().unwrap();
-        let slot = Slot::at(folder.path().to_owned());
-        slot.write("file", &7).unwrap();
-        assert_eq!(slot.read("file").unwrap(), Some(7));
+        let state = StateFolder::at(folder.path().to_owned());
+        state.write("file", &7).unwrap();
+        assert_eq!(state.read("file").unwrap(), Some(7));
         fs_err::write(folder.path().join("file"), "{\"vers").unwrap();
-        assert_eq!(slot.read::<u8>("file").unwrap(), None);
+        assert_eq!(state.read::<u8>("file").unwrap(), None);
         fs_err::write(folder.path().join("file"), r#"{"version": 2, "data": 7}"#).unwrap();
-        assert_eq!(slot.read::<u8>("file").unwrap_err().hint.as_deref(), Some("upgrade kreach"));
+        assert_eq!(state.read::<u8>("file").unwrap_err().hint.as_deref(), Some("upgrade kreach"));
     }
 }

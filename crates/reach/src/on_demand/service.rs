@@ -9,18 +9,18 @@ use kreach_cluster::Cluster;
 use kreach_cluster::source::Credential;
 use kreach_input::Ui;
 use kreach_net::{Failure, FailureKind};
+use kreach_os::ipc;
 use kreach_os::lock;
-use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::record::{ADDRESS, Record};
-use super::tenancy::Tenancy;
+use super::tunnel_lock::TunnelLock;
 use super::wire::{Activity, Address, Reply, Request};
-use super::{POLL, Slot, backups, local};
+use super::{POLL, StateFolder, backups, local};
 use crate::Tunnel;
-use crate::tunnel::{Trouble, TroubleKind, control};
+use crate::tunnel::{RouteEvent, RouteEventKind, control};
 
 const API_VERSION: &str = "client.authentication.k8s.io/v1";
 const TICK: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Service {
     tunnel: Tunnel,
     shared: Arc<Shared>,
-    tenancy: Tenancy,
+    tunnel_lock: TunnelLock,
 }
 
 struct Shared {
@@ -44,11 +44,11 @@ struct Shared {
 
 impl Service {
     /// Takes the port, but connects no hop.
-    pub async fn open(slot: Slot, ui: Arc<dyn Ui>, program: &Path) -> Result<Self, Failure> {
-        let tenancy = Tenancy::take(slot).await?;
+    pub async fn open(state: StateFolder, ui: Arc<dyn Ui>, program: &Path) -> Result<Self, Failure> {
+        let tunnel_lock = TunnelLock::take(state).await?;
         backups::remove_old();
-        let record = tenancy.slot.record()?;
-        let cluster = tenancy.unless_revoked(record.pin.cluster(ui, record.identity())).await?;
+        let record = tunnel_lock.state.migrated_record().await?;
+        let cluster = tunnel_lock.unless_revoked(record.pin.cluster(ui, record.identity())).await?;
         let password = record.proxy_password.clone().into();
         let tunnel = Tunnel::open_with(vec![cluster.clone()], record.port, program, password).map_err(|failure| {
             let command = record.pin.merge_command();
@@ -56,14 +56,16 @@ impl Service {
         })?;
         let now = Timestamp::now();
         let shared = Shared { record, cluster, started: now, used: now.into(), stop: CancellationToken::new() };
-        Ok(Self { tunnel, shared: shared.into(), tenancy })
+        Ok(Self { tunnel, shared: shared.into(), tunnel_lock })
     }
 
     /// Proves the route, and only then opens the socket on which plugins find this tunnel.
-    pub async fn start(&self) -> Result<UnixListener, Failure> {
-        self.tenancy.unless_revoked(async { self.shared.cluster.prove().await.failure.map_or(Ok(()), Err) }).await?;
-        let listener = UnixListener::bind(self.socket()).map_err(local)?;
-        self.tenancy.slot.write(ADDRESS, &Address { socket: self.socket(), pid: std::process::id() })?;
+    pub async fn start(&self) -> Result<ipc::Listener, Failure> {
+        self.tunnel_lock
+            .unless_revoked(async { self.shared.cluster.prove().await.failure.map_or(Ok(()), Err) })
+            .await?;
+        let listener = ipc::listen(&self.socket()).map_err(local)?;
+        self.tunnel_lock.state.write(ADDRESS, &Address { socket: self.socket(), pid: std::process::id() })?;
         self.shared.touch();
         Ok(listener)
     }
@@ -82,13 +84,14 @@ impl Service {
     }
 
     /// Serves until there is a reason to end, and returns it.
-    pub async fn serve(&mut self, listener: UnixListener, mut warn: impl FnMut(String)) -> &'static str {
-        self.serve_with(listener, |trouble| warn(trouble.failure.one_line())).await
+    pub async fn serve(&mut self, listener: ipc::Listener, mut warn: impl FnMut(String)) -> &'static str {
+        self.serve_with(listener, |event| warn(event.failure.one_line())).await
     }
 
-    /// The same, for a caller that must act on each [`Trouble`] before its client does.
-    pub async fn serve_with(&mut self, listener: UnixListener, mut handle: impl FnMut(Trouble)) -> &'static str {
-        let (mut requests, mut ticks) = (JoinSet::new(), tokio::time::interval(TICK));
+    /// The same, for a caller that must act on each [`RouteEvent`] before its client does.
+    pub async fn serve_with(&mut self, listener: ipc::Listener, mut handle: impl FnMut(RouteEvent)) -> &'static str {
+        let mut requests = JoinSet::new();
+        let mut ticks = tokio::time::interval(TICK);
         let reason = loop {
             tokio::select! {
                 biased;
@@ -98,10 +101,10 @@ impl Service {
                     Err(_) => sleep(POLL).await,
                 },
                 Some(_) = requests.join_next() => {}
-                trouble = self.tunnel.trouble() => {
+                event = self.tunnel.next_event() => {
                     let is_final =
-                        trouble.kind == TroubleKind::RouteLost && trouble.failure.kind != FailureKind::Unreachable;
-                    handle(trouble);
+                        event.kind == RouteEventKind::RouteLost && event.failure.kind != FailureKind::Unreachable;
+                    handle(event);
                     // The next call starts afresh, with a terminal to ask on and its own environment.
                     if is_final {
                         break "its route cannot come back unaided";
@@ -113,7 +116,7 @@ impl Service {
                     } else if self.is_idle() {
                         break "it was idle";
                     }
-                    if self.tenancy.is_revoked() {
+                    if self.tunnel_lock.is_revoked() {
                         break "it was asked to stop";
                     }
                     if !self.socket().exists() {
@@ -142,7 +145,7 @@ impl Shared {
         lock(&self.used).checked_add(self.record.idle()).unwrap_or(Timestamp::MAX)
     }
 
-    async fn answer(self: Arc<Self>, mut stream: UnixStream, connections: usize) -> std::io::Result<()> {
+    async fn answer(self: Arc<Self>, mut stream: ipc::Stream, connections: usize) -> std::io::Result<()> {
         let reply = match control::read_request(&mut stream).await? {
             Request::CredentialV1 { stamp, .. } if stamp != self.record.stamp() => Reply::Outdated,
             Request::CredentialV1 { client, terraform, .. } => {

@@ -20,7 +20,8 @@ pub(super) struct Item {
 
 /// `document` is `text`, parsed. `None` if it has these items already.
 pub(super) fn put(text: &str, document: &Value, items: &[Item]) -> Result<Option<String>, Failure> {
-    let (mut meant, mut edited) = (document.clone(), Some(text.to_owned()));
+    let mut meant = document.clone();
+    let mut edited = Some(text.to_owned());
     for item in items {
         let mut list = meant[item.list].as_array().cloned().unwrap_or_default();
         let index = list.iter().position(|old| old["name"] == item.value["name"]);
@@ -83,7 +84,8 @@ fn edit(text: &str, item: &Item, index: Option<usize>) -> Option<String> {
 
 /// The lines of each item of the block list that starts at line `from`, and the indentation of its dashes.
 fn item_spans(lines: &[String], from: usize) -> (Vec<Range<usize>>, usize) {
-    let (mut spans, mut dashes) = (Vec::<Range<usize>>::new(), None);
+    let mut spans = Vec::<Range<usize>>::new();
+    let mut dashes = None;
     for (number, line) in lines.iter().enumerate().skip(from) {
         let content = line.trim_start();
         if content.is_empty() || content.starts_with('#') {

@@ -1,11 +1,11 @@
-//! What `kreach status` says of one slot.
+//! What `kreach status` says of one on-demand context.
 
 use std::path::PathBuf;
 
 use kreach_net::Failure;
 use serde::Serialize;
 
-use super::Slot;
+use super::StateFolder;
 use super::wire::{Activity, Reply, Request};
 
 #[derive(Debug, Serialize)]
@@ -21,7 +21,7 @@ pub struct Status {
     pub starting: Option<u32>,
 }
 
-impl Slot {
+impl StateFolder {
     pub fn cluster(&self) -> Result<String, Failure> {
         Ok(self.record()?.pin.cluster)
     }
@@ -32,8 +32,9 @@ impl Slot {
             Some(Reply::Status(activity)) => Some(activity),
             _ => None,
         };
-        let starting = self.tenant()?.filter(|_| tunnel.is_none());
-        let (changed, pin) = (record.pin.entry().is_err(), record.pin);
+        let starting = self.owner()?.filter(|_| tunnel.is_none());
+        let changed = record.pin.entry().is_err();
+        let pin = record.pin;
         Ok(Status {
             cluster: pin.cluster,
             config: pin.config,

@@ -12,12 +12,12 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::Slot;
-use super::record::{ADDRESS, TENANT, exposed};
+use super::StateFolder;
+use super::record::{ADDRESS, OWNER, exposed};
 use crate::tunnel::control;
 
 /// Longer than the tunnel gives itself for any request, or for closing its route.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -84,16 +84,16 @@ pub(super) struct Address {
     pub pid: u32,
 }
 
-impl Slot {
+impl StateFolder {
     /// `None` if no tunnel of this user's is listening.
     pub(super) async fn ask(&self, request: &Request) -> Result<Option<Reply>, Failure> {
         let Some(Address { socket, .. }) = self.read(ADDRESS)? else { return Ok(None) };
-        timeout(PATIENCE, control::exchange(&socket, request)).await.map(io::Result::ok).map_err(|_| self.stuck())
+        timeout(ANSWER_TIMEOUT, control::exchange(&socket, request)).await.map(io::Result::ok).map_err(|_| self.stuck())
     }
 
     pub(super) fn stuck(&self) -> Failure {
         let serving = self.read(ADDRESS).ok().flatten().map(|Address { pid, .. }| pid);
-        no_answer(serving.or_else(|| self.read(TENANT).ok()?))
+        no_answer(serving.or_else(|| self.read(OWNER).ok()?))
     }
 }
 

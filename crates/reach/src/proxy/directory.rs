@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use kreach_cluster::Cluster;
 use kreach_cluster::source::PLACEHOLDER_DOMAIN;
-use kreach_net::{Backoff, Failure, FailureKind, Target};
+use kreach_net::{Backoff, Failure, Target};
 use kreach_os::awake;
+use kreach_route::health::State;
 use tokio::time::Instant;
 
 use super::Client;
@@ -50,7 +51,7 @@ impl Directory {
             let delay = backoff.next_delay();
             match awaited {
                 None => return Err(Refusal::Forbidden(self.not_listed(target))),
-                Some((_, failure, _)) if matches!(failure.kind, FailureKind::Denied | FailureKind::Invalid) => {
+                Some((_, failure, _)) if State::after(&failure) == State::Down => {
                     return Err(Refusal::Failed(failure));
                 }
                 Some((cluster, failure, deadline)) if Instant::now() + delay * 2 > deadline => {

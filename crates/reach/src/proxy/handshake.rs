@@ -154,7 +154,8 @@ async fn socks_login<S: Io>(socket: &mut S, admit: impl Admit<S>) -> Result<Clie
     let (client, accepted, refused) = if methods.contains(&2) {
         socket.write_all(&[SOCKS, 2]).await?;
         socket.read_u8().await?;
-        let (user, given) = (counted(socket).await?, counted(socket).await?);
+        let user = counted(socket).await?;
+        let given = counted(socket).await?;
         (admit(&user, &given, socket), [1, 0], [1, 1])
     } else {
         (admit(b"", b"", socket).filter(|_| methods.contains(&0)), [SOCKS, 0], [SOCKS, 0xff])

@@ -6,10 +6,10 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 
 use kreach_cluster::Cluster;
-use kreach_route::context::ProxyLoan;
+use kreach_cluster::source::ProxyLoan;
 use tokio::task::JoinSet;
 
-use super::{Alarm, Client, Cuts, Directory, Entrance, Password, Proxy, bind};
+use super::{Client, Cuts, Directory, Entrance, EventSender, Password, Proxy, bind};
 
 /// From now on, the exec plugin of this cluster's kubeconfig finds a proxy over its route in `KREACH_PROXY`.
 pub fn lend_route_to_plugin(cluster: &Arc<Cluster>) {
@@ -19,7 +19,7 @@ pub fn lend_route_to_plugin(cluster: &Arc<Cluster>) {
     }
     let lender = Arc::downgrade(cluster);
     let lend = move || open(lender.upgrade().ok_or(io::ErrorKind::NotConnected)?);
-    let _ = cluster.context().plugin_proxy.set(Box::new(lend));
+    cluster.offer_proxy_to_plugin(Box::new(lend));
 }
 
 fn open(cluster: Arc<Cluster>) -> io::Result<ProxyLoan> {
@@ -27,11 +27,11 @@ fn open(cluster: Arc<Cluster>) -> io::Result<ProxyLoan> {
     let password = Password::random()?;
     let url = password.url(Client::default(), listener.local_addr()?.port());
     let ui = cluster.context().ui.clone();
-    let (alarm, mut troubles) = Alarm::new();
+    let (events, mut event_queue) = EventSender::new();
     let proxy = Proxy {
         directory: Directory(vec![cluster]),
         password,
-        alarm,
+        events,
         cuts: Cuts::default(),
         lookup: OnceLock::new(),
         connections: Arc::default(),
@@ -39,8 +39,8 @@ fn open(cluster: Arc<Cluster>) -> io::Result<ProxyLoan> {
     let mut tasks = JoinSet::new();
     tasks.spawn(Arc::new(proxy).serve(listener, Entrance::Proxy));
     tasks.spawn(async move {
-        while let Some(trouble) = troubles.recv().await {
-            ui.warn(&format!("a connection of the kubeconfig's plugin failed: {}", trouble.failure.one_line()));
+        while let Some(event) = event_queue.recv().await {
+            ui.warn(&format!("a connection of the kubeconfig's plugin failed: {}", event.failure.one_line()));
         }
     });
     Ok(ProxyLoan { url, _tasks: tasks })

@@ -2,12 +2,10 @@
 
 use tokio::net::TcpStream;
 
-use super::owner;
-
 /// Finds programs by the inode of their end of a connection. Only Linux gives that, so elsewhere it is never asked.
 pub trait ClientLookup: Send + Sync {
     /// Asked once for each new connection. If it is true, the connection's failures are reported as
-    /// [`Trouble::terraform`](super::Trouble::terraform).
+    /// [`RouteEvent::terraform`](super::RouteEvent::terraform).
     fn is_terraform(&self, socket_inode: u32) -> bool;
 
     /// Asked only when a connection is cut.
@@ -20,7 +18,7 @@ pub(super) struct Peer<'a>(Option<(&'a dyn ClientLookup, u32)>);
 
 impl<'a> Peer<'a> {
     pub(super) fn of(socket: &TcpStream, lookup: Option<&'a dyn ClientLookup>) -> Self {
-        Self(lookup.and_then(|lookup| Some((lookup, owner::of(socket)?.inode))))
+        Self(lookup.and_then(|lookup| Some((lookup, kreach_os::socket::peer_owner(socket)?.inode))))
     }
 
     pub(super) fn is_terraform(self) -> bool {

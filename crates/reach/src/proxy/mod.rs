@@ -3,41 +3,40 @@
 mod admission;
 mod cuts;
 mod directory;
+mod event;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
 mod handshake;
 mod loan;
 mod lookup;
-mod owner;
 mod pump;
 mod stall;
-mod trouble;
 
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub(crate) use admission::{Client, Password};
+pub(crate) use admission::{Client, ClientKind, Password};
 pub use cuts::Cut;
 pub(crate) use cuts::Cuts;
 pub(crate) use directory::Directory;
+pub(crate) use event::EventSender;
+pub use event::{RouteEvent, RouteEventKind};
 use handshake::{Protocol, Refusal};
 use kreach_cluster::Cluster;
 use kreach_cluster::config::DEFAULT_ROUTE_TIMEOUT;
 use kreach_net::{Failure, FailureKind, Stream, Target};
 use kreach_os::awake;
+pub use kreach_os::socket::CAN_CHECK_OWNER;
 pub use loan::lend_route_to_plugin;
 pub use lookup::ClientLookup;
 use lookup::Peer;
-pub use owner::CAN_CHECK_OWNER;
 use pump::Pump;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
-pub(crate) use trouble::Alarm;
-pub use trouble::{Trouble, TroubleKind};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const BACKLOG: u32 = 4096;
@@ -63,7 +62,7 @@ pub(crate) enum Entrance {
 pub(crate) struct Proxy {
     pub directory: Directory,
     pub password: Password,
-    pub alarm: Alarm,
+    pub events: EventSender,
     pub cuts: Cuts,
     pub lookup: OnceLock<Arc<dyn ClientLookup>>,
     /// Each open connection holds a clone.
@@ -102,7 +101,7 @@ impl Proxy {
     async fn report_blocked_port(&self, error: &io::Error) {
         let failure = Failure::unreachable(format!("kreach cannot accept connections: {error}"))
             .with_hint("raise the limit on open files with `ulimit -n`");
-        self.alarm.raise(TroubleKind::RouteLost, failure, Client { terraform: true, cluster: None }, None).await;
+        self.events.send(RouteEventKind::RouteLost, failure, ClientKind::Terraform.into(), None).await;
     }
 
     async fn handle(self: Arc<Self>, mut socket: TcpStream, entrance: Entrance) {
@@ -111,19 +110,21 @@ impl Proxy {
         // Until a clean end is known, closing must reset: even `kill -9` then reaches the client as an error.
         let _ = SockRef::from(&socket).set_linger(Some(Duration::ZERO));
         let peer = Peer::of(&socket, self.lookup.get().map(Arc::as_ref));
-        let found = Client { terraform: peer.is_terraform(), cluster: None };
+        let found = Client::from(ClientKind::terraform_if(peer.is_terraform()));
         let (protocol, target, client, early) = match entrance {
-            Entrance::Forward(_) if CAN_CHECK_OWNER && !owner::is_same_user(&socket) => return,
+            Entrance::Forward(_) if CAN_CHECK_OWNER && !kreach_os::socket::is_same_user(&socket) => return,
             Entrance::Forward(target) => (Protocol::Plain, target, found, Vec::new()),
             Entrance::Proxy => match self.read_request(&mut socket).await {
                 Ok(request) => {
-                    let client = Client { terraform: request.client.terraform || found.terraform, ..request.client };
+                    let client = Client { kind: request.client.kind.max(found.kind), ..request.client };
                     (request.protocol, Some(request.target), client, request.early)
                 }
                 Err((protocol, refusal)) => {
                     // A provider block whose `host` has no scheme and no CA speaks plain HTTP.
-                    if found.terraform && matches!(refusal, Refusal::NotConnect) {
-                        self.alarm.raise(TroubleKind::Refused, plain_http_from_terraform(), found, Some(&socket)).await;
+                    if found.is_terraform() && matches!(refusal, Refusal::NotConnect) {
+                        self.events
+                            .send(RouteEventKind::Refused, plain_http_from_terraform(), found, Some(&socket))
+                            .await;
                     }
                     return handshake::refuse(socket, protocol, &refusal).await;
                 }
@@ -134,9 +135,9 @@ impl Proxy {
         let opened = tokio::select! {
             opened = Box::pin(self.open(target.as_ref(), client, peer)) => opened,
             () = hung_up(&socket), if protocol != Protocol::Plain && early.is_empty() => {
-                if client.terraform && arrived.elapsed() > GAVE_UP_AFTER {
+                if client.is_terraform() && arrived.elapsed() > GAVE_UP_AFTER {
                     let failure = self.directory.delay().unwrap_or_else(|| Failure::unreachable("Terraform gave up waiting"));
-                    self.alarm.raise(TroubleKind::RouteLost, failure, client, Some(&socket)).await;
+                    self.events.send(RouteEventKind::RouteLost, failure, client, Some(&socket)).await;
                 }
                 return;
             }
@@ -148,7 +149,7 @@ impl Proxy {
                 }
             }
             Err((kind, refusal)) => {
-                self.alarm.raise(kind, refusal.failure(), client, Some(&socket)).await;
+                self.events.send(kind, refusal.failure(), client, Some(&socket)).await;
                 handshake::refuse(socket, protocol, &refusal).await;
             }
         }
@@ -164,44 +165,44 @@ impl Proxy {
         target: Option<&Target>,
         client: Client,
         peer: Peer<'a>,
-    ) -> Result<(Pump<'a>, Stream), (TroubleKind, Refusal)> {
+    ) -> Result<(Pump<'a>, Stream), (RouteEventKind, Refusal)> {
         let arrived = Instant::now();
         let found = self.directory.find(target, client, arrived).await;
-        let (cluster, target) = found.map_err(|refusal| (trouble_kind(&refusal), refusal))?;
+        let (cluster, target) = found.map_err(|refusal| (event_kind(&refusal), refusal))?;
         let to_api_server = cluster.known_server().is_some_and(|server| server.target == target);
         // A connection that was opened ahead may be dead, and the helm provider reads a reset as a deleted release.
-        let ahead = (to_api_server && !client.terraform).then(|| cluster.take_ahead(&target)).flatten();
+        let ahead = (to_api_server && !client.is_terraform()).then(|| cluster.take_ahead(&target)).flatten();
         let opened_ahead = ahead.is_some();
         let stream = match ahead {
             Some(stream) => Ok(stream),
-            None => cluster.connect(&target, client.terraform, arrived + cluster.route_timeout()).await,
+            None => cluster.connect(&target, client.is_terraform(), arrived + cluster.route_timeout()).await,
         };
         tracing::trace!(%target, ok = stream.is_ok(), took = ?arrived.elapsed(), "connection");
         match stream {
             Ok(stream) => {
                 let cut = self.cuts.connected(cluster.name(), &target, peer);
-                Ok((Pump { cluster, to_api_server, opened_ahead, client, alarm: &self.alarm, cut }, stream))
+                Ok((Pump { cluster, to_api_server, opened_ahead, client, events: &self.events, cut }, stream))
             }
-            Err(failure) if to_api_server || client.terraform => {
+            Err(failure) if to_api_server || client.is_terraform() => {
                 let refusal = Refusal::Failed(failure);
-                Err((trouble_kind(&refusal), refusal))
+                Err((event_kind(&refusal), refusal))
             }
             Err(failure) => Err(judge_destination(cluster, failure).await),
         }
     }
 }
 
-fn trouble_kind(refusal: &Refusal) -> TroubleKind {
+fn event_kind(refusal: &Refusal) -> RouteEventKind {
     match refusal {
-        Refusal::Failed(failure) if failure.kind != FailureKind::Rejected => TroubleKind::RouteLost,
-        _ => TroubleKind::Refused,
+        Refusal::Failed(failure) if failure.kind != FailureKind::Rejected => RouteEventKind::RouteLost,
+        _ => RouteEventKind::Refused,
     }
 }
 
 /// A destination that drops packets looks like a lost route, until the API server answers over that route.
-async fn judge_destination(cluster: &Cluster, failure: Failure) -> (TroubleKind, Refusal) {
+async fn judge_destination(cluster: &Cluster, failure: Failure) -> (RouteEventKind, Refusal) {
     let route_works = failure.kind == FailureKind::Rejected || cluster.is_reachable().await;
-    (if route_works { TroubleKind::Refused } else { TroubleKind::RouteLost }, Refusal::Failed(failure))
+    (if route_works { RouteEventKind::Refused } else { RouteEventKind::RouteLost }, Refusal::Failed(failure))
 }
 
 fn plain_http_from_terraform() -> Failure {

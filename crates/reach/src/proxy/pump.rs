@@ -8,14 +8,14 @@ use std::sync::Mutex;
 use kreach_cluster::Cluster;
 use kreach_net::{Failure, FailureKind, Stream};
 use kreach_os::lock;
-use kreach_route::Forewarning;
+use kreach_route::LossNotice;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::cuts::CutReporter;
-use super::{Alarm, Client, TroubleKind};
+use super::{Client, EventSender, RouteEventKind};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
@@ -24,16 +24,35 @@ pub(super) struct Pump<'a> {
     pub to_api_server: bool,
     pub opened_ahead: bool,
     pub client: Client,
-    pub alarm: &'a Alarm,
+    pub events: &'a EventSender,
     pub cut: CutReporter<'a>,
 }
 
 #[derive(Default, Clone, Copy)]
 pub(super) struct Activity {
-    /// When the client first and last sent something since the target last did.
-    pub unanswered: Option<(Instant, Instant)>,
+    pub unanswered: Option<Unanswered>,
     pub answered_once: bool,
     pub client_finished: bool,
+}
+
+/// What the client has sent since the target last sent anything.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Unanswered {
+    pub first_sent: Instant,
+    pub last_sent: Instant,
+}
+
+impl Activity {
+    fn client_sent(&mut self) {
+        let now = Instant::now();
+        let first_sent = self.unanswered.map_or(now, |earlier| earlier.first_sent);
+        self.unanswered = Some(Unanswered { first_sent, last_sent: now });
+    }
+
+    fn target_sent(&mut self) {
+        self.unanswered = None;
+        self.answered_once = true;
+    }
 }
 
 pub(super) enum End {
@@ -52,7 +71,7 @@ impl Pump<'_> {
             while let bytes = chunk.map_err(|_| End::ClientLeft)?
                 && !bytes.is_empty()
             {
-                lock(&activity).unanswered.get_or_insert((Instant::now(), Instant::now())).1 = Instant::now();
+                lock(&activity).client_sent();
                 if to_target.write_all(&bytes).await.is_err() || to_target.flush().await.is_err() {
                     // The target has gone, and reading from it tells how. Closing on a client's unread keep-alive
                     // would reset it, and lose the end of the reply; a client that sends more than those is reset.
@@ -70,10 +89,7 @@ impl Pump<'_> {
             while let bytes = self.read_target(&mut from_target, to_client.as_ref()).await?
                 && !bytes.is_empty()
             {
-                {
-                    let mut activity = lock(&activity);
-                    (activity.unanswered, activity.answered_once) = (None, true);
-                }
+                lock(&activity).target_sent();
                 self.cut.withdraw();
                 to_client.write_all(&bytes).await.map_err(|_| End::ClientLeft)?;
             }
@@ -91,7 +107,7 @@ impl Pump<'_> {
         match end {
             None | Some(End::ClientLeft) => {}
             Some(End::Stalled(failure)) => {
-                self.alarm.raise(TroubleKind::RouteLost, failure, self.client, Some(&socket)).await
+                self.events.send(RouteEventKind::RouteLost, failure, self.client, Some(&socket)).await
             }
             Some(End::Broken(_)) if lock(&activity).client_finished => {}
             Some(End::Broken(failure)) => {
@@ -99,11 +115,11 @@ impl Pump<'_> {
                 if self.to_api_server {
                     self.cluster.doubt(&failure);
                 }
-                // A destination that refuses or resets a connection has not lost the command its route.
+                // A destination that refuses or resets a connection says nothing about the route.
                 let has_hops = !self.cluster.route().hops().is_empty();
                 let blames_route = self.to_api_server || (has_hops && failure.kind != FailureKind::Rejected);
                 // Terraform retries or reports a cut by itself; `kubectl get --watch` takes it for the end.
-                if blames_route && !self.client.terraform {
+                if blames_route && !self.client.is_terraform() {
                     self.cut.note(failure);
                 }
             }
@@ -112,20 +128,20 @@ impl Pump<'_> {
 
     async fn read_target(&self, target: &mut (impl AsyncRead + Unpin), client: &TcpStream) -> Result<Vec<u8>, End> {
         loop {
-            let forewarning = match read_chunk(target).await.map_err(io::Error::downcast::<Forewarning>) {
+            let notice = match read_chunk(target).await.map_err(io::Error::downcast::<LossNotice>) {
                 Ok(bytes) => return Ok(bytes),
-                Err(Ok(forewarning)) => forewarning,
+                Err(Ok(notice)) => notice,
                 Err(Err(error)) => return Err(End::Broken(self.explain(&error))),
             };
-            if forewarning.is_question {
+            if notice.is_question {
                 // Terraform must be stopped before its providers time out, so it never waits past the route timeout.
-                forewarning.answer(!self.client.terraform);
+                notice.answer(!self.client.is_terraform());
                 continue;
             }
-            let failure = self.cluster.blame(forewarning.failure.clone());
+            let failure = self.cluster.blame(notice.failure.clone());
             let kind =
-                if failure.kind == FailureKind::Rejected { TroubleKind::Refused } else { TroubleKind::RouteLost };
-            self.alarm.raise(kind, failure, self.client, Some(client)).await;
+                if failure.kind == FailureKind::Rejected { RouteEventKind::Refused } else { RouteEventKind::RouteLost };
+            self.events.send(kind, failure, self.client, Some(client)).await;
         }
     }
 

@@ -8,16 +8,16 @@ use std::time::Duration;
 use kreach_cluster::Cluster;
 use kreach_cluster::source::placeholder_host;
 use kreach_net::{Failure, Target};
-use kreach_os::awake;
+use kreach_os::ipc;
+use kreach_os::{awake, process};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::proxy::{Client, Proxy, TroubleKind};
+use crate::proxy::{ClientKind, Proxy, RouteEventKind};
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -53,7 +53,7 @@ enum Reply {
 
 /// The ExecCredential, as JSON. Fails with `Unreachable` only if that kreach has gone.
 pub async fn ask(socket: &Path, request: CredentialRequest) -> Result<SecretString, Failure> {
-    let client = Some(std::os::unix::process::parent_id());
+    let client = Some(process::number(process::parent()));
     match exchange(socket, &Request::CredentialV1 { request, client }).await {
         Ok(Reply::Credential(json)) => Ok(json.into()),
         Ok(Reply::Refused(why)) => Err(Failure::denied(why)),
@@ -64,19 +64,19 @@ pub async fn ask(socket: &Path, request: CredentialRequest) -> Result<SecretStri
 
 /// Says nothing to a listener of another user's.
 pub(crate) async fn exchange<T: DeserializeOwned>(socket: &Path, request: &impl Serialize) -> std::io::Result<T> {
-    let mut stream = UnixStream::connect(socket).await?;
-    check_peer(&stream)?;
+    let mut stream = ipc::connect(socket).await?;
+    ipc::check_peer(&stream)?;
     send(&mut stream, request).await?;
     receive(&mut stream).await
 }
 
 /// Refuses a caller who is another user.
-pub(crate) async fn read_request<T: DeserializeOwned>(stream: &mut UnixStream) -> std::io::Result<T> {
-    check_peer(stream)?;
+pub(crate) async fn read_request<T: DeserializeOwned>(stream: &mut ipc::Stream) -> std::io::Result<T> {
+    ipc::check_peer(stream)?;
     awake::timeout(REQUEST_TIMEOUT, receive(stream)).await.ok_or(std::io::ErrorKind::TimedOut)?
 }
 
-pub(super) async fn serve(listener: UnixListener, proxy: Arc<Proxy>) {
+pub(super) async fn serve(listener: ipc::Listener, proxy: Arc<Proxy>) {
     let mut requests = JoinSet::new();
     loop {
         tokio::select! {
@@ -89,15 +89,15 @@ pub(super) async fn serve(listener: UnixListener, proxy: Arc<Proxy>) {
     }
 }
 
-async fn answer(mut stream: UnixStream, proxy: Arc<Proxy>) -> std::io::Result<()> {
+async fn answer(mut stream: ipc::Stream, proxy: Arc<Proxy>) -> std::io::Result<()> {
     let Request::CredentialV1 { request, client } = read_request(&mut stream).await?;
     let reply = match credential(&proxy, &request, client).await {
         Ok(json) => Reply::Credential(json.expose_secret().to_owned()),
         Err(failure) => {
             let why = failure.one_line();
             proxy
-                .alarm
-                .raise(TroubleKind::Refused, failure, Client { terraform: request.terraform, cluster: None }, None)
+                .events
+                .send(RouteEventKind::Refused, failure, ClientKind::terraform_if(request.terraform).into(), None)
                 .await;
             Reply::Refused(why)
         }
@@ -142,17 +142,12 @@ async fn is_server_of(cluster: &Cluster, target: &Target) -> Result<bool, Failur
         || cluster.look_up().await?.target == *target)
 }
 
-fn check_peer(stream: &UnixStream) -> std::io::Result<()> {
-    let same_user = [0, nix::unistd::geteuid().as_raw()].contains(&stream.peer_cred()?.uid());
-    if same_user { Ok(()) } else { Err(std::io::ErrorKind::PermissionDenied.into()) }
-}
-
-pub(crate) async fn send(stream: &mut UnixStream, message: &impl Serialize) -> std::io::Result<()> {
+pub(crate) async fn send(stream: &mut ipc::Stream, message: &impl Serialize) -> std::io::Result<()> {
     stream.write_all(&serde_json::to_vec(message)?).await?;
     stream.shutdown().await
 }
 
-async fn receive<T: DeserializeOwned>(stream: &mut UnixStream) -> std::io::Result<T> {
+async fn receive<T: DeserializeOwned>(stream: &mut ipc::Stream) -> std::io::Result<T> {
     let mut message = Vec::new();
     stream.take(MAX_MESSAGE_BYTES).read_to_end(&mut message).await?;
     serde_json::from_slice(&message).map_err(|_| std::io::ErrorKind::UnexpectedEof.into())

@@ -1,68 +1,31 @@
-//! A tunnel's private folder. It is locked while its tunnel lives, so one that `kill -9` left can be told and swept.
+//! The files of one tunnel.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use kreach_os::paths;
-use kreach_os::paths::RUN_FOLDER_PREFIX as PREFIX;
+use kreach_os::locked_folder::LockedFolder;
 
-/// Leaves room for the socket's name in `sun_path`, which is 104 bytes on macOS.
-const LONGEST_PARENT: usize = 70;
+use crate::proxy::ClientKind;
 
-pub(super) struct RunFolder {
-    path: PathBuf,
-    _lock: File,
-}
+pub(super) struct RunFolder(LockedFolder);
 
 impl RunFolder {
     pub(super) fn create() -> io::Result<Self> {
-        let usable = |path: &PathBuf| {
-            path.as_os_str().len() <= LONGEST_PARENT
-                && !path.to_string_lossy().contains(':')
-                && nix::unistd::access(path, nix::unistd::AccessFlags::W_OK).is_ok()
-        };
-        let candidates = ["XDG_RUNTIME_DIR", "TMPDIR"].into_iter().filter_map(paths::absolute_variable);
-        let parent = candidates.into_iter().find(usable).unwrap_or_else(|| "/tmp".into());
-        sweep(&parent);
-        // It takes the name that sweeps look for only once it is locked.
-        let private = std::fs::Permissions::from_mode(0o700);
-        let new =
-            tempfile::Builder::new().prefix("kreach-new-").rand_bytes(10).permissions(private).tempdir_in(&parent)?;
-        let lock = File::open(new.path())?;
-        lock.lock()?;
-        let name = new.path().file_name().unwrap_or_default().to_string_lossy().replace("kreach-new-", PREFIX);
-        let path = parent.join(name);
-        fs_err::rename(new.path(), &path)?;
-        Ok(Self { path, _lock: lock })
+        LockedFolder::create().map(Self)
     }
 
     pub(super) fn path(&self) -> &Path {
-        &self.path
+        self.0.path()
     }
 
     pub(super) fn socket(&self) -> PathBuf {
-        self.path.join("socket")
+        self.path().join("socket")
     }
 
-    pub(super) fn kubeconfig(&self, terraform: bool) -> PathBuf {
-        self.path.join(if terraform { "terraform.kubeconfig" } else { "kubeconfig" })
-    }
-}
-
-impl Drop for RunFolder {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.path);
-    }
-}
-
-pub(super) fn sweep(parent: &Path) {
-    for entry in std::fs::read_dir(parent).into_iter().flatten().flatten() {
-        let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
-            && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == nix::unistd::geteuid().as_raw());
-        if is_ours && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
-            let _ = std::fs::remove_dir_all(entry.path());
-        }
+    pub(super) fn kubeconfig(&self, kind: ClientKind) -> PathBuf {
+        self.path().join(match kind {
+            ClientKind::Ordinary => "kubeconfig",
+            ClientKind::Terraform => "terraform.kubeconfig",
+        })
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::aliases::{self, Alias};
 use super::{Tunnel, no_proxy};
-use crate::proxy::Client;
+use crate::proxy::{Client, ClientKind};
 
 /// The extension that marks a file as kreach's, and gives the version of its layout.
 const MARK: &str = "kreach.dev/generated";
@@ -61,15 +61,15 @@ impl List {
     }
 }
 
-pub(super) async fn generate(tunnel: &Tunnel, terraform: bool, users_contexts: &[ContextSummary]) -> Value {
+pub(super) async fn generate(tunnel: &Tunnel, kind: ClientKind, users_contexts: &[ContextSummary]) -> Value {
     let several = tunnel.clusters().len() > 1;
     let proxy_url = |client| tunnel.proxy.password.url(client, tunnel.port).expose_secret().to_owned();
     let mut clusters = List::new("cluster");
     let mut users = List::new("user");
     let mut contexts = List::new("context");
-    if several && terraform {
+    if several && kind == ClientKind::Terraform {
         let server = format!("https://{}", placeholder_host("no-context"));
-        let proxy_url = proxy_url(Client { terraform, cluster: None });
+        let proxy_url = proxy_url(kind.into());
         clusters.add(PROXY_ONLY, &json!({ "server": server, "proxy-url": proxy_url }));
         users.add(PROXY_ONLY, &json!({}));
         contexts.add(PROXY_ONLY, &json!({ "cluster": PROXY_ONLY, "user": PROXY_ONLY }));
@@ -77,14 +77,14 @@ pub(super) async fn generate(tunnel: &Tunnel, terraform: bool, users_contexts: &
 
     let aliases: Vec<_> = tunnel.clusters().iter().map(|cluster| aliases::of(cluster, users_contexts)).collect();
     for (index, cluster) in tunnel.clusters().iter().enumerate() {
-        let mut server = server(cluster, proxy_url(Client { terraform, cluster: several.then_some(index) }));
-        if let Some(known) = cluster.known_server().filter(|_| !terraform)
+        let mut server = server(cluster, proxy_url(Client { kind, cluster: several.then_some(index) }));
+        if let Some(known) = cluster.known_server().filter(|_| kind == ClientKind::Ordinary)
             && let Some(url) = no_proxy::unmatched_url(cluster.name(), &known)
         {
             server["server"] = url.into();
             server["tls-server-name"] = known.certificate_name().into();
         }
-        let user = user(tunnel, cluster, terraform).await;
+        let user = user(tunnel, cluster, kind).await;
         // A name that two clusters share, such as `default`, says nothing about which is meant.
         let others = || aliases.iter().enumerate().filter(|(other, _)| *other != index).flat_map(|(_, theirs)| theirs);
         let is_own =
@@ -136,11 +136,11 @@ pub(crate) fn server(cluster: &Cluster, proxy_url: String) -> Value {
     entry
 }
 
-async fn user(tunnel: &Tunnel, cluster: &Cluster, terraform: bool) -> Value {
+async fn user(tunnel: &Tunnel, cluster: &Cluster, kind: ClientKind) -> Value {
     let mut entry = json!(cluster.known_server().map(|server| server.impersonation.clone()).unwrap_or_default());
     // client-go fails on a plugin that prints no credential.
     if !matches!(cluster.credential().await, Ok(None)) {
-        let (command, args) = tunnel.credential_plugin(cluster.name(), terraform);
+        let (command, args) = tunnel.credential_plugin(cluster.name(), kind == ClientKind::Terraform);
         entry["exec"] = json!({
             "apiVersion": "client.authentication.k8s.io/v1",
             "command": command,

@@ -7,7 +7,6 @@ mod kubeconfig;
 mod no_proxy;
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -20,25 +19,32 @@ use kreach_cluster::source::{ContextSummary, OUTER_KUBECONFIG, contexts_at_hand}
 use kreach_input::Ui;
 use kreach_net::{Failure, FailureKind, Target};
 use kreach_os::paths;
+use kreach_os::socket::{self, SharedListener};
+use kreach_os::{ipc, locked_folder};
 pub(crate) use kubeconfig::server as cluster_entry;
 pub use kubeconfig::{Names, is_generated};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::proxy;
-use crate::proxy::{Alarm, Client, Cuts, Directory, Entrance, Password, Proxy};
-pub use crate::proxy::{CAN_CHECK_OWNER, ClientLookup, Cut, Trouble, TroubleKind, lend_route_to_plugin};
+pub use crate::proxy::{CAN_CHECK_OWNER, ClientLookup, Cut, RouteEvent, RouteEventKind, lend_route_to_plugin};
+use crate::proxy::{Client, ClientKind, Cuts, Directory, Entrance, EventSender, Password, Proxy};
+
+#[doc(hidden)]
+pub type Trouble = RouteEvent;
+#[doc(hidden)]
+pub use RouteEventKind as TroubleKind;
 
 pub struct Tunnel {
     proxy: Arc<Proxy>,
     port: u16,
-    listener: OwnedFd,
+    listener: SharedListener,
     folder: RunFolder,
     program: PathBuf,
     users_contexts: OnceLock<Vec<ContextSummary>>,
-    troubles: mpsc::Receiver<Trouble>,
+    event_queue: mpsc::Receiver<RouteEvent>,
     tasks: JoinSet<()>,
 }
 
@@ -59,18 +65,20 @@ impl Tunnel {
         let listener = listen(port)?;
         clusters.iter().for_each(lend_route_to_plugin);
         let open = || {
-            let (folder, (alarm, troubles)) = (RunFolder::create()?, Alarm::new());
+            let folder = RunFolder::create()?;
+            let (events, event_queue) = EventSender::new();
             let proxy = Arc::new(Proxy {
                 directory: Directory(clusters),
                 password,
-                alarm,
+                events,
                 cuts: Cuts::default(),
                 lookup: OnceLock::new(),
                 connections: Arc::default(),
             });
-            let (port, copy) = (listener.local_addr()?.port(), listener.as_fd().try_clone_to_owned()?);
+            let port = listener.local_addr()?.port();
+            let copy = socket::share(&listener)?;
             let mut tasks = JoinSet::new();
-            tasks.spawn(control::serve(UnixListener::bind(folder.socket())?, proxy.clone()));
+            tasks.spawn(control::serve(ipc::listen(&folder.socket())?, proxy.clone()));
             tasks.spawn(proxy.clone().serve(listener, Entrance::Proxy));
             for cluster in &proxy.directory.0 {
                 tasks.spawn(cluster.clone().keep_one_ahead());
@@ -82,7 +90,7 @@ impl Tunnel {
                 folder,
                 program: program.to_owned(),
                 users_contexts: OnceLock::new(),
-                troubles,
+                event_queue,
                 tasks,
             })
         };
@@ -125,38 +133,43 @@ impl Tunnel {
             Err(Failure { step: Some(step), hint, ..failure })
         }))
         .await?;
-        for terraform in [false, true] {
-            self.write_kubeconfig(&self.folder.kubeconfig(terraform), terraform).await?;
+        for kind in [ClientKind::Ordinary, ClientKind::Terraform] {
+            self.write_kubeconfig(&self.folder.kubeconfig(kind), kind == ClientKind::Terraform).await?;
         }
         Ok(())
     }
 
     /// Writes a kubeconfig that works for as long as this tunnel is open. It holds no credential for any cluster.
     pub async fn write_kubeconfig(&self, path: &Path, terraform: bool) -> Result<(), Failure> {
-        let document = self.kubeconfig(terraform).await;
+        let document = self.kubeconfig(ClientKind::terraform_if(terraform)).await;
         paths::write_private(path, format!("{document:#}\n").as_bytes()).map_err(local_failure)
     }
 
-    async fn kubeconfig(&self, terraform: bool) -> serde_json::Value {
-        // They only add names, and an `eks` cluster needs no kubeconfig at all.
+    async fn kubeconfig(&self, kind: ClientKind) -> serde_json::Value {
+        // The user's contexts only add aliases, so a failure to read them is ignored. An `eks`
+        // cluster needs no kubeconfig at all.
         let contexts = self.users_contexts.get_or_init(|| contexts_at_hand().unwrap_or_default());
-        kubeconfig::generate(self, terraform, contexts).await
+        kubeconfig::generate(self, kind, contexts).await
     }
 
     /// The names that a client may choose among. Call it after [`Tunnel::prove`].
     pub async fn names(&self) -> Names {
-        Names::of(&self.kubeconfig(false).await)
+        Names::of(&self.kubeconfig(ClientKind::Ordinary).await)
     }
 
     /// The kubeconfig for Terraform's providers, which [`Tunnel::prove`] writes.
     pub fn terraform_kubeconfig(&self) -> PathBuf {
-        self.folder.kubeconfig(true)
+        self.folder.kubeconfig(ClientKind::Terraform)
     }
 
     /// The files without which a client cannot come through this tunnel, of those that exist now.
     pub fn needed_files(&self) -> Vec<PathBuf> {
-        let files =
-            [self.folder.kubeconfig(false), self.terraform_kubeconfig(), self.folder.socket(), self.program.clone()];
+        let files = [
+            self.folder.kubeconfig(ClientKind::Ordinary),
+            self.terraform_kubeconfig(),
+            self.folder.socket(),
+            self.program.clone(),
+        ];
         files.into_iter().filter(|file| file.exists()).collect()
     }
 
@@ -174,8 +187,8 @@ impl Tunnel {
     pub fn env(&self) -> Vec<(&'static str, OsString)> {
         let names: Vec<_> = self.clusters().iter().map(|cluster| cluster.name()).collect();
         let values = [
-            self.folder.kubeconfig(false).into(),
-            self.folder.kubeconfig(true).into(),
+            self.folder.kubeconfig(ClientKind::Ordinary).into(),
+            self.folder.kubeconfig(ClientKind::Terraform).into(),
             self.proxy.password.url(Client::default(), self.port).expose_secret().into(),
             names.join(",").into(),
             self.clusters().first().map(|cluster| cluster.root().into()).unwrap_or_default(),
@@ -184,9 +197,9 @@ impl Tunnel {
         EXPORTED_VARIABLES.into_iter().zip(values).chain(outer.map(|list| (OUTER_KUBECONFIG, list))).collect()
     }
 
-    /// The proxy, for a client whose failures are reported as [`Trouble::terraform`].
+    /// The proxy, for a client whose failures are reported as [`RouteEvent::terraform`].
     pub fn terraform_proxy_url(&self) -> SecretString {
-        self.proxy.password.url(Client { terraform: true, cluster: None }, self.port)
+        self.proxy.password.url(ClientKind::Terraform.into(), self.port)
     }
 
     /// The command and arguments of an exec plugin that asks this tunnel for a cluster's credential.
@@ -210,7 +223,7 @@ impl Tunnel {
     }
 
     /// The listening socket. While anyone holds a copy, clients wait instead of being refused.
-    pub fn listener(&self) -> &OwnedFd {
+    pub fn listener(&self) -> &SharedListener {
         &self.listener
     }
 
@@ -221,15 +234,20 @@ impl Tunnel {
 
     /// Removes the folders of tunnels that were killed, from the place where this one's is or was.
     pub fn sweep_beside(folder: &Path) {
-        folder.parent().into_iter().for_each(folder::sweep);
+        folder.parent().into_iter().for_each(locked_folder::sweep);
     }
 
     /// The next failure that a client is about to see. Clients that fail wait until this is called.
-    pub async fn trouble(&mut self) -> Trouble {
-        match self.troubles.recv().await {
-            Some(trouble) => trouble,
+    pub async fn next_event(&mut self) -> RouteEvent {
+        match self.event_queue.recv().await {
+            Some(event) => event,
             None => std::future::pending().await,
         }
+    }
+
+    #[doc(hidden)]
+    pub async fn trouble(&mut self) -> RouteEvent {
+        self.next_event().await
     }
 
     /// Why a client's connection was cut within `window`, if none has connected to the same target since.

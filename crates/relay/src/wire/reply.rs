@@ -164,7 +164,8 @@ mod tests {
     use super::*;
 
     fn decode(bytes: &[u8], piece: usize) -> Result<Vec<Frame>, DecodeError> {
-        let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+        let mut decoder = Decoder::default();
+        let mut frames = Vec::new();
         for piece in bytes.chunks(piece) {
             decoder.push(piece);
             while let Some(frame) = decoder.next_frame()? {

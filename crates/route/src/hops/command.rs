@@ -9,13 +9,13 @@ use kreach_os::paths;
 use kreach_values::Value;
 use kreach_values::spec::Problem;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use super::{Hop, HopContext, Place, piped};
 use crate::{Connect, Link, Stateless};
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct CommandSpec(Vec<Value>);
 
@@ -75,7 +75,8 @@ impl Dial for Template {
         if let Some(refusal) = self.refusal.get() {
             return Err(refusal.clone());
         }
-        let (port, folder) = (target.port().to_string(), self.hop.context.resolver.root());
+        let port = target.port().to_string();
+        let folder = self.hop.context.resolver.root();
         let mut words = self.words.iter().map(|word| fill(word, &[('h', target.host()), ('p', &port)]));
         let mut command = Command::new(paths::program(folder, &words.next().unwrap_or_default()));
         self.hop.context.turn_to_ask().await;
@@ -94,7 +95,8 @@ impl Dial for Template {
 
 /// Replaces `%x` tokens in one pass. `%%` is a percent sign, and an unknown token stays as it is.
 pub fn fill(template: &str, tokens: &[(char, &str)]) -> String {
-    let (mut filled, mut rest) = (String::new(), template.chars().peekable());
+    let mut filled = String::new();
+    let mut rest = template.chars().peekable();
     while let Some(character) = rest.next() {
         let next = rest.peek().filter(|_| character == '%');
         match [('%', "%")].iter().chain(tokens).find(|(token, _)| Some(token) == next) {

@@ -15,7 +15,7 @@ use kreach_values::Value;
 use kreach_values::spec::Problem;
 
 use crate::context::Context;
-use crate::{Connect, Healing};
+use crate::{Connect, Pool};
 
 /// A hop as it is written in kreach.yaml.
 pub trait Hop {
@@ -40,8 +40,37 @@ pub trait Hop {
         false
     }
 
+    /// How `--via` and `init` write it, if they can.
+    fn via_form() -> Option<ViaForm<Self>>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
+    /// Why it must not be written to a file that is checked in, if it must not.
+    fn check_shareable(&self) -> Result<(), Problem> {
+        Ok(())
+    }
+
     /// Connects nothing and resolves nothing yet.
     fn build(&self, context: HopContext) -> Box<dyn Connect>;
+}
+
+/// A hop written as one URL.
+pub struct ViaForm<H> {
+    pub schemes: &'static [&'static str],
+    /// For help and errors, such as `ssm://INSTANCE`.
+    pub usage: &'static [&'static str],
+    /// Its errors do not repeat the URL, which may hold a password.
+    pub parse: fn(ViaUrl<'_>) -> Result<H, String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ViaUrl<'a> {
+    pub whole: &'a str,
+    /// What follows `://`, without a final slash.
+    pub rest: &'a str,
 }
 
 pub struct Place<'a> {
@@ -55,7 +84,7 @@ pub struct Place<'a> {
 #[derive(Clone)]
 pub struct HopContext {
     pub context: Arc<Context>,
-    pub before: Option<Healing>,
+    pub before: Option<Pool>,
     pub is_last: bool,
 }
 
@@ -68,24 +97,5 @@ impl HopContext {
     /// The way to a cloud's API. From this machine it honours `HTTPS_PROXY`, as the vendors' tools do.
     fn cloud_dial(&self) -> Arc<dyn Dial> {
         if self.before.is_some() { self.dial() } else { self.context.internet.clone() }
-    }
-}
-
-/// Keeps a helper program alive through the Ctrl-C that is meant for the user's command.
-pub(crate) fn shield_from_interrupts(command: &mut tokio::process::Command) {
-    use nix::sys::signal::{SigHandler, Signal, signal};
-    if std::fs::File::open("/dev/tty").is_err() {
-        command.process_group(0);
-        return;
-    }
-    // It may need the terminal for a PIN, so it has to stay in the foreground group.
-    #[expect(unsafe_code, reason = "std cannot set a child's signal dispositions")]
-    // SAFETY: `signal` is async-signal-safe, and installs no handler.
-    unsafe {
-        command.pre_exec(|| {
-            signal(Signal::SIGINT, SigHandler::SigIgn)?;
-            signal(Signal::SIGQUIT, SigHandler::SigIgn)?;
-            Ok(())
-        });
     }
 }

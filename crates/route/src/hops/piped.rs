@@ -12,15 +12,12 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use kreach_cloud::helper::tells_of_refusal;
 use kreach_net::{Failure, FailureKind, Stream};
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use kreach_os::signal::Signal;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
-
-use super::shield_from_interrupts;
 
 const STDERR_KEPT: usize = 2000;
 const SHOW_STDERR_AFTER: Duration = Duration::from_secs(1);
@@ -36,7 +33,7 @@ pub fn start(
     on_failure: impl FnOnce(Failure) -> Failure + Send + 'static,
 ) -> Result<Stream, Failure> {
     let name = command.as_std().get_program().to_string_lossy().into_owned();
-    shield_from_interrupts(command);
+    kreach_os::child::shield_from_interrupts(command.as_std_mut());
     let spawned =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn();
     let mut child = spawned.map_err(|error| {
@@ -109,8 +106,11 @@ async fn supervise(
         never = stderr.listen().then(|()| std::future::pending()) => never,
         () = dropped.cancelled() => {
             // SIGTERM first, so that it can end its own session.
-            let pid = child.id().map(|id| Pid::from_raw(id.cast_signed()));
-            let _ = pid.map(|pid| killpg(pid, Signal::SIGTERM).or_else(|_| kill(pid, Signal::SIGTERM)));
+            if let Some(pid) = kreach_os::child::pid(&child)
+                && !Signal::TERMINATE.send_to_group(pid)
+            {
+                Signal::TERMINATE.send(pid);
+            }
             let _ = timeout(EXIT_GRACE, child.wait()).await;
             return Ok(());
         }

@@ -8,14 +8,14 @@ use kreach_net::{Failure, Target};
 use kreach_values::Value;
 use kreach_values::spec::Problem;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Hop, HopContext, Place};
+use super::{Hop, HopContext, Place, ViaForm};
 use crate::{Connect, Link, Stateless};
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct ProxySpec(pub Value);
+pub struct ProxySpec(Value);
 
 impl Hop for ProxySpec {
     fn label(&self) -> String {
@@ -31,6 +31,22 @@ impl Hop for ProxySpec {
 
     fn values(&self) -> Vec<&Value> {
         vec![&self.0]
+    }
+
+    fn via_form() -> Option<ViaForm<Self>> {
+        Some(ViaForm {
+            schemes: &["http", "https", "socks5", "socks5h"],
+            usage: &["http://HOST:PORT", "socks5://HOST:PORT"],
+            parse: |url| Ok(Self(url.whole.into())),
+        })
+    }
+
+    fn check_shareable(&self) -> Result<(), Problem> {
+        if self.0.literal().is_some_and(|url| url.contains('@')) {
+            let hint = "give the proxy without it, then change the hop to `proxy: {env: NAME}`";
+            return Err(Problem::new("a proxy's password does not belong in kreach.yaml", hint));
+        }
+        Ok(())
     }
 
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use kreach_net::Failure;
 
 use super::{HostConfig, Line, Machine, matches_host_list, matches_list};
-use crate::interfaces::local_addresses;
+use kreach_os::socket::local_addresses;
 
 const WITHOUT_ARGUMENT: [&str; 3] = ["all", "canonical", "final"];
 
@@ -77,5 +77,8 @@ fn is_on_network(line: &Line, ranges: &str) -> Result<bool, Failure> {
     let parse = |range: &str| range.parse().ok().or_else(|| range.parse::<IpAddr>().ok().map(IpNet::from));
     let ranges: Option<Vec<IpNet>> = ranges.split(',').map(parse).collect();
     let ranges = ranges.ok_or_else(|| line.invalid("has a bad `localnetwork`", "write ranges such as 192.0.2.0/24"))?;
-    Ok(local_addresses()?.iter().any(|local| ranges.iter().any(|range| range.contains(&local.address))))
+    Ok(local_addresses()
+        .map_err(|error| Failure::unreachable(error.to_string()))?
+        .iter()
+        .any(|local| ranges.iter().any(|range| range.contains(&local.address))))
 }

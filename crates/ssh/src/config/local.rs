@@ -1,6 +1,5 @@
 //! What ssh_config can ask of the machine that it is read on.
 
-use std::ffi::OsString;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -9,10 +8,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use kreach_input::{MAX_FILE_BYTES, Text};
 use kreach_net::Failure;
-use kreach_os::paths;
+use kreach_os::{paths, user};
 use kreach_route::context::Context;
 use kreach_values::input_failure;
-use nix::unistd::{User, gethostname, getuid};
 use tokio::process::Command;
 
 /// A command may wait for the user to sign in.
@@ -29,12 +27,11 @@ pub(crate) struct Account {
 
 impl Account {
     pub(crate) fn current() -> Self {
-        let entry = User::from_uid(getuid()).ok().flatten();
         Self {
-            name: entry.map(|user| user.name).or_else(|| std::env::var("USER").ok()).unwrap_or_default(),
-            uid: getuid().as_raw(),
+            name: user::name().or_else(|| std::env::var("USER").ok()).unwrap_or_default(),
+            uid: user::id(),
             home: paths::home(),
-            machine_name: gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+            machine_name: user::host_name().unwrap_or_default(),
         }
     }
 
@@ -44,15 +41,10 @@ impl Account {
         let (name, rest) = after_tilde.split_once('/').unwrap_or((after_tilde, ""));
         let home = match name {
             "" => Some(self.home.clone()),
-            _ => User::from_name(name).ok().flatten().map(|user| user.dir),
+            _ => user::home_of(name),
         };
         home.map_or_else(|| path.into(), |home| home.join(rest.trim_start_matches('/')))
     }
-}
-
-/// The shell that ssh gives commands to.
-pub(crate) fn user_shell() -> OsString {
-    std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into())
 }
 
 /// Everything with an effect or a cost, so that fuzzed text runs no command and reads no file.
@@ -100,7 +92,7 @@ impl Machine for ThisMachine<'_> {
 
     async fn succeeds(&self, command: &str) -> io::Result<bool> {
         self.0.turn_to_ask().await.hide_progress();
-        let mut shell = Command::new(user_shell());
+        let mut shell = Command::new(user::shell());
         shell.arg("-c").arg(command).stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
         let status = tokio::time::timeout(EXEC_TIMEOUT, shell.status()).await??;
         status.code().map(|code| code == 0).ok_or_else(|| io::Error::other(status.to_string()))

@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use kreach_net::Failure;
 use kreach_values::spec::parse_port;
 pub(super) use line::{Line, matches_host_list, matches_list};
-pub(super) use local::{Account, Machine, ThisMachine, user_shell};
+pub(super) use local::{Account, Machine, ThisMachine};
 pub(super) use reader::load;
 
 /// What kreach.yaml or a ProxyJump line says. It wins over ssh_config, as ssh's command line does.

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use kreach_net::Failure;
+use kreach_os::paths::system_ssh_folder;
 
 use super::keywords::{self, Kind};
 use super::{Account, HostConfig, Line, Machine, Request, canonical, criteria, matches_host_list, matches_list};
 
-const SYSTEM_FOLDER: &str = "/etc/ssh";
 /// OpenSSH's own limit.
 const DEEPEST_INCLUDE: usize = 16;
 /// For all files together, each time that they are included: depth alone would let includes multiply.
@@ -55,7 +55,8 @@ impl Reader<'_> {
     async fn pass(&mut self) -> Result<(), Failure> {
         self.bytes_read = 0;
         let user_folder = self.config.account.home.join(".ssh");
-        for (folder, name) in [(user_folder.as_path(), "config"), (Path::new(SYSTEM_FOLDER), "ssh_config")] {
+        let system_folder = system_ssh_folder();
+        for (folder, name) in [(user_folder.as_path(), "config"), (&system_folder, "ssh_config")] {
             self.read(folder.join(name), Inclusion { folder, depth: 0, applies: true }).await?;
         }
         Ok(())
@@ -64,8 +65,8 @@ impl Reader<'_> {
     fn read<'a>(&'a mut self, path: PathBuf, inclusion: Inclusion<'a>) -> BoxFuture<'a, Result<(), Failure>> {
         async move {
             let text = match self.machine.read(&path) {
-                // The user can mend neither the system's files nor, for this host, another host's.
-                Err(failure) if inclusion.folder == Path::new(SYSTEM_FOLDER) || !inclusion.applies => {
+                // Only a fault in the user's own settings for this host is an error.
+                Err(failure) if inclusion.folder == system_ssh_folder() || !inclusion.applies => {
                     self.config.warnings.push(format!("passing over a file of ssh_config: {}", failure.message));
                     None
                 }
@@ -100,7 +101,8 @@ impl Reader<'_> {
         }
         self.bytes_read += bytes.max(FILE_BYTES);
         if self.bytes_read > MAX_TOTAL_BYTES {
-            let (mebibytes, files) = (MAX_TOTAL_BYTES >> 20, MAX_TOTAL_BYTES / FILE_BYTES);
+            let mebibytes = MAX_TOTAL_BYTES >> 20;
+            let files = MAX_TOTAL_BYTES / FILE_BYTES;
             return Err(Failure::invalid(format!("the SSH config includes over {mebibytes} MiB or {files} files"))
                 .with_hint(format!("look for Include lines that repeat {}", path.display())));
         }

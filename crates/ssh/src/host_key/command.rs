@@ -46,7 +46,7 @@ pub(super) async fn add_output(
         if status.success() { Ok(output) } else { Err(std::io::Error::other(status.to_string())) }
     };
     let output = tokio::time::timeout(TIMEOUT, run).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-    // It usually asks a server, which may answer next time.
+    // The command usually asks a server, so its failure is worth a retry.
     let failed = |error| Failure {
         kind: FailureKind::Unreachable,
         ..line.invalid(&format!("failed: {error}"), "run the command by hand to see why")

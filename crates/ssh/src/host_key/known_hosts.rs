@@ -32,7 +32,7 @@ impl Known {
             match read(file) {
                 Ok(bytes) => known.add(&String::from_utf8_lossy(&bytes), file, name),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                // It might have revoked the key.
+                // A file that cannot be read is an error, since it might have revoked the key.
                 Err(error) => return Err(Failure::invalid(error.to_string())),
             }
         }

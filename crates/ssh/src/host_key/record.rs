@@ -11,7 +11,7 @@ use crate::config::{Account, HostConfig};
 use crate::prompt::Prompter;
 
 const USER_FILES: [&str; 2] = ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"];
-const SYSTEM_FILES: [&str; 2] = ["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"];
+const SYSTEM_FILES: [&str; 2] = ["ssh_known_hosts", "ssh_known_hosts2"];
 /// Each would let ssh go on where kreach does not.
 const UNHONOURED: [(&str, [&str; 2]); 3] = [
     ("stricthostkeychecking", ["no", "off"]),
@@ -48,7 +48,7 @@ impl Record {
         match config.line("globalknownhostsfile") {
             Some(line) if line.is_none() => {}
             Some(line) => files.extend(line.words.iter().map(|word| Account::current().expand_tilde(word))),
-            None => files.extend(SYSTEM_FILES.map(PathBuf::from)),
+            None => files.extend(SYSTEM_FILES.map(|name| kreach_os::paths::system_ssh_folder().join(name))),
         }
         let name = if has_port { format!("[{bare_name}]:{port}") } else { bare_name };
         Ok(Self { name, principal, has_port, files, store, is_vouched_for: machine.is_some() })

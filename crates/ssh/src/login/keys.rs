@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kreach_net::Failure;
+use kreach_os::ipc;
 use russh::client::AuthResult;
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{Algorithm, HashAlg, PrivateKey, PrivateKeyWithHashAlg};
 use russh::{AgentAuthError, SendError};
-use tokio::net::UnixStream;
 use tokio::time::Instant;
 
 use super::{Effort, Login, connection_lost, has_hung_up, hung_up, is_accepted};
@@ -26,7 +26,7 @@ const UNATTENDED_SIGNATURE: Duration = Duration::from_millis(500);
 pub(super) struct Keys {
     untried: VecDeque<Identity>,
     refused: Vec<Identity>,
-    agent: Option<AgentClient<UnixStream>>,
+    agent: Option<AgentClient<ipc::Stream>>,
     accepted: Accepted,
 }
 
@@ -191,7 +191,7 @@ async fn offer_with<S: russh::Signer>(
 
 /// Signs with what the agent holds, which for a certificate from a file is the bare key.
 struct InAgent<'a> {
-    agent: &'a mut AgentClient<UnixStream>,
+    agent: &'a mut AgentClient<ipc::Stream>,
     held: &'a AgentIdentity,
 }
 

@@ -41,8 +41,9 @@ impl Decrypter {
         let setting = |name| provider["state"][name].as_str().ok_or_else(|| damaged(stack));
         let key = match (provider["type"].as_str().unwrap_or_default(), service) {
             ("passphrase", _) => {
-                let (salt, stack, passphrase) =
-                    (setting("salt")?.to_owned(), stack.to_owned(), passphrase(stack, ui).await?);
+                let salt = setting("salt")?.to_owned();
+                let passphrase = passphrase(stack, ui).await?;
+                let stack = stack.to_owned();
                 blocking(move || Ok(derive(&passphrase, &salt, &stack)?)).await?
             }
             ("cloud", _) => {
@@ -129,7 +130,8 @@ async fn unwrap(url: &ResourceUrl<'_>, wrapped: &[u8], clouds: &Clouds) -> Resul
         // Following it would send a signed request wherever the state says.
         "awskms" if url.option("endpoint").is_some() => Err(Error::NeedsCli("a KMS key with its own endpoint".into())),
         "awskms" => {
-            let (key, settings) = (url.path.trim_start_matches('/'), url.aws_settings());
+            let key = url.path.trim_start_matches('/');
+            let settings = url.aws_settings();
             let region = secrets::region_of(key).map(str::to_owned).or(settings.region);
             let aws = clouds.aws(AwsSettings { region, ..settings }).await?;
             let context = url.options.iter();

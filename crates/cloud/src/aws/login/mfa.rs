@@ -1,8 +1,6 @@
 //! Roles that want an MFA code. Their sessions are kept in the AWS CLI's cache, so one code serves both programs
 //! until the session ends.
 
-use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,6 +10,7 @@ use aws_credential_types::Credentials;
 use jiff::{SignedDuration, Timestamp};
 use kreach_input::Text;
 use kreach_net::Failure;
+use kreach_os::paths;
 use secrecy::SecretString;
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -106,9 +105,6 @@ fn cache_key(role: &Role) -> String {
 /// The file is private, and appears whole or not at all.
 fn save(path: &Path, grant: &AssumedRole) -> std::io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec(grant)?)?;
-    file.persist(path)?;
-    Ok(())
+    paths::create_private_folder(folder)?;
+    paths::write_private(path, &serde_json::to_vec(grant)?)
 }

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::source::LendProxy;
 use kreach_input::{Text, Ui, nearest};
 use kreach_net::Failure;
 use kreach_net::proxy::ProxyUrl;
 use kreach_net::tls::Trust;
-use kreach_route::context::LendProxy;
 use serde::Deserialize;
 
 use super::exec::{Exec, ForPlugins, Surroundings};
@@ -113,10 +113,12 @@ fn assemble(documents: &[Document], context: Option<String>) -> Result<Selection
     let user_name = chosen.user.as_deref().unwrap_or_default();
     let mut server = cluster.server(cluster_folder)?.known_as(&context, &chosen.cluster, user_name);
     server.namespace = chosen.namespace.clone();
-    let (mut user, mut user_folder) = Default::default();
+    let mut user = Default::default();
+    let mut user_folder = Default::default();
     if let Some(name) = &chosen.user {
         let (named, folder) = find(documents, "user", name, |document| &document.users)?;
-        (user, user_folder) = (named.user.clone(), folder.to_owned());
+        user = named.user.clone();
+        user_folder = folder.to_owned();
         server.impersonation = find(documents, "user", name, |document| &document.impersonations)?.0.user.clone();
     }
     Ok(Selection { context, entry, server, cluster: cluster.clone(), user, user_folder })

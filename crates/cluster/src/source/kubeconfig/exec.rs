@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use crate::source::LendProxy;
 use base64::prelude::*;
 use kreach_cloud::cli;
 use kreach_cloud::helper::{self, Job, RunError};
@@ -13,7 +14,6 @@ use kreach_input::{MAX_FILE_BYTES, Ui};
 use kreach_net::tls::Trust;
 use kreach_net::{Failure, FailureKind};
 use kreach_os::{lock, paths};
-use kreach_route::context::LendProxy;
 use kreach_values::spec::nullable;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
@@ -102,7 +102,8 @@ impl Exec {
         proxy: Option<&SecretString>,
     ) -> Result<Credential, RunError> {
         let mut child = self.start(around, interactive, proxy).map_err(RunError::Final)?;
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
         let said = Arc::<Mutex<Vec<u8>>>::default();
         // In a task, because a browser that the plugin has opened may keep the pipe long after the plugin has gone.
         let passing_on = tokio::spawn(pass_on(stderr, said.clone()));
@@ -126,7 +127,7 @@ impl Exec {
                 Ok(credential) => return Ok(credential),
                 Err(failure) => failure.message,
             },
-            // The user has seen it fail, and may have answered it.
+            // The plugin is not run again: the user has seen it fail, and may have answered its prompt.
             Ok(Ok(status)) if interactive => status.to_string(),
             Ok(Ok(status)) => {
                 let said = String::from_utf8_lossy(&lock(&said)).into_owned();
@@ -146,8 +147,8 @@ impl Exec {
     ) -> Result<Child, Failure> {
         let program = self.program(around.folder);
         let mut command = Command::new(files::find_program(&program).as_ref().unwrap_or(&program));
+        kreach_os::child::set_name(command.as_std_mut(), &program);
         command
-            .arg0(&program)
             .args(&self.args)
             .envs(proxy.map(|url| ("KREACH_PROXY", url.expose_secret())))
             .envs(self.env.iter().map(|variable| (&variable.name, &variable.value)))
@@ -184,8 +185,8 @@ impl Exec {
 
     /// A plugin may well be kreach, but one that comes back to itself would do so without end.
     fn running_with_this(&self, around: &Surroundings<'_>) -> Result<String, Failure> {
-        let (running, this) =
-            (std::env::var(RUNNING_PLUGINS).unwrap_or_default(), digest(json!([self, around.server.url])));
+        let running = std::env::var(RUNNING_PLUGINS).unwrap_or_default();
+        let this = digest(json!([self, around.server.url]));
         if running.split(' ').any(|outer| outer == this) {
             return Err(Failure::invalid(format!(
                 "the kubeconfig's plugin {} asks kreach for the credential that it should supply",

@@ -1,11 +1,11 @@
 //! Finds and reads a kubeconfig's files as kubectl does.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Mutex;
 
 use kreach_net::Failure;
+use kreach_os::files::is_pipe;
 use kreach_os::{lock, paths};
 use kreach_values::read_file;
 use secrecy::SecretString;
@@ -62,10 +62,6 @@ pub(super) fn is_at_hand(path: &Path) -> bool {
     !is_pipe(path) || DRAINED_PIPES.try_lock().is_ok_and(|drained| drained.contains_key(path))
 }
 
-pub(super) fn is_pipe(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| found.file_type().is_fifo())
-}
-
 /// A path in a kubeconfig that lies in `folder`. In a relative one, Go lets `..` cancel the name before it, even if
 /// that is a link: with a linked ~/.kube, `../ca.crt` is in the home folder.
 pub(super) fn resolve(folder: &Path, written: &str) -> PathBuf {
@@ -87,12 +83,8 @@ pub(super) fn clean(path: &Path) -> PathBuf {
 
 /// Go's `exec.LookPath`: a bare name is looked up on this process's PATH, not on one that a plugin is given.
 pub(super) fn find_program(command: &Path) -> Option<PathBuf> {
-    let is_program =
-        |path: &PathBuf| path.is_file() && nix::unistd::access(path, nix::unistd::AccessFlags::X_OK).is_ok();
     if command.as_os_str().as_encoded_bytes().contains(&b'/') {
-        return Some(command.to_owned()).filter(is_program);
+        return paths::find_program(&std::path::absolute(command).ok()?).map(|_| command.to_owned());
     }
-    let folders = std::env::var_os("PATH")?;
-    let found = std::env::split_paths(&folders).map(|folder| clean(&folder.join(command))).find(is_program);
-    found.filter(|path| path.is_absolute())
+    paths::find_program(command).map(|path| clean(&path)).filter(|path| path.is_absolute())
 }

@@ -56,7 +56,8 @@ pub(super) fn permit(program: &Path) -> Result<(), Failure> {
     if allowed.iter().any(|entry| *entry == program || (found.is_some() && find_program(entry) == found)) {
         return Ok(());
     }
-    let (file, program) = (file.display(), program.display());
+    let file = file.display();
+    let program = program.display();
     Err(Failure::denied(format!("the `credentialPluginPolicy` of {file} does not allow the plugin {program}"))
         .with_hint("if you trust it, set the policy to Allowlist and list it under `credentialPluginAllowlist`"))
 }

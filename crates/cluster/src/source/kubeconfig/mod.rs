@@ -11,7 +11,7 @@ mod unset;
 mod user;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use base64::prelude::*;
@@ -27,16 +27,16 @@ use kreach_values::spec::Problem;
 use kreach_values::{Value, input_failure};
 use schemars::JsonSchema;
 use secrecy::ExposeSecret;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 pub use survey::{ContextSummary, Origin, contexts_at_hand, users_contexts};
 use tokio::sync::OnceCell;
 
-use super::{ApiServer, Credential, Source, SourceSpec};
+use super::{ApiServer, Credential, LendProxy, Source, SourceSpec};
 
 /// Marks a context as kreach's, and says which context it stands in front of.
 pub const ON_DEMAND_EXTENSION: &str = "kreach.dev/on-demand";
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct KubeconfigSpec {
     /// The file, relative to kreach.yaml. Without it or `from`: `KUBECONFIG`, else `~/.kube/config`.
@@ -74,7 +74,12 @@ impl SourceSpec for KubeconfigSpec {
     }
 
     fn build(&self, context: &Arc<Context>) -> Box<dyn Source> {
-        Box::new(Kubeconfig { spec: self.clone(), context: context.clone(), first: OnceCell::new() })
+        Box::new(Kubeconfig {
+            spec: self.clone(),
+            context: context.clone(),
+            first: OnceCell::new(),
+            plugin_proxy: OnceLock::new(),
+        })
     }
 }
 
@@ -83,6 +88,7 @@ struct Kubeconfig {
     context: Arc<Context>,
     /// Kept for good: `kubectl config use-context` in another terminal must not move a run to another cluster.
     first: OnceCell<Selection>,
+    plugin_proxy: OnceLock<LendProxy>,
 }
 
 impl Kubeconfig {
@@ -146,6 +152,10 @@ impl Source for Kubeconfig {
         // A new login may have been written since.
         let latest = self.read(Some(first.context.clone())).await.ok().filter(|now| now.may_renew(first));
         let selection = latest.as_ref().unwrap_or(first);
-        selection.credential_with(&*self.context.ui, self.context.plugin_proxy.get()).await
+        selection.credential_with(&*self.context.ui, self.plugin_proxy.get()).await
+    }
+
+    fn offer_proxy(&self, lend: LendProxy) {
+        let _ = self.plugin_proxy.set(lend);
     }
 }

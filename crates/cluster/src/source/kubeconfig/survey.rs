@@ -37,11 +37,16 @@ impl KubeconfigSpec {
     /// Reads the kubeconfig afresh, and runs no plugin.
     pub async fn origin(self, context: &Arc<Context>) -> Result<Origin, Failure> {
         let files = if self.path.is_none() && self.from.is_none() { self.files()? } else { Vec::new() };
-        if let Some(pipe) = files.iter().find(|file| files::is_pipe(file)) {
+        if let Some(pipe) = files.iter().find(|file| kreach_os::files::is_pipe(file)) {
             return Err(Failure::invalid(format!("{} is a pipe, which cannot be read again later", pipe.display()))
                 .with_hint("save the kubeconfig in a file, or refer to it with `kubeconfig: {from: …}`"));
         }
-        let source = Kubeconfig { spec: self, context: context.clone(), first: Default::default() };
+        let source = Kubeconfig {
+            spec: self,
+            context: context.clone(),
+            first: Default::default(),
+            plugin_proxy: Default::default(),
+        };
         let selection = source.selection().await?;
         Ok(Origin {
             files: files.iter().filter_map(|file| std::path::absolute(file).ok()).collect(),
@@ -81,8 +86,8 @@ fn contexts_in(files: &[PathBuf]) -> Result<Vec<ContextSummary>, Failure> {
     let documents = files.iter().map(|file| read_document(file)).collect::<Result<Vec<_>, _>>()?;
     let summarise = |name: &str| {
         let selection = document::select(&documents, Some(name.to_owned())).ok()?;
-        let (named, exec) =
-            (|key: &str| selection.entry[key].as_str().unwrap_or_default().to_owned(), selection.plugin());
+        let named = |key: &str| selection.entry[key].as_str().unwrap_or_default().to_owned();
+        let exec = selection.plugin();
         Some(ContextSummary {
             name: name.to_owned(),
             cluster: named("cluster"),

@@ -7,8 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use kreach_access::allowlist::{Admission, Clouds, Lease, Run};
-use nix::sys::utsname::uname;
-use nix::unistd::{User, getuid};
+use kreach_os::user;
 use tokio::process::Command;
 
 use super::{CallerArgs, File, duration, or_tell_if_open, show, warn_of_open_port};
@@ -70,7 +69,7 @@ impl Args {
             return Ok(ExitCode::SUCCESS);
         }
         let outcome = if self.end { self.end_leases(&run).await } else { self.admit(&run).await };
-        // A signal or a command's own failure is not to be held up by another look.
+        // After a signal or a failed command, kreach exits without reading the rules again.
         if self.command.is_empty() { or_tell_if_open(run.admits_everyone(), outcome).await } else { outcome }
     }
 
@@ -169,8 +168,8 @@ fn tell(address: IpAddr, admission: &Admission) {
 
 /// Such as `ana@laptop`.
 fn local_user() -> String {
-    let user = User::from_uid(getuid()).ok().flatten().map_or_else(|| format!("uid-{}", getuid()), |user| user.name);
-    uname().map_or_else(|_| user.clone(), |system| format!("{user}@{}", system.nodename().display()))
+    let name = user::name().unwrap_or_else(|| format!("uid-{}", user::id()));
+    user::host_name().map_or_else(|| name.clone(), |host| format!("{name}@{host}"))
 }
 
 /// Two renewals in a row may fail before the lease runs out.

@@ -70,7 +70,8 @@ fn row(argument: &Arg) -> [String; 3] {
     let help = argument.get_help().map(ToString::to_string).unwrap_or_default();
     // A default that is not one fixed value is written into the help, in clap's own form.
     let (meaning, described) = help.split_once(" [default: ").unwrap_or((&help, ""));
-    let (mut meaning, mut defaults) = (meaning.to_owned(), Vec::new());
+    let mut meaning = meaning.to_owned();
+    let mut defaults = Vec::new();
     if argument.get_action().takes_values() {
         let choices: Vec<_> = argument.get_possible_values().iter().map(|it| format!("`{}`", it.get_name())).collect();
         if !choices.is_empty() {

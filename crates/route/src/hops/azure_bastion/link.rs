@@ -10,14 +10,14 @@ use kreach_net::{Failure, FailureKind, Stream, Target};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::pulse::Pulse;
+use super::keep_alive::KeepAlive;
 use super::sessions::{Sessions, Shared};
 use crate::Link;
 
 /// How long the open sessions have to answer before a new connection is tried as well.
-const KNOCK_AFTER: Duration = Duration::from_millis(400);
+const NEW_CONNECTION_AFTER: Duration = Duration::from_millis(400);
 /// A link this old that fails may be out of date: the Bastion or the machine may have been replaced.
-const SUSPECT_AFTER: Duration = Duration::from_secs(5);
+const OUTDATED_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) struct BastionLink {
     shared: Arc<Shared>,
@@ -37,7 +37,7 @@ impl BastionLink {
         sessions: Arc<Sessions>,
         outdated: CancellationToken,
     ) -> Self {
-        let shared = Arc::new(Shared { gateway, pulse: Pulse::default(), closed: CancellationToken::new() });
+        let shared = Arc::new(Shared { gateway, keep_alive: KeepAlive::default(), closed: CancellationToken::new() });
         Self { shared, target, capacity, sessions, made: Instant::now(), outdated }
     }
 }
@@ -47,7 +47,7 @@ impl Link for BastionLink {
     async fn open(&self, _: &Target) -> Result<Stream, Failure> {
         let room = self.sessions.reserve(self.capacity).await?;
         let opened = self.sessions.open(self.shared.clone(), room).await.inspect_err(|failure| {
-            if failure.kind != FailureKind::Rejected && self.made.elapsed() > SUSPECT_AFTER {
+            if failure.kind != FailureKind::Rejected && self.made.elapsed() > OUTDATED_AFTER {
                 self.outdated.cancel();
             }
         });
@@ -59,17 +59,17 @@ impl Link for BastionLink {
     }
 
     async fn ping(&self) {
-        let knock = async {
+        let new_connection = async {
             loop {
-                sleep(KNOCK_AFTER).await;
+                sleep(NEW_CONNECTION_AFTER).await;
                 if self.shared.gateway.dial().await.is_ok() {
-                    return self.shared.pulse.beat();
+                    return self.shared.keep_alive.answered();
                 }
             }
         };
         tokio::select! {
-            () = self.shared.pulse.ask() => {}
-            () = knock => {}
+            () = self.shared.keep_alive.ask() => {}
+            () = new_connection => {}
         }
     }
 

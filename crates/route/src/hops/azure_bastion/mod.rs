@@ -1,7 +1,7 @@
 //! The `azure-bastion` hop: a tunnel to one machine, or to an AKS cluster's API server, with no `az` and no local port.
 
+mod keep_alive;
 mod link;
-mod pulse;
 mod relay;
 mod sessions;
 
@@ -16,7 +16,7 @@ use kreach_os::lock;
 use kreach_values::Value;
 use kreach_values::spec::Problem;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use self::link::BastionLink;
@@ -25,7 +25,7 @@ use super::{Hop, HopContext, Place};
 use crate::context::AzureChoice;
 use crate::{Connect, Link};
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct AzureBastionSpec {
     /// The Bastion's name, or its whole resource id, which then gives the next two.
@@ -71,8 +71,13 @@ impl Hop for AzureBastionSpec {
 
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {
         let sessions = Sessions::new(hop.context.ui.clone());
-        let (connected_before, current) = Default::default();
-        Box::new(AzureBastion { spec: self.clone(), hop, sessions, connected_before, current })
+        Box::new(AzureBastion {
+            spec: self.clone(),
+            hop,
+            sessions,
+            connected_before: Default::default(),
+            current: Default::default(),
+        })
     }
 }
 
@@ -107,7 +112,8 @@ struct Ends {
 
 impl AzureBastion {
     async fn ends(&self) -> Result<Ends, Failure> {
-        let (spec, context) = (&self.spec, &self.hop.context);
+        let spec = &self.spec;
+        let context = &self.hop.context;
         let own = AzureChoice {
             name: Some(spec.name.clone()),
             subscription: spec.subscription.clone(),
@@ -146,7 +152,7 @@ impl Connect for AzureBastion {
         let azure = self.hop.context.azure()?.through(self.hop.cloud_dial())?;
         let bastion = Bastion::look_up(&azure, &bastion).await?;
         let gateway = Gateway::to(&azure, &bastion, &machine, target.port()).await?;
-        // A link that replaces a quiet one must not hide an outage. The first is about to be used anyway.
+        // A replacement link dials the Bastion, so that it cannot hide an outage. The first link is about to dial anyway.
         if self.connected_before.swap(true, Ordering::Relaxed) {
             gateway.dial().await?;
         }

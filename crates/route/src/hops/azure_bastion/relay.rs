@@ -22,19 +22,15 @@ use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::pulse::Pulse;
+use super::keep_alive::KeepAlive;
+use crate::health::{Health, Limits, State};
 
 const PIPE_BYTES: usize = 64 << 10;
 /// The most that Microsoft's client sends at once, and so the most that Bastion is known to take.
 const MESSAGE_BYTES: usize = 4096;
 /// Bastion has no half-close. Once the client has finished, the far end is heard out until it pauses this long.
 const LINGER: Duration = Duration::from_secs(2);
-const TICK: Duration = Duration::from_millis(500);
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
-/// TCP retransmits by doubling, so a socket that outlasted an outage of T is heard by 2T. This is the margin on that.
-const DEAD_MARGIN: Duration = Duration::from_secs(15);
-/// A target that stops reading holds our pings up too, so a socket that is full gets much longer.
-const FULL_MARGIN: Duration = Duration::from_secs(300);
 
 pub(super) fn closed() -> Failure {
     Failure::unreachable("the Bastion tunnel was closed")
@@ -44,24 +40,25 @@ pub(super) fn closed() -> Failure {
 type Ending = Arc<Mutex<Result<(), Failure>>>;
 
 /// The client's end.
-pub(super) struct Near {
+pub(super) struct ClientEnd {
     pipe: DuplexStream,
     ending: Ending,
     _dropped: DropGuard,
 }
 
-pub(super) struct Far {
+pub(super) struct SocketEnd {
     pipe: DuplexStream,
     ending: Ending,
     dropped: CancellationToken,
 }
 
-pub(super) fn pair() -> (Near, Far) {
-    let ((near, far), dropped) = (tokio::io::duplex(PIPE_BYTES), CancellationToken::new());
+pub(super) fn pair() -> (ClientEnd, SocketEnd) {
+    let (near, far) = tokio::io::duplex(PIPE_BYTES);
+    let dropped = CancellationToken::new();
     let ending = Arc::new(Mutex::new(Err(closed())));
     (
-        Near { pipe: near, ending: ending.clone(), _dropped: dropped.clone().drop_guard() },
-        Far { pipe: far, ending, dropped },
+        ClientEnd { pipe: near, ending: ending.clone(), _dropped: dropped.clone().drop_guard() },
+        SocketEnd { pipe: far, ending, dropped },
     )
 }
 
@@ -76,9 +73,10 @@ struct Activity {
     sending: bool,
 }
 
-impl Far {
-    pub(super) async fn run(self, socket: WebSocket, pulse: &Pulse, questions: watch::Receiver<()>) {
-        let ((mut sink, source), (mut from_client, mut to_client)) = (socket.split(), tokio::io::split(self.pipe));
+impl SocketEnd {
+    pub(super) async fn run(self, socket: WebSocket, keep_alive: &KeepAlive, questions: watch::Receiver<()>) {
+        let (mut sink, source) = socket.split();
+        let (mut from_client, mut to_client) = tokio::io::split(self.pipe);
         let activity = Mutex::default();
         let finished = async {
             if send(&mut from_client, &mut sink, questions, &activity).await.is_err() {
@@ -94,8 +92,8 @@ impl Far {
         let ending = tokio::select! {
             () = finished => Err(closed()),
             () = abandoned => Err(closed()),
-            ending = receive(source, &mut to_client, pulse, &activity) => ending,
-            () = death(pulse, &activity) => Err(Failure::unreachable("the Bastion tunnel has stopped answering")),
+            ending = receive(source, &mut to_client, keep_alive, &activity) => ending,
+            () = until_down(keep_alive, &activity) => Err(Failure::unreachable("the Bastion tunnel has stopped answering")),
         };
         // The reader looks at the ending as soon as the pipe is gone.
         *lock(&self.ending) = ending;
@@ -137,14 +135,14 @@ async fn send(
 async fn receive(
     mut socket: SplitStream<WebSocket>,
     client: &mut WriteHalf<DuplexStream>,
-    pulse: &Pulse,
+    keep_alive: &KeepAlive,
     activity: &Mutex<Activity>,
 ) -> Result<(), Failure> {
     let broke = |cause: &dyn Display| Failure::unreachable(format!("the Bastion tunnel broke: {cause}"));
     loop {
         let message = socket.next().await.ok_or_else(closed)?;
         let message = message.map_err(|error| Failure::within(&error).cloned().unwrap_or_else(|| broke(&error)))?;
-        pulse.beat();
+        keep_alive.answered();
         lock(activity).messages_received += 1;
         lock(activity).ping_unanswered = false;
         match message {
@@ -176,29 +174,25 @@ async fn linger(activity: &Mutex<Activity>) {
 }
 
 /// Returns when this socket has stayed silent although the Bastion answers, as it does when a NAT forgets its flow.
-/// Counts ticks and not the clock, so that time for which kreach itself was suspended condemns no socket.
-async fn death(pulse: &Pulse, activity: &Mutex<Activity>) {
-    let (mut beats, mut received) = (pulse.beats(), 0);
-    let (mut silent, mut outage) = (Duration::ZERO, None);
-    loop {
-        sleep(TICK).await;
+async fn until_down(keep_alive: &KeepAlive, activity: &Mutex<Activity>) {
+    let mut answers = keep_alive.answers();
+    let mut received = 0;
+    let mut health = Health::new(Limits::bastion_socket(false));
+    while health.state() != State::Down {
+        health.tick().await;
         let now = *lock(activity);
+        health.set_limits(Limits::bastion_socket(now.sending));
         let progressed = std::mem::replace(&mut received, now.messages_received) != received;
         if progressed || now.delivering || !(now.ping_unanswered || now.sending) {
-            (silent, outage) = (Duration::ZERO, None);
-            beats.mark_unchanged();
-            continue;
-        }
-        silent += TICK;
-        outage = outage.or(beats.has_changed().is_ok_and(|changed| changed).then_some(silent));
-        let margin = if now.sending { FULL_MARGIN } else { DEAD_MARGIN };
-        if outage.is_some_and(|outage| silent > outage * 2 + margin) {
-            return;
+            health.heard();
+            answers.mark_unchanged();
+        } else if answers.has_changed().is_ok_and(|changed| changed) {
+            health.network_works();
         }
     }
 }
 
-impl AsyncRead for Near {
+impl AsyncRead for ClientEnd {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let room = buf.remaining();
         ready!(Pin::new(&mut self.pipe).poll_read(cx, buf))?;
@@ -207,7 +201,7 @@ impl AsyncRead for Near {
     }
 }
 
-impl AsyncWrite for Near {
+impl AsyncWrite for ClientEnd {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         let explain = |error, ending: &Ending| lock(ending).clone().err().map_or(error, io::Error::other);
         Pin::new(&mut self.pipe).poll_write(cx, buf).map_err(|error| explain(error, &self.ending))
@@ -228,13 +222,16 @@ mod tests {
     use tokio_tungstenite::tungstenite::protocol::Role;
 
     use super::*;
+    use crate::health::TICK;
 
     /// A stream, and the Bastion's end of its socket.
-    async fn tunnel(pulse: &Arc<Pulse>) -> (Near, WebSocket) {
-        let ((ours, theirs), (near, far)) = (tokio::io::duplex(PIPE_BYTES), pair());
+    async fn tunnel(keep_alive: &Arc<KeepAlive>) -> (ClientEnd, WebSocket) {
+        let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
+        let (near, far) = pair();
         let socket = WebSocket::from_raw_socket(Box::new(ours), Role::Client, None).await;
-        let (pulse, questions) = (pulse.clone(), pulse.listen());
-        tokio::spawn(async move { far.run(socket, &pulse, questions).await });
+        let questions = keep_alive.listen();
+        let keep_alive = keep_alive.clone();
+        tokio::spawn(async move { far.run(socket, &keep_alive, questions).await });
         (near, WebSocket::from_raw_socket(Box::new(theirs), Role::Server, None).await)
     }
 
@@ -271,22 +268,22 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_silent_socket_is_given_up_only_once_the_bastion_answers_elsewhere() {
-        let pulse = Arc::default();
-        let (mut near, _silent) = tunnel(&pulse).await;
-        assert!(timeout(Duration::from_secs(100), pulse.ask()).await.is_err());
+        let keep_alive = Arc::default();
+        let (mut near, _silent) = tunnel(&keep_alive).await;
+        assert!(timeout(Duration::from_secs(100), keep_alive.ask()).await.is_err());
         assert!(near.read_u8().now_or_never().is_none());
-        pulse.beat();
+        keep_alive.answered();
         assert_eq!(near.read_u8().await.unwrap_err().to_string(), "the Bastion tunnel has stopped answering");
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_client_that_stops_reading_does_not_condemn_its_socket() {
-        let pulse = Arc::default();
-        let (mut near, mut bastion) = tunnel(&pulse).await;
+        let keep_alive = Arc::default();
+        let (mut near, mut bastion) = tunnel(&keep_alive).await;
         bastion.send(vec![1; PIPE_BYTES * 2].into()).await.unwrap();
         for _ in 0..1000 {
-            let _ = timeout(TICK, pulse.ask()).await;
-            pulse.beat();
+            let _ = timeout(TICK, keep_alive.ask()).await;
+            keep_alive.answered();
         }
         assert_eq!(near.read_exact(&mut vec![0; PIPE_BYTES * 2]).await.unwrap(), PIPE_BYTES * 2);
     }

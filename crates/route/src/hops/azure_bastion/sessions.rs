@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::pulse::Pulse;
+use super::keep_alive::KeepAlive;
 use super::relay;
 
 /// How long a connection waits for a session to end when the Bastion is full.
@@ -29,14 +29,19 @@ pub(super) struct Sessions {
 /// What a link shares with its sessions.
 pub(super) struct Shared {
     pub gateway: Gateway,
-    pub pulse: Pulse,
+    pub keep_alive: KeepAlive,
     pub closed: CancellationToken,
 }
 
 impl Sessions {
     pub(super) fn new(ui: Arc<dyn Ui>) -> Arc<Self> {
-        let (room, tasks, closing) = Default::default();
-        Arc::new(Self { ui, warned: Once::new(), room, tasks, closing })
+        Arc::new(Self {
+            ui,
+            warned: Once::new(),
+            room: Default::default(),
+            tasks: Default::default(),
+            closing: Default::default(),
+        })
     }
 
     /// A Bastion is shared by a team, so kreach never asks for more than its `capacity`.
@@ -53,7 +58,7 @@ impl Sessions {
         self: &Arc<Self>,
         link: Arc<Shared>,
         room: OwnedSemaphorePermit,
-    ) -> Result<relay::Near, Failure> {
+    ) -> Result<relay::ClientEnd, Failure> {
         let (opened, outcome) = oneshot::channel();
         let sessions = self.clone();
         self.tasks.spawn(async move {
@@ -66,11 +71,12 @@ impl Sessions {
 
     /// Goes on through an outage, and tries once more when kreach is about to exit.
     async fn delete(&self, gateway: &Gateway, session: &Session, room: OwnedSemaphorePermit) {
-        let (started, mut backoff) = (Instant::now(), Backoff::new(Duration::from_secs(1), Duration::from_secs(15)));
+        let started = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(15));
         let mut room = Some(room);
         loop {
             let is_last = self.closing.is_cancelled() || started.elapsed() > KEEP_DELETING_FOR;
-            // One that is stuck in an outage must not use up the time for the last.
+            // A delete that is stuck in an outage must leave time for the last try before exit.
             let deleting = gateway.delete(session);
             let outcome = if is_last { Some(deleting.await) } else { self.closing.run_until_cancelled(deleting).await };
             let Some(outcome) = outcome else { continue };
@@ -94,9 +100,9 @@ impl Sessions {
 }
 
 /// Opens a session and carries its bytes. Returns the session if one was created, whatever became of it.
-async fn carry(link: &Shared, mut opened: oneshot::Sender<Result<relay::Near, Failure>>) -> Option<Session> {
-    let Shared { gateway, pulse, closed } = link;
-    let questions = pulse.listen();
+async fn carry(link: &Shared, mut opened: oneshot::Sender<Result<relay::ClientEnd, Failure>>) -> Option<Session> {
+    let Shared { gateway, keep_alive, closed } = link;
+    let questions = keep_alive.listen();
     let (created, dialled) = tokio::join!(gateway.create(), closed.run_until_cancelled(gateway.dial()));
     let session = match created {
         Ok(session) => session,
@@ -105,7 +111,7 @@ async fn carry(link: &Shared, mut opened: oneshot::Sender<Result<relay::Near, Fa
             return None;
         }
     };
-    pulse.beat();
+    keep_alive.answered();
     let upgrading = async { gateway.open(&session, dialled.ok_or_else(relay::closed)??).await };
     let socket = tokio::select! {
         socket = upgrading => socket,
@@ -116,7 +122,7 @@ async fn carry(link: &Shared, mut opened: oneshot::Sender<Result<relay::Near, Fa
         Ok(socket) => {
             let (near, far) = relay::pair();
             let _ = opened.send(Ok(near));
-            closed.run_until_cancelled(far.run(socket, pulse, questions)).await;
+            closed.run_until_cancelled(far.run(socket, keep_alive, questions)).await;
         }
         Err(failure) => drop(opened.send(Err(failure))),
     }

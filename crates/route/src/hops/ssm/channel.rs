@@ -77,8 +77,17 @@ impl Session {
             paused_until: now,
             always_keep_alive: false,
         };
-        let (streams, pressure, established, ended, failure, work, heard) = Default::default();
-        Self { target, streams, pressure, established, ended, failure, state: Mutex::new(state), work, heard }
+        Self {
+            target,
+            streams: Default::default(),
+            pressure: Default::default(),
+            established: Default::default(),
+            ended: Default::default(),
+            failure: Default::default(),
+            state: Mutex::new(state),
+            work: Default::default(),
+            heard: Default::default(),
+        }
     }
 
     /// The gateway answers pings for an agent that has gone, so the agent must be keeping up with its acknowledgements too.
@@ -155,7 +164,8 @@ pub(super) async fn run(session: Arc<Session>, mut sockets: Sockets, socket: Web
             (sink, source) = sockets.resume().await?.split();
             session.queue(|state| {
                 state.outbox.resumed(Instant::now());
-                (state.ping_sent, state.agent_heard) = (None, Instant::now());
+                state.ping_sent = None;
+                state.agent_heard = Instant::now();
             });
         }
     };
@@ -172,7 +182,8 @@ pub(super) async fn run(session: Arc<Session>, mut sockets: Sockets, socket: Web
 
 async fn unanswered_ping(session: &Session) {
     // Counted in ticks, so that kreach's own suspension is not taken for the gateway's silence.
-    let (tick, mut silent) = (Duration::from_millis(250), Duration::ZERO);
+    let tick = Duration::from_millis(250);
+    let mut silent = Duration::ZERO;
     while silent < PONG_TIMEOUT {
         sleep(tick).await;
         let waiting = lock(&session.state).ping_sent.filter(|_| !session.pressure.is_paused());
@@ -209,7 +220,8 @@ impl Reader<'_> {
     }
 
     fn note(&mut self, incoming: Option<Incoming>) -> Result<(), Failure> {
-        let (mut state, now) = (lock(&self.session.state), Instant::now());
+        let mut state = lock(&self.session.state);
+        let now = Instant::now();
         state.ping_sent = None;
         match incoming {
             None => return Ok(()),
@@ -218,10 +230,12 @@ impl Reader<'_> {
             Some(Incoming::Start) => state.paused_until = now,
             Some(Incoming::Acknowledged(sequence)) => {
                 state.outbox.acknowledged(sequence, now);
-                (state.agent_heard, state.paused_until) = (now, now);
+                state.agent_heard = now;
+                state.paused_until = now;
             }
             Some(Incoming::Sequenced(message)) => {
-                (state.agent_heard, state.paused_until) = (now, now);
+                state.agent_heard = now;
+                state.paused_until = now;
                 if !self.inbox.is_next(&message) {
                     state.lag.out_of_order(now);
                 }
@@ -313,7 +327,8 @@ impl Writer<'_> {
 
     /// What may be sent now, and when to look again.
     fn due(&mut self) -> (Vec<Message>, Instant) {
-        let (mut state, now) = (lock(&self.session.state), Instant::now());
+        let mut state = lock(&self.session.state);
+        let now = Instant::now();
         let mut messages = std::mem::take(&mut state.urgent);
         if now >= self.last_sent + KEEP_ALIVE_INTERVAL {
             self.last_sent = now;

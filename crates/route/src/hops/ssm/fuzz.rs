@@ -49,7 +49,8 @@ pub fn smux(data: &[u8]) {
 
 /// Each byte with its stream, `None` being a close; and whether it was all smux.
 fn carried(data: &[u8], piece: usize) -> (Vec<(u32, Option<u8>)>, bool) {
-    let (mut parser, mut carried) = (Parser::default(), Vec::new());
+    let mut parser = Parser::default();
+    let mut carried = Vec::new();
     for piece in data.chunks(piece) {
         parser.push(piece);
         while let Some(event) = parser.next().transpose() {

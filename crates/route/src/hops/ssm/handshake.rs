@@ -79,7 +79,8 @@ impl Request {
 }
 
 pub(super) fn response(actions: &[&str]) -> String {
-    let (success, unsupported) = (1, 3);
+    let success = 1;
+    let unsupported = 3;
     let result = |action: &&str| {
         let status = if *action == "SessionType" { success } else { unsupported };
         json!({ "ActionType": action, "ActionStatus": status, "ActionResult": null, "Error": "" })

@@ -36,7 +36,10 @@ impl Api {
         document: &str,
         parameters: std::collections::BTreeMap<&'static str, [String; 1]>,
     ) -> Result<Result<(Lease, ssm::Ticket), AwsError>, Failure> {
-        let (api, aws, instance, document) = (self.clone(), self.fresh()?, instance.to_owned(), document.to_owned());
+        let api = self.clone();
+        let aws = self.fresh()?;
+        let instance = instance.to_owned();
+        let document = document.to_owned();
         let (started, starting) = tokio::sync::oneshot::channel();
         self.tasks.spawn(async move {
             let ticket = ssm::start_session(&aws, &instance, &document, &parameters).await;
@@ -66,7 +69,8 @@ pub(super) struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (api, id) = (self.api.clone(), std::mem::take(&mut self.id));
+        let api = self.api.clone();
+        let id = std::mem::take(&mut self.id);
         let terminate = async move {
             if let Ok(Err(failure)) = timeout(KEEP_TRYING_FOR, api.terminate(&id)).await {
                 api.ui.warn(&format!("the SSM session {id} may stay open until it times out: {}", failure.one_line()));

@@ -24,7 +24,7 @@ use super::socket::Sockets;
 use super::streams::NO_CONNECTION_HINT;
 use crate::backlog;
 use crate::backlog::{Backlog, Feed};
-use crate::{Link, Spread};
+use crate::{Link, PoolSizing};
 
 /// More would share a session's 1 MB/s so thinly that their TLS handshakes time out.
 pub(super) const STREAMS_PER_SESSION: usize = 128;
@@ -40,7 +40,8 @@ pub(super) struct SsmLink {
 
 impl SsmLink {
     pub(super) async fn establish(lease: Lease, ticket: Ticket, target: &Target) -> Result<Self, Failure> {
-        let (tasks, sockets) = (lease.api.tasks.clone(), Sockets::new(lease));
+        let tasks = lease.api.tasks.clone();
+        let sockets = Sockets::new(lease);
         let socket = sockets.open(ticket).await?;
         let (frames, to_send) = mpsc::channel(2);
         let link = Self { session: Arc::new(Session::new(target.clone())), frames };
@@ -69,10 +70,12 @@ impl Link for SsmLink {
     /// The agent does not answer an open, so whether it reached the target shows only later, as a failed read.
     async fn open(&self, _: &Target) -> Result<Stream, Failure> {
         let (feed, backlog) = backlog::channel(&self.session.pressure);
-        let (feed, half_closed) = (Arc::new(feed), CancellationToken::new());
+        let feed = Arc::new(feed);
+        let half_closed = CancellationToken::new();
         let uploaded = Arc::<AtomicUsize>::default();
         let (id, removed) = lock(&self.session.streams).add(feed.clone(), uploaded.clone());
-        let (session, frames) = (self.session.clone(), self.frames.clone());
+        let session = self.session.clone();
+        let frames = self.frames.clone();
         tokio::spawn(Closer { session, id, feed, half_closed: half_closed.clone(), frames }.run(removed));
         let stream = SmuxStream { id, backlog, frames: PollSender::new(self.frames.clone()), half_closed, uploaded };
         match self.frames.send(smux::open(id)).await {
@@ -99,8 +102,8 @@ impl Link for SsmLink {
     }
 
     /// A session carries under 1 MB/s, and a small request queues behind a download on the same one.
-    fn spread(&self) -> Option<Spread> {
-        Some(Spread { most_links: 4, bulk_bytes: 96 << 10, splits_bursts: true })
+    fn sizing(&self) -> Option<PoolSizing> {
+        Some(PoolSizing { most_links: 4, bulk_bytes: 96 << 10, splits_bursts: true })
     }
 
     async fn ping(&self) {
@@ -176,7 +179,8 @@ impl AsyncWrite for SmuxStream {
             return Poll::Ready(Err(error));
         }
         ready!(self.frames.poll_reserve(cx)).map_err(|_| io::ErrorKind::BrokenPipe)?;
-        let (id, length) = (self.id, buf.len().min(smux::MOST_DATA));
+        let id = self.id;
+        let length = buf.len().min(smux::MOST_DATA);
         self.frames.send_item(smux::data(id, &buf[..length])).map_err(|_| io::ErrorKind::BrokenPipe)?;
         self.uploaded.fetch_add(length, Ordering::Relaxed);
         Poll::Ready(Ok(length))

@@ -103,7 +103,8 @@ pub(super) fn decode(message: &Bytes) -> Option<Incoming> {
             let payload =
                 payload().filter(|payload| message.get(80..112) == Some(digest(&SHA256, payload).as_ref()))?;
             let id = Uuid::from_u128(u128::from_be_bytes(field(message, 64)?).rotate_left(64));
-            let (sequence, kind) = (i64::from_be_bytes(field(message, 48)?), u32::from_be_bytes(field(message, 112)?));
+            let sequence = i64::from_be_bytes(field(message, 48)?);
+            let kind = u32::from_be_bytes(field(message, 112)?);
             let created_millis = i64::from_be_bytes(field(message, 40)?);
             Some(Incoming::Sequenced(Sequenced { sequence, id, created_millis, kind, payload }))
         }
@@ -188,7 +189,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(11);
         for _ in 0..5000 {
             let payload: Bytes = (0..random.usize(..80)).map(|_| random.u8(..)).collect();
-            let (sequence, kind, stamp) = (random.i64(..), random.u32(..), stamp(1, random.u128(..)));
+            let sequence = random.i64(..);
+            let kind = random.u32(..);
+            let stamp = stamp(1, random.u128(..));
             let message = encode("output_stream_data", sequence, 0, kind, &payload, stamp);
             let sent = Sequenced { sequence, id: stamp.id, created_millis: 1, kind, payload: payload.clone() };
             assert_eq!(decode(&message), Some(Incoming::Sequenced(sent)));

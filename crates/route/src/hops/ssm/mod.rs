@@ -23,19 +23,19 @@ use std::collections::BTreeMap;
 use kreach_values::Value;
 use kreach_values::spec::{Problem, nullable};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Hop, HopContext, Place};
+use super::{Hop, HopContext, Place, ViaForm, ViaUrl};
 use crate::Connect;
 
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct SsmSpec {
     /// The bastion's instance id.
     instance: Option<Value>,
     /// In place of `instance`: tags that it has, all of them. Of several, the longest running one that is connected is
     /// used.
-    #[serde(deserialize_with = "nullable")]
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "Option<BTreeMap<String, Value>>")]
     tags: BTreeMap<String, Value>,
     /// A `Port` session document of your own, in place of AWS's. It takes `host` and `portNumber`, or fixes both.
@@ -46,12 +46,6 @@ pub struct SsmSpec {
     profile: Option<Value>,
     /// A role to assume for that. Without it: the cluster's.
     role_arn: Option<Value>,
-}
-
-impl SsmSpec {
-    pub fn instance(id: &str) -> Self {
-        Self { instance: Some(id.trim_end_matches('/').into()), ..Self::default() }
-    }
 }
 
 impl Hop for SsmSpec {
@@ -75,6 +69,11 @@ impl Hop for SsmSpec {
     fn values(&self) -> Vec<&Value> {
         let keys = [&self.instance, &self.document, &self.region, &self.profile, &self.role_arn];
         keys.into_iter().flatten().chain(self.tags.values()).collect()
+    }
+
+    fn via_form() -> Option<ViaForm<Self>> {
+        let parse = |url: ViaUrl<'_>| Ok(Self { instance: Some(url.rest.into()), ..Self::default() });
+        Some(ViaForm { schemes: &["ssm"], usage: &["ssm://INSTANCE"], parse })
     }
 
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {

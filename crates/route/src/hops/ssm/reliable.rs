@@ -112,7 +112,8 @@ impl Outbox {
         let (&sequence, sent) = self.to_resend(now).find(|(_, sent)| sent.resend_at <= now)?;
         let resend_at = self.pace(sent.resends + 1, now);
         let sent = self.unacknowledged.get_mut(&sequence)?;
-        (sent.resends, sent.resend_at) = (sent.resends + 1, resend_at);
+        sent.resends = sent.resends + 1;
+        sent.resend_at = resend_at;
         sent.followed_by.get_or_insert(self.next);
         Some(sent.message.clone())
     }
@@ -183,7 +184,8 @@ impl Inbox {
 
     pub(super) fn pop(&mut self) -> Option<Sequenced> {
         let message = self.held.remove(&self.next)?;
-        (self.next, self.held_bytes) = (self.next + 1, self.held_bytes - cost(&message));
+        self.next = self.next + 1;
+        self.held_bytes = self.held_bytes - cost(&message);
         Some(message)
     }
 }
@@ -198,9 +200,13 @@ mod tests {
 
     #[test]
     fn loss_duplication_and_reordering_change_nothing_and_the_rate_holds() {
-        let (mut random, mut now) = (fastrand::Rng::with_seed(19), Instant::now());
-        let (mut outbox, mut inbox) = (Outbox::new(now), Inbox::default());
-        let (mut flying, mut sent_at, mut delivered) = (Vec::<Bytes>::new(), Vec::new(), Vec::new());
+        let mut random = fastrand::Rng::with_seed(19);
+        let mut now = Instant::now();
+        let mut outbox = Outbox::new(now);
+        let mut inbox = Inbox::default();
+        let mut flying = Vec::<Bytes>::new();
+        let mut sent_at = Vec::new();
+        let mut delivered = Vec::new();
         while delivered.len() < 3000 {
             now += Duration::from_micros(300);
             let fresh =

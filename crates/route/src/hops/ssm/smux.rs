@@ -85,14 +85,18 @@ mod tests {
     fn frames_read_the_same_wherever_messages_cut_them() {
         let mut random = fastrand::Rng::with_seed(13);
         for _ in 0..300 {
-            let (mut wire, mut sent) = (Vec::new(), [Vec::new(), Vec::new(), Vec::new()]);
+            let mut wire = Vec::new();
+            let mut sent = [Vec::new(), Vec::new(), Vec::new()];
             for _ in 0..random.usize(..30) {
-                let (stream, bytes) = (random.usize(..3), vec![random.u8(..); random.usize(..300)]);
+                let stream = random.usize(..3);
+                let bytes = vec![random.u8(..); random.usize(..300)];
                 wire.extend(data(stream as u32, &bytes).iter().chain(&keep_alive()));
                 sent[stream].extend(bytes);
             }
             wire.extend(close(2));
-            let (mut parser, mut received, mut last) = (Parser::default(), [Vec::new(), Vec::new(), Vec::new()], None);
+            let mut parser = Parser::default();
+            let mut received = [Vec::new(), Vec::new(), Vec::new()];
+            let mut last = None;
             for piece in wire.chunks(random.usize(1..200)) {
                 parser.push(piece);
                 while let Some(event) = parser.next().unwrap() {

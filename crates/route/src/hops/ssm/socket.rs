@@ -50,7 +50,7 @@ impl Sockets {
 
     /// Tries until it succeeds or the session is certainly gone.
     pub(super) async fn resume(&mut self) -> Result<WebSocket, Failure> {
-        // At once, since the agent repairs slowly what it sends meanwhile; but not round and round.
+        // The first retry is immediate, since the agent is slow to resend what is lost meanwhile. Later ones back off.
         if self.last_opened.elapsed() > Duration::from_secs(1) {
             self.backoff = FIRST_BACKOFF;
         } else {

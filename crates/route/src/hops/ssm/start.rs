@@ -68,12 +68,19 @@ impl Connect for Ssm {
 
 impl Ssm {
     pub(super) fn new(spec: SsmSpec, hop: HopContext) -> Self {
-        let (tasks, sessions, current, document_takes_no_parameters) = Default::default();
-        Self { spec, hop, tasks, sessions, current, document_takes_no_parameters }
+        Self {
+            spec,
+            hop,
+            tasks: Default::default(),
+            sessions: Default::default(),
+            current: Default::default(),
+            document_takes_no_parameters: Default::default(),
+        }
     }
 
     async fn start(&self, target: &Target) -> Result<(Lease, Ticket), Failure> {
-        let (spec, context) = (&self.spec, &self.hop.context);
+        let spec = &self.spec;
+        let context = &self.hop.context;
         let choice =
             AwsChoice { region: spec.region.clone(), profile: spec.profile.clone(), role_arn: spec.role_arn.clone() };
         let (aws, wanted, document) =
@@ -87,7 +94,8 @@ impl Ssm {
         {
             return Ok(started);
         }
-        let (mut backoff, mut progress) = (Backoff::new(Duration::from_secs(1), Duration::from_secs(4)), None);
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(4));
+        let mut progress = None;
         loop {
             for instance in wanted.candidates(&aws).await? {
                 if let Some(started) = self.start_on(&api, &instance, document.as_deref(), target).await? {

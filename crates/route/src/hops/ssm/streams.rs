@@ -40,7 +40,8 @@ impl Streams {
     /// The new stream's id, and a token that is cancelled when it is removed. Its writer counts bytes in `uploaded`.
     pub(super) fn add(&mut self, feed: Arc<Feed>, uploaded: Arc<AtomicUsize>) -> (u32, CancellationToken) {
         self.opened += 1;
-        let (id, removed) = (1 + 2 * self.opened, CancellationToken::new());
+        let id = 1 + 2 * self.opened;
+        let removed = CancellationToken::new();
         self.open.insert(
             id,
             Entry { feed, opened: Instant::now(), last_data: None, uploaded, _removed: removed.clone().drop_guard() },
@@ -61,7 +62,8 @@ impl Streams {
     pub(super) fn data_for(&mut self, id: u32) -> Option<Arc<Feed>> {
         let entry = self.open.get_mut(&id)?;
         if entry.last_data.replace(Instant::now()).is_none() {
-            (self.last_first_byte, self.failures_in_a_row) = (entry.last_data, 0);
+            self.last_first_byte = entry.last_data;
+            self.failures_in_a_row = 0;
         }
         Some(entry.feed.clone())
     }
