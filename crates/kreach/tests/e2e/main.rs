@@ -16,6 +16,7 @@ mod manual;
 mod on_demand;
 mod provider;
 mod references;
+mod released;
 mod saved;
 mod session;
 mod shells;
@@ -49,6 +50,7 @@ fn main() -> anyhow::Result<ExitCode> {
         on_demand::tests(),
         provider::tests(),
         references::tests(),
+        released::tests(),
         saved::tests(),
         session::tests(),
         shells::tests(),

@@ -14,6 +14,7 @@ mod nodes;
 mod operated;
 mod operator;
 mod outscale;
+mod released;
 mod removal;
 mod sequences;
 mod site;
@@ -36,6 +37,7 @@ pub(crate) fn tests() -> Vec<Test> {
         nodes::tests,
         operator::tests,
         outscale::tests,
+        released::tests,
         removal::tests,
         sequences::tests,
         slips::tests,

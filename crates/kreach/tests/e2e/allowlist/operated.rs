@@ -23,7 +23,14 @@ pub(super) fn group_of(site: usize) -> String {
 
 impl<'a> Operated<'a> {
     pub(super) fn new<'b>(lab: &'a Lab, sites: impl IntoIterator<Item = &'b Site<'b>>) -> Result<Self> {
-        let cluster = Cluster::start(lab)?;
+        Self::on(lab, Cluster::start(lab)?, sites)
+    }
+
+    pub(super) fn on<'b>(
+        lab: &'a Lab,
+        cluster: Cluster,
+        sites: impl IntoIterator<Item = &'b Site<'b>>,
+    ) -> Result<Self> {
         let operator = Operator::install(lab, &cluster, &[])?;
         let profile = |(index, Site { outscale, .. }): (usize, &Site)| {
             let endpoints = json!({ "api": outscale.endpoint() });

@@ -42,7 +42,7 @@ fn slips() -> Vec<(Value, &'static str)> {
 
 fn the_crd_refuses_slips_and_keeps_what_the_released_one_stored(lab: &Lab) -> Result<()> {
     let prod = Prod::start(lab)?;
-    prod.apply(include_str!("released-crd.yaml"))?;
+    prod.apply(include_str!("../released/samples/mapping-crd.yaml"))?;
     prod.cluster.kubectl("wait --for condition=Established --timeout 120s").arg(CRD).ok()?;
     let stored = slips().into_iter().enumerate().map(|(n, (spec, _))| with_spec(&format!("old{n}"), spec));
     prod.apply(list(stored.chain([role_mapping("dev", "dev", &[])])))?;

@@ -10,6 +10,7 @@ mod installation;
 mod leftovers;
 mod model;
 mod operator;
+mod released;
 
 use kreach_lab::harness::Test;
 
@@ -23,6 +24,7 @@ pub(crate) fn tests() -> Vec<Test> {
         leftovers::tests(),
         model::tests(),
         operator::tests(),
+        released::tests(),
     ]
     .into_iter()
     .flatten()

@@ -3,6 +3,7 @@
 mod guards;
 mod merging;
 mod prompts;
+mod released;
 mod tunnels;
 
 use std::path::PathBuf;
@@ -14,7 +15,10 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 pub(crate) fn tests() -> Vec<Test> {
-    [guards::tests(), merging::tests(), prompts::tests(), tunnels::tests()].into_iter().flatten().collect()
+    [guards::tests(), merging::tests(), prompts::tests(), released::tests(), tunnels::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// A laptop's user. Their tunnels, which belong to no test's process, are stopped when this is dropped.
