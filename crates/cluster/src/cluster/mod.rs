@@ -30,7 +30,7 @@ use tokio::time::Instant;
 use crate::config::{Destination, Entry};
 use crate::hops::LocalIdentity;
 pub use crate::source::{ApiServer, Credential, EksSpec};
-use crate::source::{KubeconfigSpec, LendProxy, LocalSource, Origin, Source};
+use crate::source::{ExpectedServer, KubeconfigSpec, LendProxy, LocalSource, Origin, Source};
 
 /// The least time between two look-ups of the same cluster.
 const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
@@ -63,7 +63,10 @@ impl Cluster {
     pub fn with_identity(entry: Entry, ui: Arc<dyn Ui>, identity: Option<LocalIdentity>) -> Arc<Self> {
         let spec = &entry.spec;
         let context = Context::new(&entry.root, ui, spec.source().aws(), spec.source().azure());
-        let real: Arc<dyn Source> = spec.source().build(&context).into();
+        let mut real: Arc<dyn Source> = spec.source().build(&context).into();
+        if let Some(url) = spec.server.clone() {
+            real = Arc::new(ExpectedServer { source: real, url, context: context.clone() });
+        }
         let local = spec.ends_tls().then(|| {
             let identity = identity.unwrap_or_else(|| LocalIdentity::generate(&entry.name));
             Arc::new(LocalSource::new(real.clone(), identity, spec.route_timeout()))

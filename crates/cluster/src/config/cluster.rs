@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use kreach_input::InputError;
+use kreach_net::tls::Trust;
 pub use kreach_route::health::limits::DEFAULT_ROUTE_TIMEOUT;
 use kreach_route::health::limits::LONGEST_ROUTE_TIMEOUT;
 use kreach_route::hops::Place;
@@ -18,7 +19,7 @@ use serde_saphyr::{Location, Spanned};
 use super::Destination;
 use crate::digest::digest;
 use crate::hops::HopSpec;
-use crate::source::{AksSpec, EksSpec, KubeconfigSpec, SourceSpec};
+use crate::source::{AksSpec, ApiServer, EksSpec, KubeconfigSpec, SourceSpec};
 
 /// What `Tunnel::env` sets, in order, and so what a cluster's `env` may not.
 pub const EXPORTED_VARIABLES: [&str; 5] =
@@ -33,6 +34,8 @@ pub struct ClusterSpec {
     pub aks: Option<AksSpec>,
     /// A context of a kubeconfig. With none of `eks`, `aks` and `kubeconfig`: your current context.
     pub kubeconfig: Option<KubeconfigSpec>,
+    /// The API server's URL. If the source leads to any other, as it may with a stale login, kreach refuses it.
+    pub server: Option<Value>,
     /// The hops, in order. With none: direct.
     #[serde(deserialize_with = "nullable")]
     #[schemars(with = "Option<Vec<HopSpec>>")]
@@ -108,6 +111,7 @@ impl ClusterSpec {
             problems.push(Problem::new("it has more than one source", "keep one of `eks`, `aks` and `kubeconfig`"));
         }
         problems.extend(self.source().check().err());
+        problems.extend(self.server.iter().filter_map(|url| url.check(|url| ApiServer::new(url, Trust::System)).err()));
         for (index, hop) in self.via.iter().enumerate() {
             let neighbour = |index: Option<usize>| Some(self.via.get(index?)?.value.hop());
             let place = Place {
@@ -165,14 +169,14 @@ impl FromStr for RouteTimeout {
     fn from_str(text: &str) -> Result<Self, String> {
         let seconds = text.parse().ok().map(Duration::from_secs);
         let duration = seconds.or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
-        duration.filter(|time| (Duration::from_secs(1)..=LONGEST_ROUTE_TIMEOUT).contains(time)).map(Self).ok_or_else(
-            || {
-                format!(
-                    "the route timeout must be between 1s and {LONGEST_ROUTE_TIMEOUT:?}; \
+        let duration = duration.ok_or("the route timeout must be whole seconds, or have a unit as in 2.5s")?;
+        if !(Duration::from_secs(1)..=LONGEST_ROUTE_TIMEOUT).contains(&duration) {
+            return Err(format!(
+                "the route timeout must be between 1s and {LONGEST_ROUTE_TIMEOUT:?}; \
                  past that, Terraform gives up before kreach can stop it"
-                )
-            },
-        )
+            ));
+        }
+        Ok(Self(duration))
     }
 }
 

@@ -32,6 +32,8 @@ pub struct Draft {
     pub context: String,
     /// Its key in kreach.yaml, and what goes under that.
     source: (&'static str, Value),
+    /// The context's own API server, for a source that would otherwise take any cluster of that name.
+    server: Option<String>,
     via: Vec<Value>,
 }
 
@@ -52,7 +54,8 @@ pub fn drafts(wanted: &[String]) -> Result<Vec<Draft>, Failure> {
         let (stem, source) = recognise::cluster(&context);
         let mut names = (1..).map(|n| if n == 1 { stem.clone() } else { format!("{stem}-{n}") });
         let name = names.find(|name| drafts.iter().all(|draft| draft.name != *name)).unwrap_or_default();
-        drafts.push(Draft { name, context: context.name, source, via: Vec::new() });
+        let server = (source.0 != "kubeconfig").then_some(context.url);
+        drafts.push(Draft { name, context: context.name, source, server, via: Vec::new() });
     }
     if drafts.is_empty() {
         return Err(Failure::invalid("the kubeconfig has no context to start from")
@@ -82,12 +85,16 @@ impl Draft {
 /// The file's text, which kreach is known to accept.
 pub fn render(drafts: &[Draft]) -> Result<String, Failure> {
     let mut text = HEADER.to_owned();
-    for Draft { name, context, source: (kind, source), via } in drafts {
+    for Draft { name, context, source: (kind, source), server, via } in drafts {
         let _ = writeln!(text, "  # From the context {}.\n  {}:", json!(context), flow(&json!(name)));
         if *kind == "aks" {
             text += "    # Add `subscription` unless the cluster is in your default one.\n";
         }
         let _ = writeln!(text, "    {kind}: {}", flow(source));
+        if let Some(url) = server {
+            text += "    # kreach refuses any other, so a login to another account cannot lead to a namesake.\n";
+            let _ = writeln!(text, "    server: {}", flow(&json!(url)));
+        }
         text += if via.is_empty() { NO_ROUTE } else { "    # The hops, in order.\n    via:\n" };
         for (kind, hop) in via.iter().filter_map(Value::as_object).flatten() {
             let _ = writeln!(text, "      - {kind}: {}", flow(hop));
@@ -129,7 +136,8 @@ mod tests {
     fn awkward_text_stays_text() {
         for word in ["no", "1.10", "a: b # c", "two\nlines", "{x}", "*y", "é\"", "null", "007"] {
             let source = ("kubeconfig", json!({ "context": word }));
-            let text = render(&[Draft { name: "no".into(), context: word.into(), source, via: Vec::new() }]).unwrap();
+            let draft = Draft { name: "no".into(), context: word.into(), source, server: None, via: Vec::new() };
+            let text = render(&[draft]).unwrap();
             let read: Value = Text::from_bytes("f", text.as_bytes()).unwrap().yaml().unwrap().unwrap();
             assert_eq!(read["clusters"], json!({ "no": { "kubeconfig": { "context": word } } }));
         }

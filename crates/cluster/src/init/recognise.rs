@@ -1,9 +1,16 @@
 //! Tells an EKS or AKS context by what the vendors' tools write. When in doubt it stays a `kubeconfig` cluster, which
-//! always works.
+//! always has the context's own server and identity.
+
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use crate::source::ContextSummary;
+
+const UNDERSTOOD_VARIABLES: [&str; 4] =
+    ["AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_STS_REGIONAL_ENDPOINTS"];
+/// The modes of kubelogin that log in as a person, as `az login` does.
+const PERSONAL_LOGINS: [&str; 3] = ["azurecli", "devicecode", "interactive"];
 
 /// A name for the cluster, and its source.
 pub(super) fn cluster(context: &ContextSummary) -> (String, (&'static str, Value)) {
@@ -12,48 +19,77 @@ pub(super) fn cluster(context: &ContextSummary) -> (String, (&'static str, Value
     let name =
         vendor.as_ref().and_then(|(_, keys)| keys["name"].as_str()).filter(|_| is_generated).unwrap_or(&context.name);
     let name = name.replace(|c: char| !c.is_alphanumeric() && !"-_.@".contains(c), "-");
-    // `eks` and `aks` have no keys for impersonation or a namespace. Dropping either would widen the user's rights
-    // or act on another namespace.
-    let says_more = context.impersonates || context.namespace.as_ref().is_some_and(|name| name != "default");
+    // `eks` and `aks` have no keys for these. Dropping one would widen the user's rights, act on another namespace or
+    // go around a proxy.
+    let says_more = context.impersonates
+        || context.namespace.as_ref().is_some_and(|name| name != "default")
+        || context.has_connection_settings;
     let source = vendor.filter(|_| !says_more).unwrap_or_else(|| ("kubeconfig", json!({ "context": context.name })));
     (Some(name.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("cluster").to_owned(), source)
 }
 
 fn eks(context: &ContextSummary) -> Option<Value> {
-    let words = &context.plugin;
-    let option = |names: &[&str]| {
-        words.iter().enumerate().find_map(|(index, word)| match word.split_once('=') {
-            Some((name, value)) => names.contains(&name).then_some(value),
-            None => words.get(index + 1).map(String::as_str).filter(|_| names.contains(&word.as_str())),
-        })
-    };
-    let variable = |name: &str| context.plugin_env.get(name).map(String::as_str);
     // ID.CELL.REGION.eks.amazonaws.com
-    let region_of_host = context.host.split_once(".eks.amazonaws.com").and_then(|(head, _)| head.rsplit('.').next());
-    // Behind a wrapper such as aws-vault, kreach would sign as someone else.
-    let name = match words.first()?.rsplit('/').next()? {
-        "aws" if words.iter().any(|word| word == "get-token") => option(&["--cluster-name"])?,
-        "aws-iam-authenticator" if region_of_host.is_some() => option(&["-i", "--cluster-id"])?,
+    let region = context.host.split_once(".eks.amazonaws.com")?.0.rsplit('.').next()?;
+    let (program, arguments) = context.plugin.split_first()?;
+    let mut call = Call::parse(arguments)?;
+    // Behind a wrapper, which a program named by its path may be, kreach would sign as someone else.
+    let name = match (program.as_str(), call.words.join(" ").as_str()) {
+        ("aws", "eks get-token") => call.take(&["--cluster-name"])?,
+        ("aws-iam-authenticator", "token") => call.take(&["-i", "--cluster-id"])?,
         _ => return None,
     };
-    let is_understood = |name: &String| {
-        ["AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_STS_REGIONAL_ENDPOINTS"].contains(&name.as_str())
-    };
-    context.plugin_env.keys().all(is_understood).then(|| {
-        json!({
-            "name": name,
-            "region": region_of_host.or(option(&["--region"])).or(variable("AWS_REGION")).or(variable("AWS_DEFAULT_REGION")),
-            "profile": option(&["--profile"]).or(variable("AWS_PROFILE")),
-            "role-arn": option(&["--role-arn", "--role", "-r"]),
-        })
-    })
+    let profile = call.take(&["--profile"]).or(context.plugin_env.get("AWS_PROFILE").map(String::as_str));
+    let role = call.take(&["--role-arn", "--role", "-r"]);
+    let is_understood = call.options.keys().all(|option| ["--region", "--output"].contains(option))
+        && context.plugin_env.keys().all(|name| UNDERSTOOD_VARIABLES.contains(&name.as_str()))
+        && !context.has_static_credential;
+    is_understood.then(|| json!({ "name": name, "region": region, "profile": profile, "role-arn": role }))
 }
 
 /// `az aks get-credentials` names the user `clusterUser_GROUP_NAME`, or `clusterAdmin_GROUP_NAME`.
 fn aks(context: &ContextSummary) -> Option<Value> {
     let (role, rest) = context.user.split_once('_').filter(|_| context.host.contains(".azmk8s."))?;
     let group = rest.strip_suffix(&format!("_{}", context.cluster))?;
+    if let Some((program, arguments)) = context.plugin.split_first() {
+        let login = Call::parse(arguments)?.take(&["--login", "-l"]);
+        let is_personal = login.is_none_or(|mode| PERSONAL_LOGINS.contains(&mode));
+        if program != "kubelogin" || !is_personal || !context.plugin_env.is_empty() {
+            return None;
+        }
+    }
     ["clusterUser", "clusterAdmin"].contains(&role).then(|| {
         json!({ "name": context.cluster, "resource-group": group, "admin": (role == "clusterAdmin").then_some(true) })
     })
+}
+
+/// A plugin's arguments.
+#[derive(Default)]
+struct Call<'a> {
+    words: Vec<&'a str>,
+    options: BTreeMap<&'a str, &'a str>,
+}
+
+impl<'a> Call<'a> {
+    /// `None` unless each option has a value and is given once.
+    fn parse(arguments: &'a [String]) -> Option<Self> {
+        let mut call = Self::default();
+        let mut arguments = arguments.iter().map(String::as_str);
+        while let Some(argument) = arguments.next() {
+            if !argument.starts_with('-') {
+                call.words.push(argument);
+                continue;
+            }
+            let (option, value) = argument.split_once('=').or_else(|| Some((argument, arguments.next()?)))?;
+            if value.starts_with('-') || call.options.insert(option, value).is_some() {
+                return None;
+            }
+        }
+        Some(call)
+    }
+
+    /// Removes the first of these spellings that was given.
+    fn take(&mut self, spellings: &[&'a str]) -> Option<&'a str> {
+        spellings.iter().find_map(|option| self.options.remove(option))
+    }
 }

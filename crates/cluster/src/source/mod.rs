@@ -3,6 +3,7 @@
 mod aks;
 mod credential;
 mod eks;
+mod expected;
 mod kubeconfig;
 mod local;
 mod plugin_proxy;
@@ -17,6 +18,7 @@ use base64::alphabet::STANDARD;
 use base64::engine::general_purpose::{GeneralPurpose, PAD};
 pub use credential::Credential;
 pub use eks::EksSpec;
+pub(crate) use expected::ExpectedServer;
 pub use kreach_front::{PLACEHOLDER_DOMAIN, placeholder_host};
 use kreach_net::proxy::ProxyUrl;
 use kreach_net::tls::Trust;

@@ -3,16 +3,22 @@
 use anyhow::{Result, ensure};
 use kreach_input::Text;
 use kreach_lab::harness::Test;
-use kreach_lab::{Lab, Laptop, Terminal, tests};
+use kreach_lab::routes::{LAMBDA, SSM};
+use kreach_lab::{Lab, Laptop, Scene, Terminal, tests};
 use serde_json::{Value, json};
 
 use crate::ssh::Bastion;
+
+/// Nothing connects to it.
+const EKS_SERVER: &str = "https://ABC.gr7.eu-west-1.eks.amazonaws.com";
 
 pub(crate) fn tests() -> Vec<Test> {
     tests![
         its_file_passes_check_and_is_never_overwritten,
         it_asks_for_each_route_and_knows_eks_and_aks_contexts,
         a_context_keeps_its_impersonation_and_namespace,
+        a_context_that_a_cloud_source_would_change_stays_a_kubeconfig,
+        a_cluster_at_another_server_than_the_entrys_is_refused,
         a_plugin_that_leads_back_to_itself_is_refused,
         a_nested_kreach_takes_the_cluster_of_its_shell,
         the_schema_and_kreach_agree_on_the_shape_of_a_file,
@@ -57,10 +63,18 @@ fn it_asks_for_each_route_and_knows_eks_and_aks_contexts(lab: &Lab) -> Result<()
     let clusters = json!({
         "prod": {
             "eks": { "name": "prod", "region": "eu-west-1", "profile": "work", "role-arn": role },
+            "server": EKS_SERVER,
             "via": [{ "ssm": { "instance": "i-0123456789abcdef0" } }, { "ssh": { "port": 2222, "user": "ops" } }],
         },
-        "prod-2": { "eks": { "name": "prod", "region": "us-east-2" }, "via": [{ "lambda": { "function": "relay" } }] },
-        "data": { "aks": { "name": "data", "resource-group": "my_group" } },
+        "prod-2": {
+            "eks": { "name": "prod", "region": "us-east-2" },
+            "server": "https://DEF.yl4.us-east-2.eks.amazonaws.com",
+            "via": [{ "lambda": { "function": "relay" } }],
+        },
+        "data": {
+            "aks": { "name": "data", "resource-group": "my_group" },
+            "server": "https://data-abc.privatelink.westeurope.azmk8s.io:443",
+        },
         "vaulted": { "kubeconfig": { "context": "vaulted" } },
     });
     ensure!(written == Some(json!({ "version": 1, "clusters": clusters })), "{written:?}");
@@ -72,7 +86,7 @@ fn it_asks_for_each_route_and_knows_eks_and_aks_contexts(lab: &Lab) -> Result<()
 fn write_contexts(laptop: &Laptop, contexts: &[(&str, &str, Value)]) -> Result<()> {
     let context = |name, namespace| json!({ "cluster": "c", "user": name, "namespace": namespace });
     let kubeconfig = json!({
-        "clusters": [{ "name": "c", "cluster": { "server": "https://127.0.0.1:1" } }],
+        "clusters": [{ "name": "c", "cluster": { "server": EKS_SERVER } }],
         "contexts": Vec::from_iter(contexts.iter().map(|(name, space, _)| json!({ "name": name, "context": context(name, space) }))),
         "users": Vec::from_iter(contexts.iter().map(|(name, _, user)| json!({ "name": name, "user": user }))),
     });
@@ -89,11 +103,60 @@ fn a_context_keeps_its_impersonation_and_namespace(lab: &Lab) -> Result<()> {
     laptop.program("kreach init --yes").ok()?;
     let written: Option<Value> = Text::read(&laptop.project().join("kreach.yaml"))?.yaml()?;
     let clusters = json!({
-        "plain": { "eks": { "name": "prod" } },
+        "plain": { "eks": { "name": "prod", "region": "eu-west-1" }, "server": EKS_SERVER },
         "shop": { "kubeconfig": { "context": "shop" } },
         "viewer": { "kubeconfig": { "context": "viewer" } },
     });
     ensure!(written == Some(json!({ "version": 1, "clusters": clusters })), "{written:?}");
+    Ok(())
+}
+
+fn a_context_that_a_cloud_source_would_change_stays_a_kubeconfig(lab: &Lab) -> Result<()> {
+    let laptop = Laptop::new(lab)?;
+    let plugin = |line: &str| {
+        let words: Vec<_> = line.split(' ').collect();
+        json!({ "command": words[0], "args": words[1..] })
+    };
+    let aws = |more: &str| plugin(&format!("aws eks get-token --cluster-name prod{more}"));
+    let eks = json!({ "server": EKS_SERVER });
+    let aks = json!({ "server": "https://data-abc.hcp.westeurope.azmk8s.io" });
+    for (cluster, user, source) in [
+        (&eks, json!({ "exec": aws(" --output json --profile=a") }), "eks"),
+        (&eks, json!({ "exec": aws(" --profile a --profile b") }), "kubeconfig"),
+        (&eks, json!({ "exec": aws(" --prof a") }), "kubeconfig"),
+        (&eks, json!({ "exec": aws(" --role a --role-arn b") }), "kubeconfig"),
+        (&eks, json!({ "exec": plugin("/opt/wrappers/aws eks get-token --cluster-name prod") }), "kubeconfig"),
+        (&eks, json!({ "exec": aws(""), "token": "static" }), "kubeconfig"),
+        (&eks, json!({ "exec": aws(""), "client-certificate": "a.crt", "client-key": "a.key" }), "kubeconfig"),
+        (&json!({ "server": EKS_SERVER, "proxy-url": "http://127.0.0.1:1" }), json!({ "exec": aws("") }), "kubeconfig"),
+        (&json!({ "server": "https://127.0.0.1:1" }), json!({ "exec": aws("") }), "kubeconfig"),
+        (&aks, json!({ "exec": plugin("kubelogin get-token --login azurecli") }), "aks"),
+        (&aks, json!({ "exec": plugin("kubelogin get-token --login spn") }), "kubeconfig"),
+    ] {
+        let kubeconfig = json!({
+            "clusters": [{ "name": "data", "cluster": cluster }],
+            "contexts": [{ "name": "only", "context": { "cluster": "data", "user": "clusterUser_group_data" } }],
+            "users": [{ "name": "clusterUser_group_data", "user": user }],
+        });
+        laptop.write(laptop.home().join(".kube/config"), kubeconfig.to_string())?;
+        laptop.program("kreach init --yes").ok()?;
+        let written = laptop.read("kreach.yaml")?;
+        ensure!(written.contains(&format!("    {source}: ")), "{cluster} with {user} became {written}");
+        fs_err::remove_file(laptop.project().join("kreach.yaml"))?;
+    }
+    Ok(())
+}
+
+fn a_cluster_at_another_server_than_the_entrys_is_refused(lab: &Lab) -> Result<()> {
+    for kind in [SSM, LAMBDA] {
+        let scene = Scene::new(lab, kind)?;
+        let run = |server: &str| {
+            scene.configure(&json!({ "server": server }))?;
+            scene.laptop.program("kreach run -- echo started").run()
+        };
+        run(&format!("{}/", scene.cluster.url().to_uppercase()))?.exited(0)?.says("started")?;
+        run(EKS_SERVER)?.exited(125)?.says("but `server` is")?.never_says("started")?;
+    }
     Ok(())
 }
 

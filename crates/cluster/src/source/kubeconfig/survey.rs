@@ -67,6 +67,10 @@ pub struct ContextSummary {
     pub trust: Trust,
     pub namespace: Option<String>,
     pub impersonates: bool,
+    /// Whether it sets `proxy-url` or `tls-server-name`.
+    pub has_connection_settings: bool,
+    /// Whether the user has a token or a client certificate, which a plugin does not replace.
+    pub has_static_credential: bool,
     /// The exec plugin's program and arguments.
     pub plugin: Vec<String>,
     pub plugin_env: BTreeMap<String, String>,
@@ -97,6 +101,8 @@ fn contexts_in(files: &[PathBuf]) -> Result<Vec<ContextSummary>, Failure> {
             trust: selection.server.trust.clone(),
             namespace: selection.server.namespace.clone(),
             impersonates: !selection.server.impersonation.headers().is_empty(),
+            has_connection_settings: selection.server.proxy.is_some() || selection.server.tls_name.is_some(),
+            has_static_credential: selection.has_static_credential(),
             plugin: exec.iter().flat_map(|exec| [&exec.command].into_iter().chain(&exec.args)).cloned().collect(),
             plugin_env: exec
                 .iter()

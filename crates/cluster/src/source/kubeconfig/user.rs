@@ -52,6 +52,14 @@ impl User {
         }
     }
 
+    /// Reads no file.
+    pub(super) fn has_static_credential(&self) -> bool {
+        let written = [&self.token, &self.client_certificate_data];
+        written.into_iter().flatten().any(|secret| !secret.expose_secret().is_empty())
+            || self.token_file.is_some()
+            || self.client_certificate.is_some()
+    }
+
     /// The file wins, but `token` stands in while that is missing or empty.
     fn token(&self, folder: &Path) -> Result<Option<SecretString>, Failure> {
         let trimmed = |token: &SecretString| {
