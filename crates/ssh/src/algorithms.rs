@@ -14,6 +14,7 @@ const KEY_EXCHANGES: &str = "mlkem768x25519-sha256,curve25519-sha256,curve25519-
 /// AES-GCM comes first because it costs half the CPU of ChaCha20 on any recent processor.
 const CIPHERS: &str = "aes256-gcm@openssh.com,aes128-gcm@openssh.com,chacha20-poly1305@openssh.com,\
     aes256-ctr,aes192-ctr,aes128-ctr";
+const AEAD_CIPHERS: [cipher::Name; 3] = [cipher::AES_256_GCM, cipher::AES_128_GCM, cipher::CHACHA20_POLY1305];
 const MACS: &str = "hmac-sha2-512-etm@openssh.com,hmac-sha2-256-etm@openssh.com,hmac-sha2-512,hmac-sha2-256,\
     hmac-sha1-etm@openssh.com,hmac-sha1";
 const HOST_KEYS: &str =
@@ -29,9 +30,17 @@ pub(crate) fn offered(config: &HostConfig) -> Result<Preferred, Failure> {
         kex::Name::try_from(name).ok().filter(|_| protects(name))
     })?;
     exchanges.extend(EXTENSIONS);
-    let ciphers =
+    let mut ciphers =
         chosen(config, "ciphers", CIPHERS, |name| cipher::Name::try_from(name).ok().filter(|_| protects(name)))?;
-    let macs = chosen(config, "macs", MACS, |name| mac::Name::try_from(name).ok().filter(|_| protects(name)))?;
+    let macs = match chosen(config, "macs", MACS, |name| mac::Name::try_from(name).ok().filter(|_| protects(name))) {
+        Ok(macs) => macs,
+        // A cipher that authenticates by itself uses no MAC, whichever are announced.
+        Err(_) if ciphers.iter().any(|name| AEAD_CIPHERS.contains(name)) => {
+            ciphers.retain(|name| AEAD_CIPHERS.contains(name));
+            vec![mac::HMAC_SHA512_ETM]
+        }
+        Err(failure) => return Err(failure),
+    };
 
     let certified: Vec<_> = HOST_KEYS.split(',').map(|name| format!("{name}{CERTIFICATE_SUFFIX}")).collect();
     let host_keys = chosen(config, "hostkeyalgorithms", &format!("{},{HOST_KEYS}", certified.join(",")), |name| {

@@ -15,7 +15,9 @@ use secrecy::ExposeSecret;
 use super::config::HostConfig;
 use super::keyring::{self, StoredKey};
 
-const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The origin of a key that no file names.
+const AGENT: &str = "ssh-agent";
+pub(crate) const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_KEYS: [&str; 5] =
     ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa", "~/.ssh/id_ed25519_sk", "~/.ssh/id_ecdsa_sk"];
 
@@ -104,7 +106,7 @@ pub(crate) async fn gather(sources: &Sources) -> Result<Identities, Failure> {
             let is_listed =
                 keys.iter().any(|(key, _)| key.public.as_ref().is_some_and(|key| key.key_data() == public.key_data()));
             if (is_named || !sources.files_only) && !is_listed {
-                keys.push((from_agent("ssh-agent", held), None));
+                keys.push((from_agent(AGENT, held), None));
             }
         }
     }
@@ -120,9 +122,38 @@ pub(crate) async fn gather(sources: &Sources) -> Result<Identities, Failure> {
             certificates.into_iter().map(|certificate| Identity { certificate: Some(certificate), ..key.clone() });
         found.usable.extend(certified.chain([key.clone()]));
     }
-    // Nobody is asked for a passphrase while another key may do.
-    found.usable.sort_by_key(|identity| matches!(identity.signer, Signer::Locked(_)));
+    let configured: Vec<Certificate> = sources.certificates.iter().filter_map(|path| read_public(path)).collect();
+    found.usable.sort_by_key(|identity| Precedence::of(identity, &configured, &in_agent));
     Ok(found)
+}
+
+/// The order in which keys are offered. It is ssh's, since the key may decide what the login is allowed to do.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Precedence {
+    CertificateFile,
+    FileInAgent,
+    File,
+    /// ssh offers these before files, and so a full agent uses up the server's MaxAuthTries.
+    AgentOnly,
+    /// Nobody is asked for a passphrase while another key may do.
+    Locked,
+}
+
+impl Precedence {
+    fn of(identity: &Identity, configured: &[Certificate], in_agent: &[AgentIdentity]) -> Self {
+        let is_held = |key: &PublicKey| in_agent.iter().any(|held| held.public_key().key_data() == key.key_data());
+        if matches!(identity.signer, Signer::Locked(_)) {
+            Self::Locked
+        } else if identity.certificate.as_ref().is_some_and(|certificate| configured.contains(certificate)) {
+            Self::CertificateFile
+        } else if identity.origin == AGENT {
+            Self::AgentOnly
+        } else if identity.public.as_ref().is_some_and(is_held) {
+            Self::FileInAgent
+        } else {
+            Self::File
+        }
+    }
 }
 
 /// A key that cannot be opened here may still be in the agent.

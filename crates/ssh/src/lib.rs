@@ -58,6 +58,9 @@ impl SshSpec {
         if user.is_some_and(|user| user.contains(':')) {
             return Err("leave the password out of the address; kreach asks for it if the server wants one".to_owned());
         }
+        if user == Some("") {
+            return Err("the user before `@` is empty; give one, or leave out the `@`".to_owned());
+        }
         let (host, port) = match server.rsplit_once(':') {
             Some((host, port)) if !port.ends_with(']') => (host, Some(port)),
             _ => (server, None),

@@ -65,10 +65,21 @@ pub(super) fn kind_of(keyword: &str) -> Kind {
     if [IRRELEVANT, OBSOLETE, VENDORS].into_iter().any(is_in) {
         return Kind::Irrelevant;
     }
+    let keyword = first_word(keyword);
     let is_near = |known: &&str| {
         known.len().abs_diff(keyword.len()) <= 2 && strsim::osa_distance(&known.to_lowercase(), keyword) <= 2
     };
     let nearest =
         HONOURED.split(' ').filter(is_near).min_by_key(|known| strsim::osa_distance(&known.to_lowercase(), keyword));
     nearest.map_or(Kind::Unknown, |meant| Kind::Misspelt { meant })
+}
+
+/// A slip in one of these matters in any host's block, since it changes which lines apply.
+pub(super) fn is_misspelt_structure(keyword: &str) -> bool {
+    ["host", "match", "include"].iter().any(|known| strsim::osa_distance(known, first_word(keyword)) <= 1)
+}
+
+/// A no-break space joins a keyword to its value.
+fn first_word(keyword: &str) -> &str {
+    keyword.split(char::is_whitespace).next().unwrap_or_default()
 }

@@ -87,6 +87,7 @@ impl Reader<'_> {
                         self.include(&line, Inclusion { depth: inclusion.depth + 1, applies, ..inclusion }).await?
                     }
                     _ if applies => self.take(line)?,
+                    _ if inclusion.applies && keywords::is_misspelt_structure(&line.keyword) => self.take(line)?,
                     _ => {}
                 }
             }
@@ -148,6 +149,11 @@ impl Reader<'_> {
             }
             Kind::Irrelevant => {}
             Kind::Misspelt { .. } | Kind::Unknown if is_ignored => {}
+            Kind::Misspelt { .. } if line.keyword.contains(char::is_whitespace) => {
+                return Err(
+                    line.invalid("holds a no-break space", "it probably came from a web page; retype the space")
+                );
+            }
             Kind::Misspelt { meant } => {
                 return Err(line.invalid("is not a keyword", format!("did you mean `{meant}`?")));
             }

@@ -88,6 +88,11 @@ impl Verifier {
         if self.is_marked_revoked(&key) {
             return refuse("is marked @revoked", "give the server a new host key".to_owned());
         }
+        if let PublicKeyOrCertificate::Certificate(certificate) = shown
+            && self.is_marked_revoked(&certificate.signature_key().clone().into())
+        {
+            return refuse("is signed by a CA that is marked @revoked", "have it signed by your present CA".to_owned());
+        }
         if revoked::is_listed(&self.config, shown).await? {
             return refuse("is in RevokedHostKeys", "give the server a new host key".to_owned());
         }

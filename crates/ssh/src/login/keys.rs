@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::{Effort, Login, connection_lost, has_hung_up, hung_up, is_accepted};
 use crate::algorithms::{Accepted, is_too_short};
 use crate::config::HostConfig;
-use crate::identity::{Identities, Identity, Signer};
+use crate::identity::{AGENT_TIMEOUT, Identities, Identity, Signer};
 use crate::keyring;
 use crate::keyring::StoredKey;
 
@@ -27,6 +27,7 @@ pub(super) struct Keys {
     untried: VecDeque<Identity>,
     refused: Vec<Identity>,
     agent: Option<AgentClient<ipc::Stream>>,
+    is_agent_bound: bool,
     accepted: Accepted,
 }
 
@@ -40,7 +41,7 @@ impl Keys {
             !is_too_short(public, least_rsa_bits)
                 && !allowed_hashes(identity, &public.algorithm(), &accepted).is_empty()
         });
-        Ok(Self { untried, refused: Vec::new(), agent: identities.agent, accepted })
+        Ok(Self { untried, refused: Vec::new(), agent: identities.agent, is_agent_bound: false, accepted })
     }
 
     pub(super) fn are_left(&self) -> bool {
@@ -100,6 +101,11 @@ impl Keys {
     ) -> Result<Option<AuthResult>, Failure> {
         let hash = self.hash_for(login, identity, &held.public_key().algorithm()).await;
         let Some(agent) = &mut self.agent else { return Ok(None) };
+        if let Some(binding) = login.session.handle.agent_session_binding().filter(|_| !self.is_agent_bound) {
+            // A key that is limited to some hosts needs this. Other agents than OpenSSH's refuse it, and sign anyway.
+            let _ = tokio::time::timeout(AGENT_TIMEOUT, agent.bind_session(binding, false)).await;
+            self.is_agent_bound = true;
+        }
         let offered = Instant::now();
         match offer_with(login, identity, hash, &mut InAgent { agent, held }).await? {
             Ok(reply) => {

@@ -58,6 +58,10 @@ fn ssh_config_changes_what_is_offered(lab: &Lab) -> Result<()> {
     door.both_refuse("", "No common")?;
     door.both_log_in("Ciphers +aes128-cbc\nKexAlgorithms ^diffie-hellman-group14-sha1")?;
 
+    door.set_server("")?;
+    door.both_log_in("MACs umac-128-etm@openssh.com")?;
+    door.only_ssh_logs_in("MACs umac-128-etm@openssh.com\nCiphers aes128-ctr", "`MACs` leaves no algorithm")?;
+
     door.set_server("Ciphers aes128-ctr\nMACs hmac-sha1")?;
     door.both_refuse("MACs -*sha1*", "No common")?;
     door.both_refuse("Ciphers aes256-ctr", "No common")?;

@@ -14,6 +14,7 @@ pub(super) fn tests() -> Vec<Test> {
     tests![
         blocks_choose_the_host_and_the_user,
         a_line_that_cannot_be_honoured_is_named,
+        a_slip_that_hides_a_block_or_a_setting_is_an_error,
         the_connection_starts_from_the_address_that_is_asked_for.needs_namespaces(),
         the_system_wide_file_is_read_after_the_users.needs_namespaces(),
         proxies_get_their_tokens,
@@ -165,4 +166,13 @@ fn a_target_keeps_its_capitals_for_permit_open(lab: &Lab) -> Result<()> {
         door.laptop.program("kreach run --via ssh://door -- kubectl get namespace default").ok()?;
     }
     Ok(())
+}
+
+fn a_slip_that_hides_a_block_or_a_setting_is_an_error(lab: &Lab) -> Result<()> {
+    let door = Door::new(lab)?;
+    for slip in ["Hots door", "Host: door", "Hosts door", "Mach host door", "Inlcude more"] {
+        door.both_refuse(&format!("Host other\n User root\n{slip}\n User wrong"), "is not a keyword")?;
+    }
+    door.both_refuse("Host other\nHost\u{a0}door\n User wrong", "no-break space")?;
+    door.both_refuse("User\u{a0}wrong", "no-break space").map(drop)
 }

@@ -45,6 +45,8 @@ fn every_source_of_known_hosts_is_read(lab: &Lab) -> Result<()> {
     door.both_log_in(&format!("HostName {FULL_NAME}"))?;
     door.both_refuse("HostKeyAlias other.example", UNKNOWN)?;
     door.both_refuse("CASignatureAlgorithms -ssh-ed25519", UNKNOWN)?;
+    door.write_ssh("known_hosts", format!("@cert-authority * {0}\n@revoked * {0}\n", authority.public))?;
+    door.both_refuse("", "a CA that is marked @revoked")?;
 
     door.know_host()?;
     for (name, listed) in [("host", &door.sshd.host_key), ("user", &door.sshd.key)] {

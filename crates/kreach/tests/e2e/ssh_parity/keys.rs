@@ -7,7 +7,13 @@ use kreach_lab::{Lab, SshKey, tests};
 use super::Door;
 
 pub(super) fn tests() -> Vec<Test> {
-    tests![keys_are_found_in_files_and_agents, certificates_are_paired_with_their_keys, only_a_wanted_key_is_unlocked]
+    tests![
+        keys_are_found_in_files_and_agents,
+        certificates_are_paired_with_their_keys,
+        only_a_wanted_key_is_unlocked,
+        keys_are_offered_in_sshs_order,
+        an_agents_key_may_be_limited_to_some_hosts
+    ]
 }
 
 const NO_KEY: &str = "no SSH key was found";
@@ -80,4 +86,35 @@ fn only_a_wanted_key_is_unlocked(lab: &Lab) -> Result<()> {
     door.both_refuse(&format!("{lines}\nBatchMode yes"), "switch BatchMode off")?;
     door.laptop.set_env("SSH_ASKPASS_REQUIRE", "never");
     door.both_refuse(&lines, "needs a passphrase").map(drop)
+}
+
+/// The server takes every key, but lets only `wanted` reach the API server.
+fn keys_are_offered_in_sshs_order(lab: &Lab) -> Result<()> {
+    let door = Door::new(lab)?;
+    let first = &door.sshd.key;
+    let wanted = SshKey::generate(lab, "ed25519", "")?;
+    let authority = SshKey::generate(lab, "ed25519", "")?;
+    let certificate = door.laptop.home().join("signed.pub");
+    fs_err::rename(authority.certify(lab, &wanted, &["-n", "ops"])?, &certificate)?;
+    let limited = format!("no-port-forwarding {}", first.public);
+    door.sshd.authorize(&[&limited, &wanted.public, &format!("cert-authority {}", authority.public)])?;
+    let files = format!("IdentityFile {}\nIdentityFile {}", first.path.display(), wanted.path.display());
+
+    door.both_refuse(&files, "")?;
+    door.both_log_in(&format!("{files}\nCertificateFile {}", certificate.display()))?;
+    let _agent = door.start_agent()?;
+    door.laptop.program("ssh-add").arg(&wanted.path).ok()?;
+    door.both_log_in(&files).map(drop)
+}
+
+fn an_agents_key_may_be_limited_to_some_hosts(lab: &Lab) -> Result<()> {
+    let door = Door::new(lab)?;
+    let _agent = door.start_agent()?;
+    let stranger = SshKey::generate(lab, "ed25519", "")?;
+    door.laptop.write("hosts", format!("door {}\nother {}\n", door.sshd.host_key.public, stranger.public))?;
+    let limit_to = |host| door.laptop.program("ssh-add -H hosts -h").arg(host).arg(&door.sshd.key.path).ok();
+    limit_to("door")?;
+    door.both_log_in("IdentityFile none")?;
+    limit_to("other")?;
+    door.both_refuse("IdentityFile none", "ssh-agent would not sign").map(drop)
 }
