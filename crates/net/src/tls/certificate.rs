@@ -128,7 +128,10 @@ impl<'a> Certificate<'a> {
         if is_listed {
             return Ok(());
         }
-        let names = names.map(|name| name.escape_default().to_string());
+        let names = names.map(|name| match name.parse::<IpAddr>() {
+            Ok(_) => format!("{name} as a DNS name, which does not cover that address"),
+            Err(_) => name.escape_default().to_string(),
+        });
         let presented = names.chain(addresses.map(|address| address.to_string())).collect();
         Err(CertificateError::NotValidForNameContext { expected: expected.to_owned(), presented })
     }

@@ -82,7 +82,7 @@ impl Trust {
     fn certificates(&self) -> Result<Option<Vec<CertificateDer<'static>>>, Failure> {
         match self {
             Self::System => Ok(Some(system_certificates().to_vec())),
-            Self::Bundle(pem) => certificates(pem).map(Some),
+            Self::Bundle(pem) => certificates(pem).map(Some).map_err(|failure| failure.in_step("the CA to trust")),
             Self::Anyone => Ok(None),
         }
     }
@@ -107,8 +107,12 @@ fn present(builder: Builder<WantsClientCert>, chain: &[u8], key: &[u8]) -> Resul
     let key = provider().key_provider.load_private_key(key.clone_key());
     let key = key.map_err(|error| Failure::invalid(format!("cannot use the client key: {error}")))?;
     // Not `with_client_auth_cert`, which refuses the X.509 v1 certificates that Kubernetes accepts.
-    let identity = SingleCertAndKey::from(CertifiedKey::new(certificates(chain)?, key));
-    Ok(builder.with_client_cert_resolver(Arc::new(identity)))
+    let identity = CertifiedKey::new(certificates(chain)?, key);
+    if identity.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
+        return Err(Failure::invalid("the client key does not belong to the client certificate")
+            .with_hint("use the key that the certificate was issued for"));
+    }
+    Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
 }
 
 /// Reads no further than 4 MiB.

@@ -35,6 +35,7 @@ fn credentials_are_chosen_as_kubectl_chooses_them(lab: &Lab) -> Result<()> {
     let empty = laptop.write("empty", "\n")?;
     let chain = laptop.write("chain", &issued.chain)?;
     let key = laptop.write("key", &issued.key)?;
+    let other_key = laptop.write("other-key", site.cluster.authority.client("dan", "staff")?.key)?;
     let both = laptop.write("both", format!("Bag Attributes\n{}{}", issued.key, issued.chain))?;
     let mislabelled = laptop.write("mislabelled", issued.key.replace("PRIVATE KEY", "EC PRIVATE KEY"))?;
     laptop.script("plugin", &format!("echo '{}'", exec_credential(&json!({ "token": site.token("eve") }))))?;
@@ -49,6 +50,7 @@ fn credentials_are_chosen_as_kubectl_chooses_them(lab: &Lab) -> Result<()> {
         ("a token and a plugin", json!({ "token": ana, "exec": plugin_user(&json!({}))["exec"] }), ANA),
         ("a key that is left over", json!({ "token": ana, "client-key": "missing" }), ANA),
         ("a certificate with no key", json!({ "client-certificate": chain }), Refusal("only half")),
+        ("another's key", json!({ "client-certificate": chain, "client-key": other_key }), Refusal("does not belong")),
         ("one file for both", json!({ "client-certificate": both, "client-key": both }), User("cleo")),
         ("a mislabelled key", json!({ "client-certificate": chain, "client-key": mislabelled }), User("cleo")),
         (
