@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use super::line::{Action, Kind};
 use super::observed::{Peer, Permanence, SideDoor};
-use super::plan::{Action, Kind, Plan};
+use super::plan::Plan;
 use super::ranges::{self, Coverage};
 
 #[derive(Debug, Clone, Serialize)]

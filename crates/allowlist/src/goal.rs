@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::claim::Claim;
+use super::line::{Action, Kind, Line};
 use super::observed::{Entry, Observed, Peer, Permanence};
-use super::plan::{Action, Kind, Line};
 use super::ranges::Coverage;
 
 /// A range that no client uses. It is a placeholder that keeps a list from being empty.

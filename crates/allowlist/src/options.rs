@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::caller::Caller;
-use super::plan::Line;
+use super::line::Line;
 
 pub struct Options<'a> {
     pub caller: Caller,

@@ -8,7 +8,7 @@ use kreach_net::Failure;
 use super::check::{CheckedSource, SourceKind};
 use super::clouds::{Cloud, Clouds, Gateway, Selector, exactly_one};
 use super::goal::WantedRange;
-use super::plan::Kind;
+use super::line::Kind;
 use super::poll::PollError;
 use super::targets::Target;
 

@@ -3,8 +3,9 @@
 
 use std::collections::HashSet;
 
+use super::line::{Action, Line};
 use super::observed::{Peer, Permanence};
-use super::plan::{Action, Line, Plan};
+use super::plan::Plan;
 
 /// The changes that this run has written. None is written twice, so two writers cannot fight for ever.
 #[derive(Default)]
@@ -80,8 +81,8 @@ mod tests {
     use super::*;
     use crate::claim::Claim;
     use crate::goal::{Goal, WantedRange};
+    use crate::line::Kind;
     use crate::observed::{Entry, Observed};
-    use crate::plan::Kind;
     use crate::ranges::Coverage;
 
     const RANGES: [&str; 6] = ["0.0.0.0/0", "9.0.0.0/8", "9.9.0.0/16", "9.9.9.9/32", "8.8.8.8/32", "2600::/48"];

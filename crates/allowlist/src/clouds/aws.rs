@@ -8,8 +8,8 @@ use kreach_net::Failure;
 
 use super::{Balancer, BalancerFilter, Cloud, Gateway, Group, Rule, RuleScope, Selector, is_capa_owned};
 use crate::claim::Claim;
+use crate::line::{Action, Line};
 use crate::observed::{Entry, Peer, PortClaim, Quota};
-use crate::plan::{Action, Line};
 
 const USUAL_QUOTA: usize = 60;
 /// Error codes that mean the change is already made: by someone else, or by an earlier attempt whose reply was lost.

@@ -14,8 +14,8 @@ use kreach_net::Failure;
 pub use logins::Clouds;
 pub(super) use logins::Login;
 
+use super::line::Line;
 use super::observed::{Entry, PortClaim, Quota};
-use super::plan::Line;
 use super::spec::Tags;
 
 /// One account in one region.

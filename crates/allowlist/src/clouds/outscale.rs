@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::{Balancer, BalancerFilter, Cloud, Gateway, Group, Rule, RuleScope, Selector, exactly_one};
 use crate::claim::Claim;
+use crate::line::{Action, Line};
 use crate::observed::{Entry, Peer, PortClaim, Quota};
-use crate::plan::{Action, Line};
 
 #[async_trait(?Send)]
 impl Cloud for Outscale {

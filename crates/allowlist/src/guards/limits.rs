@@ -2,7 +2,8 @@
 
 use ipnet::IpNet;
 
-use crate::plan::{Action, Line, Plan, Refusal};
+use crate::line::{Action, Line};
+use crate::plan::{Plan, Refusal};
 use crate::ranges;
 
 /// What the target would refuse half-way, or would take to mean something else.

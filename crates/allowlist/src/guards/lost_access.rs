@@ -5,8 +5,9 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use crate::line::{Action, Kind, Line};
 use crate::observed::NodePath;
-use crate::plan::{Action, Kind, Line, Plan, Refusal};
+use crate::plan::{Plan, Refusal};
 use crate::ranges::{self, Coverage};
 
 /// The access that a plan takes away.

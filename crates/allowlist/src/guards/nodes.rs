@@ -7,8 +7,9 @@ use ipnet::IpNet;
 
 use super::lost_access::LostAccess;
 use crate::claim::Claim;
+use crate::line::{Action, Line};
 use crate::observed::{NodePath, Observed, Peer};
-use crate::plan::{Action, Line, Plan, Refusal};
+use crate::plan::{Plan, Refusal};
 use crate::ranges::{self, Coverage};
 
 /// Where the cluster's nodes may come from.

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use kreach_k8s::digest;
 
-use crate::plan::{Action, Plan, Refusal};
+use crate::line::Action;
+use crate::plan::{Plan, Refusal};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Waiver {

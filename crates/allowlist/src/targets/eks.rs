@@ -12,9 +12,9 @@ use kreach_net::Failure;
 use super::{Outcome, Target};
 use crate::claim::{Ledger, PREFIX};
 use crate::clouds::{Cloud, Network, is_capa_owned};
+use crate::line::{Action, Line};
 use crate::observed::{Balancers, Entry, NodePath, Observed, Quota};
 use crate::options::{Options, Progress};
-use crate::plan::{Action, Line};
 use crate::spec::Tags;
 
 const PORT: u16 = 443;

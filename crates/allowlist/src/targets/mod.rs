@@ -10,9 +10,9 @@ use kreach_net::Failure;
 
 use super::check::{CheckedAllowlist, CheckedTarget};
 use super::clouds::{Clouds, Network};
+use super::line::{Action, Line};
 use super::observed::{Entry, Observed};
 use super::options::Options;
-use super::plan::{Action, Line};
 use super::poll::PollError;
 
 #[async_trait(?Send)]

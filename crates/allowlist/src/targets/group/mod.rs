@@ -12,9 +12,9 @@ use port::{choose_port, listens, no_listener};
 use super::{Outcome, Target};
 use crate::check::GroupChoice;
 use crate::clouds::{Balancer, BalancerFilter, Cloud, Group, Network, Rule, Selector, exactly_one};
+use crate::line::Line;
 use crate::observed::{NodePath, Observed, Peer, Permanence, PortClaim, Quota, SideDoor};
 use crate::options::Options;
-use crate::plan::Line;
 
 #[derive(Clone)]
 pub(super) struct SecurityGroup {
