@@ -46,6 +46,11 @@ impl Route {
         self.hops.iter().find_map(Pool::outage)
     }
 
+    /// Why the route is not up, if a hop has stalled or cannot connect. One that is only slow to connect is no fault.
+    pub fn fault(&self) -> Option<Failure> {
+        self.outage().map(|outage| outage.failure).or_else(|| self.hops.iter().find_map(Pool::fault))
+    }
+
     /// What a dial that has not returned is most likely waiting for.
     pub fn delay(&self) -> Option<Failure> {
         self.outage().map(|outage| outage.failure).or_else(|| self.hops.iter().find_map(Pool::delay))

@@ -88,12 +88,16 @@ impl Args {
     }
 }
 
-/// This program by its name on PATH, where it has one: package managers link to a path that an upgrade removes.
+/// This program by its name on PATH, or else as it was called: package managers link to a path that an upgrade removes.
 fn lasting_program() -> Result<PathBuf> {
     let this = fs_err::canonicalize(std::env::current_exe()?)?;
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut on_path = std::env::split_paths(&path).map(|folder| folder.join("kreach"));
-    Ok(on_path.find(|link| link.is_absolute() && link.canonicalize().is_ok_and(|real| real == this)).unwrap_or(this))
+    let on_path = std::env::split_paths(&path).map(|folder| folder.join("kreach"));
+    let as_called = std::env::args_os().next().and_then(|name| std::path::absolute(name).ok());
+    Ok(on_path
+        .chain(as_called)
+        .find(|link| link.is_absolute() && link.canonicalize().is_ok_and(|real| real == this))
+        .unwrap_or(this))
 }
 
 fn idle_time(text: &str) -> std::result::Result<Duration, &'static str> {

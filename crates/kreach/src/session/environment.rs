@@ -13,20 +13,8 @@ use tokio::process::Command;
 use super::supervisor::own;
 use crate::error::{Error, Result};
 use crate::output;
-use crate::terraform::check::{CHOICES, Choice};
+use crate::terraform::check::{CHOICES, Choice, LOGIN_VARIABLES, SERVER_VARIABLES};
 
-/// With these, the helm, kubernetes and kubectl providers find a server.
-const SERVER_VARIABLES: [&str; 6] = [
-    "KUBE_CONFIG_PATHS",
-    "KUBE_LOAD_CONFIG_FILE",
-    "KUBE_HOST",
-    "KUBE_CLUSTER_CA_CERT_DATA",
-    "KUBE_TLS_SERVER_NAME",
-    "KUBE_INSECURE",
-];
-/// With these, they log in. The helm provider takes a refused login for a missing release.
-const LOGIN_VARIABLES: [&str; 6] =
-    ["KUBE_TOKEN", "KUBE_CLIENT_CERT_DATA", "KUBE_CLIENT_KEY_DATA", "KUBE_USER", "KUBE_USERNAME", "KUBE_PASSWORD"];
 /// The helm command's own way to choose a context.
 const HELM_CONTEXT: &str = "HELM_KUBECONTEXT";
 const PROXY_VARIABLES: [&str; 8] =

@@ -1,5 +1,7 @@
 //! Judges one run of Terraform by its state and the cluster, and so does not depend on knowing what went wrong.
 
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +10,7 @@ use kreach_os::process::Pid;
 use kreach_reach::Cluster;
 use tokio::sync::{mpsc, oneshot};
 
-use super::check::Expected;
+use super::check::{Expected, LOGIN_VARIABLES, SERVER_VARIABLES};
 use super::inventory::{self, Inventory, Storage};
 use super::invocation::Invocation;
 use super::module::{Configuration, ProviderBlock};
@@ -25,15 +27,15 @@ pub(crate) enum Finding {
     Lost(Failure),
     /// The helm provider had releases to read, and never connected. That is expected only if Terraform failed.
     WentAround(Failure),
-    /// The same, where it is not known whether it had any.
-    MayHaveGoneAround(Failure),
+    /// kreach could not read enough to tell whether a release was lost.
+    Unverified(Failure),
 }
 
 impl Finding {
     pub(crate) fn failure(&self) -> &Failure {
         match self {
             Self::MustStop { reason, .. } => reason,
-            Self::Lost(failure) | Self::WentAround(failure) | Self::MayHaveGoneAround(failure) => failure,
+            Self::Lost(failure) | Self::WentAround(failure) | Self::Unverified(failure) => failure,
         }
     }
 }
@@ -52,6 +54,8 @@ struct Before {
     /// Without those that a `removed` block lets go on purpose.
     releases: Vec<Release>,
     inventory: Inventory,
+    /// The file of a local state, which can still be read after a script has removed Terraform's data folder.
+    local_file: Option<PathBuf>,
 }
 
 impl Audit {
@@ -71,11 +75,12 @@ impl Audit {
         match before {
             Some(before) if before.releases.is_empty() => {}
             Some(before) => match self.afterwards(&before).await {
-                Some(failure) => self.report(Finding::Lost(failure)),
-                None if went_around => self.report(Finding::WentAround(never_connected())),
-                None => {}
+                Ok(Some(failure)) => self.report(Finding::Lost(failure)),
+                _ if went_around => self.report(Finding::WentAround(never_connected())),
+                Ok(None) => {}
+                Err(error) => self.report(Finding::Unverified(unreadable(&error))),
             },
-            None if went_around => self.report(Finding::MayHaveGoneAround(never_connected())),
+            None if went_around => self.report(Finding::Unverified(never_connected())),
             None => {}
         }
     }
@@ -100,11 +105,12 @@ impl Audit {
         else {
             return Ok(None);
         };
+        let local_file = state::local_file(&self.invocation, &releases).await;
         releases.retain(|release| !self.is_removed_on_purpose(release));
-        let before = Before { inventory: Inventory::take(&self.clusters, &releases).await, releases };
+        let before = Before { inventory: Inventory::take(&self.clusters, &releases).await, releases, local_file };
         if let Some(plan) = &plan {
             let lost = inventory::lost(&before.releases, &plan.releases, &before.inventory, &before.inventory);
-            harmful_plan(&lost).map_or(Ok(()), Err)?;
+            harmful_plan(&lost, &self.likely_cause()).map_or(Ok(()), Err)?;
         } else if self.reads_every_release() {
             before.releases.iter().try_for_each(|release| self.check_readable(release, &before.inventory))?;
         }
@@ -168,26 +174,41 @@ impl Audit {
         sources.any(|from| format!(".{address}.").contains(&format!(".{}.", from.to_string().trim_matches('"'))))
     }
 
-    async fn afterwards(&self, before: &Before) -> Option<Failure> {
+    /// What was lost, if anything.
+    async fn afterwards(&self, before: &Before) -> io::Result<Option<Failure>> {
         if let Some(file) = self.invocation.plan_to_save() {
-            let plan = state::saved_plan(&self.invocation, file).await?;
-            return harmful_plan(&self.lost(before, &plan.releases).await);
+            return match state::saved_plan(&self.invocation, file).await {
+                Some(plan) => Ok(harmful_plan(&self.lost(before, &plan.releases).await, &self.likely_cause())),
+                None if self.invocation.folder.join(file).is_file() => Err(io::Error::other("`show` failed")),
+                None => Ok(None),
+            };
         }
         if !self.invocation.writes_state() {
-            return None;
+            return Ok(None);
         }
-        let after = state::releases(&self.invocation, &["state-out", "state"]).await.ok()?;
+        let after = match &before.local_file {
+            Some(file) => state::releases_in(file).await?,
+            None => state::releases(&self.invocation, &["state-out", "state"]).await?,
+        };
         let lost = self.lost(before, &after).await;
-        let first = lost.first()?;
+        let Some(first) = lost.first() else { return Ok(None) };
         let message =
             format!("Terraform dropped {} from its state, but the cluster still has it installed", addresses(&lost));
-        Some(Failure::invalid(message).with_hint(format!(
-            "the helm provider could not read it, so check that block's own login and CA. \
-             Then bring it back with `terraform import {} {}/{}`",
+        Ok(Some(Failure::invalid(message).with_hint(format!(
+            "the helm provider could not read it, so check {}. Then bring it back with `terraform import {} {}/{}`",
+            self.likely_cause(),
             shlex::try_quote(&first.address).unwrap_or_default(),
             first.namespace,
             first.name
-        )))
+        ))))
+    }
+
+    /// kreach removes these variables, so any that Terraform has were set on purpose or by a script.
+    fn likely_cause(&self) -> String {
+        let is_set = |name: &&str| self.invocation.variable(name).is_some();
+        let mut causes: Vec<_> = LOGIN_VARIABLES.into_iter().chain(SERVER_VARIABLES).filter(is_set).collect();
+        causes.push("that block's own login and CA");
+        causes.join(" and ")
     }
 
     async fn lost<'a>(&self, before: &'a Before, after: &[Release]) -> Vec<&'a Release> {
@@ -204,13 +225,13 @@ fn addresses(releases: &[&Release]) -> String {
     releases.iter().map(|release| release.address.as_str()).collect::<Vec<_>>().join(" and ")
 }
 
-fn harmful_plan(lost: &[&Release]) -> Option<Failure> {
+fn harmful_plan(lost: &[&Release], cause: &str) -> Option<Failure> {
     lost.first()?;
     let message =
         format!("the saved plan drops {} from the state, but the cluster still has it installed", addresses(lost));
     Some(Failure::invalid(message).with_hint(format!(
-        "do not apply that plan. The helm provider could not read the release, so check that block's own login and CA, \
-         and plan again. {IF_GONE}"
+        "do not apply that plan. The helm provider could not read the release, so check {cause}, and plan again. \
+         {IF_GONE}"
     )))
 }
 
@@ -219,4 +240,9 @@ fn never_connected() -> Failure {
         "unless Terraform failed before it read its releases, it now takes them for deleted, so do not apply that plan; \
          check the helm block's arguments, and that its `exec` command works",
     )
+}
+
+fn unreadable(error: &io::Error) -> Failure {
+    Failure::invalid(format!("cannot check that Terraform kept its Helm releases: {error}"))
+        .with_hint("kreach reads the state or the plan once Terraform has exited, so clean up outside `kreach run`")
 }

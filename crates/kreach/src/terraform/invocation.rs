@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kreach_input::Text;
 use kreach_os::process::{self, Launch};
 
 use crate::child::terraform::Provider;
@@ -127,6 +128,11 @@ impl Invocation {
     /// Where `terraform init` keeps its files.
     pub(super) fn data_folder(&self) -> PathBuf {
         self.folder.join(Path::new(self.variable("TF_DATA_DIR").unwrap_or(".terraform")))
+    }
+
+    pub(super) fn workspace(&self) -> String {
+        let selected = || Some(Text::read(&self.data_folder().join("environment")).ok()?.as_str().trim().to_owned());
+        self.variable("TF_WORKSPACE").map(str::to_owned).or_else(selected).unwrap_or_else(|| "default".to_owned())
     }
 
     pub(super) fn may_use_cluster(&self) -> bool {

@@ -82,7 +82,7 @@ impl Configuration {
                 })
                 || also_wanted.iter().any(|word| text.as_str().contains(word))
         };
-        let mut module = Module { workspace: workspace(invocation), ..Module::default() };
+        let mut module = Module { workspace: invocation.workspace(), ..Module::default() };
         if texts.iter().any(has_wanted_block) {
             for text in texts {
                 module
@@ -310,9 +310,4 @@ fn installed_modules(invocation: &Invocation) -> BTreeSet<PathBuf> {
     let manifest: Option<Manifest> = manifest.and_then(|text| serde_json::from_str(text.as_str()).ok());
     let modules = manifest.into_iter().flat_map(|manifest| manifest.modules).filter(|module| !module.key.is_empty());
     modules.map(|module| invocation.folder.join(module.dir)).collect()
-}
-
-fn workspace(invocation: &Invocation) -> String {
-    let selected = || Some(Text::read(&invocation.data_folder().join("environment")).ok()?.as_str().trim().to_owned());
-    invocation.variable("TF_WORKSPACE").map(str::to_owned).or_else(selected).unwrap_or_else(|| "default".to_owned())
 }

@@ -1,6 +1,7 @@
 //! Reads the Helm releases in a state or a saved plan, by asking the same Terraform for it. Both stay in memory.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -121,11 +122,30 @@ impl Attributes {
 /// Takes no lock, and so can run beside the Terraform that holds it. The first of `file_options` that Terraform was
 /// given names a file to read in place of the backend.
 pub(super) async fn releases(invocation: &Invocation, file_options: &[&str]) -> io::Result<Vec<Release>> {
-    let json = match file_options.iter().find_map(|name| invocation.option(name)) {
-        Some(file) => read_bounded(tokio::fs::File::open(invocation.folder.join(file)).await?).await?,
-        None => tokio::time::timeout(READ_TIMEOUT, output_of(invocation, &["state", "pull"])).await??,
-    };
+    if let Some(file) = file_options.iter().find_map(|name| invocation.option(name)) {
+        return releases_in(&invocation.folder.join(file)).await;
+    }
+    let json = tokio::time::timeout(READ_TIMEOUT, output_of(invocation, &["state", "pull"])).await??;
     tokio::task::spawn_blocking(move || parse(&json)).await?
+}
+
+pub(super) async fn releases_in(file: &Path) -> io::Result<Vec<Release>> {
+    let json = read_bounded(tokio::fs::File::open(file).await?).await?;
+    tokio::task::spawn_blocking(move || parse(&json)).await?
+}
+
+/// The state's file, for a root with no backend. It must list what was `pulled`, which an encrypted one does not.
+pub(super) async fn local_file(invocation: &Invocation, pulled: &[Release]) -> Option<PathBuf> {
+    const NAME: &str = "terraform.tfstate";
+    // The file of that name in the data folder records the backend.
+    if invocation.data_folder().join(NAME).exists() || invocation.has_option(&["state", "state-out"]) {
+        return None;
+    }
+    let file = match invocation.workspace().as_str() {
+        "default" => invocation.folder.join(NAME),
+        workspace => invocation.folder.join("terraform.tfstate.d").join(workspace).join(NAME),
+    };
+    (releases_in(&file).await.ok()?.len() == pulled.len()).then_some(file)
 }
 
 /// `None` if it cannot be read.

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 pub(crate) fn tests() -> Vec<Test> {
     let mut tests = tests![
         a_slow_answer_is_a_success,
+        a_client_that_gives_up_before_the_deadline_is_no_success,
         a_cut_on_one_cluster_is_not_cleared_by_another,
         a_destination_that_is_down_fails_only_its_own_connection,
         a_command_is_stopped_even_when_kreach_has_no_files_left,
@@ -73,6 +74,16 @@ fn a_slow_answer_is_a_success(lab: &Lab) -> Result<()> {
     std::thread::sleep(Duration::from_secs(12));
     valve.release_open_connections();
     run.wait()?.exited(0).map(drop)
+}
+
+fn a_client_that_gives_up_before_the_deadline_is_no_success(lab: &Lab) -> Result<()> {
+    let scene = Scene::new(lab, SSH)?;
+    let script = "import time; print('ready'); input(); waiting = connect(sys.argv[1]); time.sleep(3); waiting.close(); time.sleep(1)";
+    let mut run = python(lab, &scene, script).arg(scene.cluster.host_and_port()).start()?;
+    run.wait_for_output("ready")?;
+    scene.route.take_down()?;
+    writeln!(run.stdin()?)?;
+    run.wait()?.exited(125)?.says("hop 1").map(drop)
 }
 
 fn a_cut_on_one_cluster_is_not_cleared_by_another(lab: &Lab) -> Result<()> {

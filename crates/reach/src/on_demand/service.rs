@@ -65,7 +65,8 @@ impl Service {
             .unless_revoked(async { self.shared.cluster.prove().await.failure.map_or(Ok(()), Err) })
             .await?;
         let listener = ipc::listen(&self.socket()).map_err(local)?;
-        self.tunnel_lock.state.write(ADDRESS, &Address { socket: self.socket(), pid: std::process::id() })?;
+        let address = Address { socket: self.socket(), pid: std::process::id(), protects_terraform: true };
+        self.tunnel_lock.state.write(ADDRESS, &address)?;
         self.shared.touch();
         Ok(listener)
     }

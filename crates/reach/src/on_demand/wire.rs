@@ -44,7 +44,7 @@ pub(super) enum Reply {
     Credential(#[serde(serialize_with = "exposed")] SecretString),
     /// The tunnel holds the port, but a login needs the caller's terminal or environment.
     LogIn,
-    /// The tunnel is from another merge.
+    /// The tunnel is from another merge, or too old for this client.
     Outdated,
     Status(Activity),
     Done,
@@ -82,13 +82,19 @@ pub fn startup_report(failure: Option<&Failure>) -> String {
 pub(super) struct Address {
     pub socket: PathBuf,
     pub pid: u32,
+    /// A tunnel of an earlier release lacks this, and lets the helm provider see a lost route.
+    #[serde(default, rename = "protects-terraform")]
+    pub protects_terraform: bool,
 }
 
 impl StateFolder {
     /// `None` if no tunnel of this user's is listening.
     pub(super) async fn ask(&self, request: &Request) -> Result<Option<Reply>, Failure> {
-        let Some(Address { socket, .. }) = self.read(ADDRESS)? else { return Ok(None) };
-        timeout(ANSWER_TIMEOUT, control::exchange(&socket, request)).await.map(io::Result::ok).map_err(|_| self.stuck())
+        let Some(address) = self.read::<Address>(ADDRESS)? else { return Ok(None) };
+        let reply = timeout(ANSWER_TIMEOUT, control::exchange(&address.socket, request)).await;
+        let reply = reply.map(io::Result::ok).map_err(|_| self.stuck())?;
+        let is_unsafe = matches!(request, Request::CredentialV1 { terraform: true, .. }) && !address.protects_terraform;
+        Ok(reply.map(|reply| if is_unsafe { Reply::Outdated } else { reply }))
     }
 
     pub(super) fn stuck(&self) -> Failure {

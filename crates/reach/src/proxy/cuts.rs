@@ -43,8 +43,13 @@ impl Cuts {
 
     /// A new connection shows that a client has tried again, and so clears the cuts on its own way.
     pub(super) fn connected<'a>(&'a self, cluster: &str, target: &Target, peer: Peer<'a>) -> CutReporter<'a> {
+        let reporter = self.reporter(cluster, target, peer);
+        lock(&self.standing).retain(|cut| cut.way != reporter.way);
+        reporter
+    }
+
+    pub(super) fn reporter<'a>(&'a self, cluster: &str, target: &Target, peer: Peer<'a>) -> CutReporter<'a> {
         let way = Arc::new(Way { cluster: cluster.to_owned(), target: target.clone() });
-        lock(&self.standing).retain(|cut| cut.way != way);
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         CutReporter { cuts: self, id, way, peer, noted: AtomicBool::new(false) }
     }

@@ -23,6 +23,7 @@ pub(crate) use cuts::Cuts;
 pub(crate) use directory::Directory;
 pub(crate) use event::EventSender;
 pub use event::{RouteEvent, RouteEventKind};
+use futures_util::FutureExt;
 use handshake::{Protocol, Refusal};
 use kreach_cluster::Cluster;
 use kreach_cluster::config::DEFAULT_ROUTE_TIMEOUT;
@@ -43,6 +44,8 @@ const BACKLOG: u32 = 4096;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// A Terraform connection that hangs up after waiting this long has given up, and will act on that.
 const GAVE_UP_AFTER: Duration = Duration::from_secs(5);
+/// Go's clients dial more connections than they use, so one that is dropped sooner than this was not waited for.
+const SPARE_DIAL: Duration = Duration::from_millis(800);
 
 pub(crate) fn bind(port: u16) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
@@ -138,6 +141,8 @@ impl Proxy {
                 if client.is_terraform() && arrived.elapsed() > GAVE_UP_AFTER {
                     let failure = self.directory.delay().unwrap_or_else(|| Failure::unreachable("Terraform gave up waiting"));
                     self.events.send(RouteEventKind::RouteLost, failure, client, Some(&socket)).await;
+                } else if arrived.elapsed() > SPARE_DIAL {
+                    self.note_abandoned(target.as_ref(), client, peer);
                 }
                 return;
             }
@@ -152,6 +157,15 @@ impl Proxy {
                 self.events.send(kind, refusal.failure(), client, Some(&socket)).await;
                 handshake::refuse(socket, protocol, &refusal).await;
             }
+        }
+    }
+
+    /// A client that gives up before the route timeout may still end in success, as at the head of a pipe.
+    fn note_abandoned(&self, target: Option<&Target>, client: Client, peer: Peer<'_>) {
+        if let Some(Ok((cluster, target))) = self.directory.find(target, client, Instant::now()).now_or_never()
+            && let Some(failure) = cluster.route().fault()
+        {
+            self.cuts.reporter(cluster.name(), &target, peer).note(failure);
         }
     }
 

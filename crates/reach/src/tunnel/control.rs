@@ -125,7 +125,10 @@ async fn credential(proxy: &Proxy, request: &CredentialRequest, client: Option<u
             return Err(refusal);
         }
         return Err(Failure::denied(format!("the credential for `{name}` will not be sent to {target}")).with_hint(
-            format!("add that cluster to kreach.yaml, run with `{name},OTHER`, and choose it with config_context"),
+            format!(
+                "look for a stale --server or HELM_KUBEAPISERVER; or add that cluster to kreach.yaml, run with \
+                 `{name},OTHER`, and choose its context, which in Terraform is config_context"
+            ),
         ));
     }
     Ok(credential.to_exec_json(&request.api_version))

@@ -136,6 +136,12 @@ impl Pool {
         lock(&self.0.state).links.iter().find_map(|pooled| pooled.link.silent_target_hint())
     }
 
+    /// Why the last attempt failed, while there is no link.
+    pub fn fault(&self) -> Option<Failure> {
+        let state = lock(&self.0.state);
+        state.last_failure.clone().filter(|_| state.links.is_empty())
+    }
+
     /// Why a dial would have to wait, if a link is being made.
     pub fn delay(&self) -> Option<Failure> {
         let state = lock(&self.0.state);

@@ -145,7 +145,7 @@ async fn a_long_outage_closes_nothing_and_is_reported_until_it_ends() {
     *lock(&network.refusal) = Some(Failure::unreachable("no network"));
     first.passes_packets.send_replace(false);
     sleep(Duration::from_secs(120)).await;
-    assert_eq!(pool.outage().unwrap().failure.to_string(), "pool: no network");
+    assert_eq!(pool.outage().unwrap().failure.to_string(), "hop: no network");
     first.passes_packets.send_replace(true);
     sleep(ROUND_TRIP).await;
     assert!(pool.outage().is_none() && !first.closed.is_cancelled());

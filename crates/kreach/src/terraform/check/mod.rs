@@ -25,6 +25,18 @@ pub(crate) struct Choice {
     pub names: fn(&Names) -> &[String],
 }
 
+/// With these, the helm, kubernetes and kubectl providers find a server.
+pub(crate) const SERVER_VARIABLES: [&str; 6] = [
+    "KUBE_CONFIG_PATHS",
+    "KUBE_LOAD_CONFIG_FILE",
+    "KUBE_HOST",
+    "KUBE_CLUSTER_CA_CERT_DATA",
+    "KUBE_TLS_SERVER_NAME",
+    "KUBE_INSECURE",
+];
+/// With these, they log in. The helm provider takes a refused login for a missing release.
+pub(crate) const LOGIN_VARIABLES: [&str; 6] =
+    ["KUBE_TOKEN", "KUBE_CLIENT_CERT_DATA", "KUBE_CLIENT_KEY_DATA", "KUBE_USER", "KUBE_USERNAME", "KUBE_PASSWORD"];
 pub(crate) const CHOICES: [Choice; 3] = [
     Choice { argument: "config_context", variable: "KUBE_CTX", names: |names| &names.contexts },
     Choice { argument: "config_context_cluster", variable: "KUBE_CTX_CLUSTER", names: |names| &names.clusters },

@@ -14,6 +14,7 @@ use crate::ssh::Bastion;
 pub(super) fn tests() -> Vec<Test> {
     let mut tests = tests![
         a_changed_login_program_or_server_needs_a_new_merge,
+        a_context_names_the_link_that_kreach_was_called_by,
         a_refused_login_ends_the_tunnel_and_the_next_call_says_why
     ];
     for kind in [SSH, SSM, LAMBDA] {
@@ -98,4 +99,14 @@ fn a_refused_login_ends_the_tunnel_and_the_next_call_says_why(lab: &Lab) -> Resu
     user.get().run()?.failed()?.says("kreach: error: prod: hop 1")?;
     sshd.authorize(&[&sshd.key.public])?;
     user.get().ok().map(drop)
+}
+
+fn a_context_names_the_link_that_kreach_was_called_by(lab: &Lab) -> Result<()> {
+    let bastion = Bastion::new(lab)?;
+    let laptop = &bastion.laptop;
+    let link = laptop.home().join("current");
+    fs_err::rename(laptop.bin().join("kreach"), &link)?;
+    let context = laptop.program("env").arg(&link).arg("kubeconfig").ok()?;
+    ensure!(context.contains(&format!("command: {}", link.display())), "{context}");
+    Ok(())
 }

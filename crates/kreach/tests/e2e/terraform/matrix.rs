@@ -17,6 +17,7 @@ pub(super) fn tests() -> Vec<Test> {
         a_variable_that_a_script_sets_is_checked_too,
         removing_kreachs_files_stops_terraform,
         a_provider_that_fails_by_itself_is_reported,
+        a_script_that_cleans_up_hides_no_loss,
         a_login_that_may_not_read_releases_is_stopped,
         a_saved_plan_that_would_do_harm_is_never_applied,
         a_release_that_is_let_go_on_purpose_is_no_loss,
@@ -24,6 +25,11 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 const REFRESH: &str = "terraform apply -refresh-only -auto-approve";
+const CLEAN_UP: &str = r#"
+resource "terraform_data" "clean_up" {
+  provisioner "local-exec" { command = "rm .terraform/terraform.tfstate" }
+}
+"#;
 const DESTROY: &str = "terraform destroy -auto-approve";
 
 fn the_users_own_names_and_stale_variables_lead_through_the_route(lab: &Lab) -> Result<()> {
@@ -154,6 +160,24 @@ fn a_provider_that_fails_by_itself_is_reported(lab: &Lab) -> Result<()> {
     root.laptop.write("main.tf", "")?;
     root.run("terraform apply -auto-approve").run()?.exited(125)?.says(&import)?;
     Ok(())
+}
+
+fn a_script_that_cleans_up_hides_no_loss(lab: &Lab) -> Result<()> {
+    let root = Root::installed(lab)?;
+    let state = root.backend.state();
+    // A provisioner cleans up, so that this is sure to come before kreach reads the remote state again.
+    root.laptop.write("clean.tf", CLEAN_UP)?;
+    let apply = "terraform apply -auto-approve";
+    root.is_unharmed(root.run(apply).run()?.exited(0)?.says("cannot check that Terraform kept its Helm releases")?)?;
+
+    for file in ["backend.tf", "clean.tf"] {
+        fs_err::remove_file(root.laptop.project().join(file))?;
+    }
+    root.laptop.write("terraform.tfstate", state)?;
+    root.laptop.program("terraform init").ok()?;
+    let script = format!("KUBE_TOKEN=stale {REFRESH}; rm -rf .terraform");
+    let outcome = root.run("sh -c").arg(script).run()?;
+    outcome.exited(125)?.says("the cluster still has it installed")?.says("check KUBE_TOKEN").map(drop)
 }
 
 fn a_saved_plan_that_would_do_harm_is_never_applied(lab: &Lab) -> Result<()> {

@@ -38,7 +38,16 @@ fn an_on_demand_context_loses_no_release(lab: &Lab) -> Result<()> {
     user.merge("")?;
     root.set_helm_block("config_path = \"~/.kube/config\"\nconfig_context = \"prod\"")?;
 
+    // A tunnel that was started before an upgrade is replaced.
+    user.get().ok()?;
+    let earlier_release = user.tunnel()?;
+    let forget = "sed -i 's/protects-terraform/unknown/' ~/.local/state/kreach/on-demand/*/tunnel.json";
+    root.laptop.shell(forget).ok()?;
+    user.get().ok()?;
+    ensure!(user.tunnel()? == earlier_release);
     let destroy = destroy_at_prompt(&root)?;
+    ensure!(user.tunnel()? != earlier_release);
+
     root.route.take_down()?;
     approve_and_fail(&root, destroy, "stopping Terraform")?;
     user.get().run()?.failed()?.says("hop 1")?;

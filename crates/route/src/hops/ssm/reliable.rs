@@ -112,7 +112,7 @@ impl Outbox {
         let (&sequence, sent) = self.to_resend(now).find(|(_, sent)| sent.resend_at <= now)?;
         let resend_at = self.pace(sent.resends + 1, now);
         let sent = self.unacknowledged.get_mut(&sequence)?;
-        sent.resends = sent.resends + 1;
+        sent.resends += 1;
         sent.resend_at = resend_at;
         sent.followed_by.get_or_insert(self.next);
         Some(sent.message.clone())
@@ -184,8 +184,8 @@ impl Inbox {
 
     pub(super) fn pop(&mut self) -> Option<Sequenced> {
         let message = self.held.remove(&self.next)?;
-        self.next = self.next + 1;
-        self.held_bytes = self.held_bytes - cost(&message);
+        self.next += 1;
+        self.held_bytes -= cost(&message);
         Some(message)
     }
 }
