@@ -51,7 +51,8 @@ async fn finish(name: &str, spawned: io::Result<Child>, deadline: Duration) -> R
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(RunError::Final(cannot_start(&format!("`{name}`"), &error))),
     };
-    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let stdout = child.stdout.take();
+    let stderr = child.stderr.take();
     let running = async { tokio::try_join!(whole(stdout), tail(stderr), child.wait()) };
     let failure = match tokio::time::timeout(deadline, running).await {
         Ok(Ok((stdout, _, status))) if status.success() => return Ok(Some(stdout)),

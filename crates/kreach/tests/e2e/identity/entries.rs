@@ -286,8 +286,10 @@ fn what_eks_would_refuse_is_refused_first_and_a_new_role_is_waited_for(lab: &Lab
     // Giving up one principal gives up no other.
     let confirmed = format!("migrate --yes --mode API --confirm {}", digest_after("--confirm ", &refused.stderr)?);
     let blocked = prod.roles()?;
-    prod.set_roles(&format!("{blocked}- {{rolearn: 'arn:aws:iam::{ACCOUNT}:root', username: root}}\n"))?;
-    desk.kreach(&confirmed).run()?.exited(1)?.says("only roles and users")?;
+    prod.entries.add_principal(&role_arn("ops"));
+    prod.set_roles(&format!("{blocked}- {{rolearn: ROLE/ops, username: ops, groups: ['eks:writers']}}\n"))?;
+    desk.kreach(&confirmed).run()?.exited(1)?.says("cannot have the group eks:writers")?;
+    ensure!(prod.entries.mode() == "API_AND_CONFIG_MAP");
     prod.set_roles(&blocked)?;
     desk.kreach(&confirmed).run()?.exited(0)?.says("overridden").map(drop)
 }

@@ -45,6 +45,8 @@ fn one_apply_creates_the_cluster_and_fills_it(lab: &Lab, kind: Kind) -> Result<(
 }
 
 fn no_failure_to_invoke_makes_terraform_forget_a_release(lab: &Lab) -> Result<()> {
+    // kreach lists Helm's secrets too, but not by name.
+    const HELMS_QUERY: &str = "/secrets?labelSelector=name%3Dhello";
     let setting = Setting::new(lab, LAMBDA)?;
     setting.laptop.program("terraform init").ok()?;
     // Helm's own reads fail in every way that passes, and it never learns of it.
@@ -61,10 +63,10 @@ fn no_failure_to_invoke_makes_terraform_forget_a_release(lab: &Lab) -> Result<()
         Ok(())
     };
     // Each of these strikes on a connection that is already open, when Helm looks for its release.
-    setting.function.fail_next("/secrets?", Fault::Refuse(403, "AccessDeniedException"));
+    setting.function.fail_next(HELMS_QUERY, Fault::Refuse(403, "AccessDeniedException"));
     destroy_is_stopped("allow lambda:InvokeFunction")?;
     setting.configure(&json!({ "route-timeout": "5s" }))?;
-    (0..100).for_each(|_| setting.function.fail_next("/secrets?", Fault::Refuse(404, "ResourceNotFoundException")));
+    (0..100).for_each(|_| setting.function.fail_next(HELMS_QUERY, Fault::Refuse(404, "ResourceNotFoundException")));
     destroy_is_stopped("waited 5s")?;
 
     setting.configure(&json!({}))?;

@@ -178,17 +178,17 @@ fn only_a_token_from_kreach_is_renewed(lab: &Lab) -> Result<()> {
     };
     setting.cluster.authenticate_with(&authenticator);
     let issue = |token: &str| {
-        // Always about to expire, so kreach asks again each time.
-        let status =
-            json!({ "token": token, "expirationTimestamp": jiff::Timestamp::now() + Duration::from_secs(100) });
-        let credential =
-            json!({ "apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status });
-        setting.laptop.write("next.json", credential.to_string())?;
-        setting.laptop.program("mv next.json credential.json").ok()
+        setting.laptop.write("next-token", token)?;
+        setting.laptop.program("mv next-token token").ok()
     };
     issue(&old)?;
-    let plugin =
-        json!({ "apiVersion": "client.authentication.k8s.io/v1", "command": "cat", "args": ["credential.json"] });
+    // kreach keeps a credential for half of so short a life.
+    let half_life = Duration::from_secs(3);
+    let status = json!({ "token": "%s", "expirationTimestamp": "%s" });
+    let credential =
+        json!({ "apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status });
+    setting.laptop.script("issue-token", &format!("printf '{credential}' $(cat token) $(date -u -d +6sec +%FT%TZ)"))?;
+    let plugin = json!({ "apiVersion": "client.authentication.k8s.io/v1", "command": "issue-token" });
     setting.log_in_as(&json!({ "exec": plugin }))?;
     setting.create(["first".to_owned()], String::new)?;
 
@@ -198,6 +198,7 @@ fn only_a_token_from_kreach_is_renewed(lab: &Lab) -> Result<()> {
     other.wait_for_output("first")?;
     wait_for("both watches", || Ok((setting.function.count("watch=true") >= 2).then_some(())))?;
     issue(&new)?;
+    std::thread::sleep(half_life);
     expired.store(true, Ordering::SeqCst);
     setting.function.cut_short_at(SHORT_TIMEOUT);
 

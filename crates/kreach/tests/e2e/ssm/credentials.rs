@@ -105,18 +105,19 @@ fn a_long_session_gets_new_tokens_and_logs_none(lab: &Lab) -> Result<()> {
         laptop.home().join(".aws/config"),
         format!("[default]\ncredential_process = cat {}\n", file.display()),
     )?;
-    // Close enough to their end that the next use renews them.
-    let issue = |name: &str| {
+    let issue = |name: &str, seconds| {
         let arn = format!("arn:aws:sts::{ACCOUNT}:assumed-role/admin/{name}");
-        let keys = account.route.cloud.account.issue_keys(&arn, Some(Duration::from_secs(110)));
+        let keys = account.route.cloud.account.issue_keys(&arn, Some(Duration::from_secs(seconds)));
         let printed = json!({ "Version": 1, "AccessKeyId": keys.id, "SecretAccessKey": keys.secret,
             "SessionToken": keys.token, "Expiration": keys.expires });
         laptop.write(&file, printed.to_string()).map(|_| keys)
     };
-    let morning = issue("morning")?;
+    // A token is renewed half-way through so short a life.
+    let morning = issue("morning", 60)?;
     let mut proxy = kreach_lab::through::RunningProxy::start(laptop, laptop.program("kreach -vv proxy"))?;
     proxy.kubectl("auth whoami").run()?.exited(0)?.says("morning")?;
-    issue("evening")?;
+    issue("evening", 3600)?;
+    std::thread::sleep(Duration::from_secs(30));
     proxy.kubectl("auth whoami").run()?.exited(0)?.says("evening")?;
     let log = proxy.process.outcome()?.says("AWS call")?.never_says("k8s-aws-v1")?.never_says("ssm-token-")?;
     log.never_says(&morning.secret)?.never_says(&morning.token.unwrap_or_default())?;
