@@ -87,9 +87,10 @@ pub(crate) async fn gather(sources: &Sources) -> Result<Identities, Failure> {
         found.agent = Some(agent);
         in_agent = identities;
     }
+    let configured: Vec<Certificate> = sources.certificates.iter().filter_map(|path| read_public(path)).collect();
     // IdentityFile may name a certificate too.
-    let named = sources.certificates.iter().chain(&sources.files);
-    let named: Vec<Certificate> = named.filter_map(|path| read_public(path)).collect();
+    let among_keys = sources.files.iter().filter_map(|path| read_public(path));
+    let named: Vec<Certificate> = configured.iter().cloned().chain(among_keys).collect();
 
     let mut keys = Vec::new();
     for stored in sources.chosen.clone().into_iter().chain(sources.files.iter().filter_map(|path| read_key(path))) {
@@ -122,7 +123,6 @@ pub(crate) async fn gather(sources: &Sources) -> Result<Identities, Failure> {
             certificates.into_iter().map(|certificate| Identity { certificate: Some(certificate), ..key.clone() });
         found.usable.extend(certified.chain([key.clone()]));
     }
-    let configured: Vec<Certificate> = sources.certificates.iter().filter_map(|path| read_public(path)).collect();
     found.usable.sort_by_key(|identity| Precedence::of(identity, &configured, &in_agent));
     Ok(found)
 }

@@ -19,6 +19,7 @@ pub(crate) fn tests() -> Vec<Test> {
         a_context_keeps_its_impersonation_and_namespace,
         a_context_that_a_cloud_source_would_change_stays_a_kubeconfig,
         a_cluster_at_another_server_than_the_entrys_is_refused,
+        a_slip_in_a_route_option_is_named,
         a_plugin_that_leads_back_to_itself_is_refused,
         a_nested_kreach_takes_the_cluster_of_its_shell,
         the_schema_and_kreach_agree_on_the_shape_of_a_file,
@@ -158,6 +159,12 @@ fn a_cluster_at_another_server_than_the_entrys_is_refused(lab: &Lab) -> Result<(
         run(EKS_SERVER)?.exited(125)?.says("but `server` is")?.never_says("started")?;
     }
     Ok(())
+}
+
+fn a_slip_in_a_route_option_is_named(lab: &Lab) -> Result<()> {
+    let laptop = Laptop::new(lab)?;
+    laptop.program("kreach check --via ssh://@127.0.0.1:1").run()?.exited(2)?.says("before `@` is empty")?;
+    laptop.program("kreach run --route-timeout 2.5 -- true").run()?.failed()?.says("have a unit").map(drop)
 }
 
 fn a_plugin_that_leads_back_to_itself_is_refused(lab: &Lab) -> Result<()> {
