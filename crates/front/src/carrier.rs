@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, Method, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode, Uri};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use kreach_net::Failure;
 use tokio::time::Instant;
 
 use crate::notifier::LossNotifier;
+use crate::query::Query;
 use crate::response::Body;
 use crate::send_error::{Progress, SendError};
+use crate::status::Status;
 
 #[async_trait]
 pub trait Carrier: Send + Sync {
@@ -41,6 +44,8 @@ pub struct Capabilities {
     pub max_followers: usize,
     /// Whether a reply arrives as it is written, and not only once its slice has ended.
     pub streams: bool,
+    /// Whether a watch or a log that has begun may go on trying after the route timeout.
+    pub outlasts_outages: bool,
 }
 
 #[derive(Clone, Default)]
@@ -54,13 +59,39 @@ pub struct Request {
 }
 
 impl Request {
+    /// A body that is too large is still read to its end, or the client would see a broken pipe instead of the reason.
+    pub async fn read(request: http::Request<Incoming>, capabilities: Capabilities) -> Result<Self, Status> {
+        let Capabilities { name, alternative, max_body_bytes, .. } = capabilities;
+        let (head, mut body) = request.into_parts();
+        let body = match Limited::new(&mut body, max_body_bytes).collect().await {
+            Ok(whole) => whole.to_bytes(),
+            Err(error) if error.is::<LengthLimitError>() => {
+                while let Some(Ok(_)) = body.frame().await {}
+                let cause = format!("{name} carries requests of at most {} MiB; {alternative}", max_body_bytes >> 20);
+                return Err(Status::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
+            }
+            Err(error) => return Err(Status::new(StatusCode::BAD_REQUEST, format!("the request broke off: {error}"))),
+        };
+        Ok(Self { method: head.method, path: path_of(&head.uri).to_owned(), headers: head.headers, body, slice: None })
+    }
+
+    /// Whether the API server hands it to a pod, a service or a node, whose answer says nothing about the login.
+    pub fn is_proxied(&self) -> bool {
+        Query::parse(&self.path).resource().is_some_and(|resource| resource.subresource == Some("proxy"))
+    }
+
     /// Whether sending it twice does no harm.
     pub fn is_read(&self) -> bool {
         matches!(self.method, Method::GET | Method::HEAD | Method::OPTIONS)
     }
 }
 
-/// Asks for only the first part of an endless reply. The front finds the place to resume.
+pub(crate) fn path_of(uri: &Uri) -> &str {
+    uri.path_and_query().map_or("/", |path| path.as_str())
+}
+
+/// Asks for only the first part of an endless reply. The front finds the place to resume. A carrier with no limit on
+/// a request's time need not cut it.
 #[derive(Debug, Clone, Copy)]
 pub struct Slice {
     /// How long after the head to cut.

@@ -20,6 +20,10 @@ const MAX_REFUSAL_BYTES: usize = 1 << 20;
 const MAX_PAGE_BYTES: usize = 32 << 20;
 /// With the pauses between them, about half a minute.
 const MAX_FAILED_SLICES: u32 = 12;
+/// Long enough for a bastion to be replaced. A watch's position has expired well before.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(15 * 60);
+/// A slice that lasted this long was working, even if it had nothing to show.
+pub(crate) const WORKING_AFTER: Duration = Duration::from_secs(10);
 const PAUSES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 
 /// Why a stream cannot go on.
@@ -148,7 +152,24 @@ impl Follower {
         Ok(())
     }
 
+    /// Whether to try again although the route timeout has passed. The loss is reported first, and `kreach run` then
+    /// stops its command.
+    async fn may_outlast(&mut self, error: &SendError, outage: &mut Option<Instant>) -> bool {
+        let may_wait = self.accepted && self.carrier.capabilities().outlasts_outages && error.may_pass();
+        let is_too_long = outage.is_some_and(|since| since.elapsed() > LONGEST_OUTAGE);
+        if !may_wait || is_too_long || !self.notifier.client_can_wait(error).await {
+            return false;
+        }
+        if outage.is_none() {
+            *outage = Some(Instant::now());
+            self.notifier.notify(error).await;
+        }
+        self.pauses.wait().await;
+        true
+    }
+
     async fn get(&mut self, query: &Query, accept: Option<&str>, slice: Option<Slice>) -> Result<Reply, Stop> {
+        let mut outage = None;
         loop {
             if self.accepted {
                 self.carrier.renew_token(&mut self.headers).await;
@@ -158,7 +179,10 @@ impl Follower {
                 headers.insert(ACCEPT, accept);
             }
             let request = Request { path: query.to_string(), headers, slice, ..Request::default() };
-            let reply = self.carrier.send(&request, &self.notifier).await?;
+            let reply = match self.carrier.send(&request, &self.notifier).await {
+                Err(error) if self.may_outlast(&error, &mut outage).await => continue,
+                reply => reply?,
+            };
             let status = reply.status;
             if status == StatusCode::OK {
                 self.accepted = true;

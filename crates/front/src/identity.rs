@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use aws_lc_rs::hmac;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use kreach_net::{Failure, tls};
@@ -27,8 +28,6 @@ pub fn placeholder_host(name: &str) -> String {
 }
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
-/// The longest that macOS accepts for a server's certificate is 825 days.
-const LIFETIME_DAYS: i32 = 800;
 
 /// A CA and the one certificate that it ever signed, in PEM. The CA's key no longer exists.
 #[derive(Clone)]
@@ -41,6 +40,9 @@ pub struct LocalIdentity {
 }
 
 impl LocalIdentity {
+    /// The longest that macOS accepts for a server's certificate is 825 days.
+    pub const LIFETIME_DAYS: i32 = 800;
+
     pub fn generate(cluster: &str) -> Self {
         Self::sign(placeholder_host(cluster)).expect("the name is plain ASCII, and the keys are of the default kind")
     }
@@ -60,6 +62,12 @@ impl LocalIdentity {
         Ok(Self { host, authority: authority.pem(), certificate, key: key.serialize_pem().into() })
     }
 
+    /// A bearer token that only those who have the key can work out, and that is worth nothing beyond the front.
+    pub fn secret(&self) -> SecretString {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, self.key.expose_secret().as_bytes());
+        format!("kreach-local-{}", hex::encode(hmac::sign(&key, b"client secret v1"))).into()
+    }
+
     pub(crate) fn server_config(&self) -> Result<Arc<ServerConfig>, Failure> {
         let build = || {
             let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).ok()?;
@@ -77,7 +85,7 @@ fn dated(mut params: CertificateParams, name: &str) -> CertificateParams {
         rcgen::date_time_ymd(date.year().into(), date.month().cast_unsigned(), date.day().cast_unsigned())
     };
     params.not_before = midnight(-1);
-    params.not_after = midnight(LIFETIME_DAYS);
+    params.not_after = midnight(LocalIdentity::LIFETIME_DAYS);
     params.distinguished_name.push(DnType::CommonName, name);
     params
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use kreach_net::Stream;
+use kreach_net::{Failure, Stream};
 use kreach_route::LossNotice;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::sync::mpsc;
@@ -16,21 +16,39 @@ use crate::send_error::SendError;
 const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
-pub struct LossNotifier(mpsc::Sender<LossNotice>);
+pub struct LossNotifier(mpsc::Sender<io::Error>);
 
 impl LossNotifier {
     /// Returns once the client may be told.
     pub async fn notify(&self, error: &SendError) {
         let (notice, released) = LossNotice::new(error.failure.clone());
-        drop(self.0.send(notice).await);
+        drop(self.0.send(io::Error::other(notice)).await);
         released.await;
     }
 
     /// Whether the client comes to no harm by waiting past the route timeout.
     pub async fn client_can_wait(&self, error: &SendError) -> bool {
         let (question, answer) = LossNotice::question(error.failure.clone());
-        drop(self.0.send(question).await);
+        drop(self.0.send(io::Error::other(question)).await);
         answer.await
+    }
+
+    /// Only for a client that would act on a 401: the helm provider takes it for a deleted release.
+    pub async fn notify_of_refused_login(&self) {
+        let failure = Failure::rejected("the API server does not accept a provider's login (401)");
+        let error = SendError::not_sent(failure.with_hint("renew it, or remove the login from the provider block"));
+        if !self.client_can_wait(&error).await {
+            self.notify(&error).await;
+        }
+    }
+
+    /// Breaks the client's connection as a lost route would, for a protocol in which an early end looks clean.
+    pub async fn break_off(&self, failure: Failure) {
+        drop(self.0.send(io::Error::other(failure)).await);
+    }
+
+    pub async fn client_left(&self) {
+        self.0.closed().await;
     }
 }
 
@@ -47,14 +65,14 @@ where
 
 struct NotifyingStream {
     stream: DuplexStream,
-    notices: mpsc::Receiver<LossNotice>,
+    notices: mpsc::Receiver<io::Error>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl AsyncRead for NotifyingStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         match self.notices.poll_recv(cx) {
-            Poll::Ready(Some(notice)) => Poll::Ready(Err(io::Error::other(notice))),
+            Poll::Ready(Some(notice)) => Poll::Ready(Err(notice)),
             _ => Pin::new(&mut self.stream).poll_read(cx, buf),
         }
     }

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use futures_util::stream;
 use http::Response;
+use http::header::CONTENT_LENGTH;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
@@ -48,6 +49,12 @@ impl ResponseSender {
     /// Sends the status and headers, unless some have been sent.
     pub(crate) fn open(&mut self, head: Response<()>) {
         let _ = self.head.take().map(|sender| sender.send(head));
+    }
+
+    /// The same for a reply that is joined from several, and so is not as long as the first of them says.
+    pub(crate) fn open_endless(&mut self, mut head: Response<()>) {
+        head.headers_mut().remove(CONTENT_LENGTH);
+        self.open(head);
     }
 
     /// If the client has gone, the task is about to be aborted.

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use http::header::UPGRADE;
 use http::{Method, Response, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -15,12 +13,13 @@ use kreach_net::{Dial, Failure, FailureKind, Stream, Target};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use crate::carrier::{Capabilities, Carrier, Piece, Reply, Request};
+use crate::carrier::{Capabilities, Carrier, Piece, Reply, Request, path_of};
 use crate::follower::Follower;
 use crate::identity::LocalIdentity;
 use crate::notifier::{self, LossNotifier};
 use crate::query::Query;
 use crate::response::{self, Body, ResponseSender};
+use crate::send_error::SendError;
 use crate::status::Status;
 use crate::{logs, watch};
 
@@ -42,7 +41,10 @@ impl Dial for Front {
         }
         let front = self.clone();
         Ok(notifier::stream_to(async move |stream, notifier| {
-            let Ok(stream) = front.tls.accept(stream).await else { return };
+            let stream = match front.tls.accept(stream).into_fallible().await {
+                Ok(stream) => stream,
+                Err((error, _held_open)) => return report_distrust(&error, &notifier).await,
+            };
             let service = service_fn(|request| front.clone().answer(request, notifier.clone()));
             let connection = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
             let _ = connection.with_upgrades().await;
@@ -58,21 +60,19 @@ impl Front {
 
     /// An error aborts the connection.
     async fn answer(self, request: http::Request<Incoming>, notifier: LossNotifier) -> Result<Response<Body>, Failure> {
-        let path = request.uri().path_and_query().map_or("/", |path| path.as_str()).to_owned();
-        let query = Query::parse(&path);
+        let query = Query::parse(path_of(request.uri()));
         if let Some(what) = needs_a_byte_stream(&query, request.headers().contains_key(UPGRADE)) {
             return Ok(self.carrier.upgrade(what, request, &notifier).await);
         }
-        let (head, body) = request.into_parts();
         let capabilities = self.carrier.capabilities();
         let plan = watch::Plan::of(&query);
-        if head.method == Method::GET && (plan.is_some() || logs::is_followed(&query)) {
+        if request.method() == Method::GET && (plan.is_some() || logs::is_followed(&query)) {
             let Ok(place) = self.followers.try_acquire_owned() else {
                 let Capabilities { name, max_followers, .. } = capabilities;
                 let cause = format!("{name} carries at most {max_followers} watches and followed logs at once");
                 return Ok(refuse(&Status::new(StatusCode::TOO_MANY_REQUESTS, cause)));
             };
-            let follower = Follower::new(self.carrier, self.ui, notifier, head.headers);
+            let follower = Follower::new(self.carrier, self.ui, notifier, request.into_parts().0.headers);
             return response::respond(async move |response| {
                 let _place = place;
                 match plan {
@@ -82,12 +82,10 @@ impl Front {
             })
             .await;
         }
-        let body = match read_body(body, capabilities).await? {
-            Ok(body) => body,
-            Err(status) => return Ok(refuse(&status)),
-        };
-        let request = Request { method: head.method, path, headers: head.headers, body, slice: None };
-        self.pass_through(request, notifier).await
+        match Request::read(request, capabilities).await {
+            Ok(request) => self.pass_through(request, notifier).await,
+            Err(status) => Ok(refuse(&status)),
+        }
     }
 
     async fn pass_through(&self, request: Request, notifier: LossNotifier) -> Result<Response<Body>, Failure> {
@@ -107,26 +105,21 @@ impl Front {
     }
 }
 
+/// The client has already failed, but Terraform can still be stopped before it acts on that.
+async fn report_distrust(error: &std::io::Error, notifier: &LossNotifier) {
+    if let Some(rustls::Error::AlertReceived(_)) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        let failure = Failure::rejected("a client does not trust the certificate of kreach's local front")
+            .with_hint("let it take the certificate authority from the kubeconfig, like the server's address");
+        notifier.notify(&SendError::not_sent(failure)).await;
+    }
+}
+
 fn needs_a_byte_stream(query: &Query, upgrades: bool) -> Option<&'static str> {
     match query.resource().as_ref().and_then(|resource| resource.pod_subresource()) {
         Some("exec") => Some("exec"),
         Some("attach") => Some("attach"),
         Some("portforward") => Some("port-forward"),
         _ => upgrades.then_some("a protocol upgrade"),
-    }
-}
-
-/// A body that is too large is still read to its end, or the client would see a broken pipe instead of the reason.
-async fn read_body(mut body: Incoming, capabilities: Capabilities) -> Result<Result<Bytes, Status>, Failure> {
-    let Capabilities { name, alternative, max_body_bytes, .. } = capabilities;
-    match Limited::new(&mut body, max_body_bytes).collect().await {
-        Ok(whole) => Ok(Ok(whole.to_bytes())),
-        Err(error) if error.is::<LengthLimitError>() => {
-            while let Some(Ok(_)) = body.frame().await {}
-            let cause = format!("{name} carries requests of at most {} MiB; {alternative}", max_body_bytes >> 20);
-            Ok(Err(Status::new(StatusCode::PAYLOAD_TOO_LARGE, cause)))
-        }
-        Err(error) => Err(Failure::rejected(format!("the request broke off: {error}"))),
     }
 }
 

@@ -40,5 +40,6 @@ fn run(command: impl Future<Output = error::Result>) -> ExitCode {
             runtime.shutdown_background();
             outcome
         });
+    kreach_net::tls::warm_up::finish();
     outcome.unwrap_or_else(error::Error::report)
 }

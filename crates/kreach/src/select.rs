@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kreach_reach::cluster::EksSpec;
-use kreach_reach::config::{self, ClusterSpec, Config, Entry, RouteTimeout};
+use kreach_reach::config::{self, ClusterSpec, Config, Entry, RouteTimeout, TlsMode};
 use kreach_reach::hops::HopSpec;
 use kreach_reach::tunnel::lend_route_to_plugin;
 use kreach_reach::{Cluster, Ui};
@@ -21,6 +21,9 @@ pub(crate) struct Selection {
     /// Use this EKS cluster in place of CLUSTER, with the AWS region and credentials of your environment
     #[arg(long, value_name = "NAME")]
     eks: Option<String>,
+    /// Where a client's TLS ends: `local`, in kreach, or `end-to-end` [default: the cluster's, else end-to-end]
+    #[arg(long, value_name = "MODE")]
+    tls: Option<TlsMode>,
 }
 
 fn via_help() -> String {
@@ -86,11 +89,17 @@ impl Selection {
             }
             (None, names) => from_file(&Config::load(&config_file(self.config.as_deref())?)?, names)?,
         };
+        if self.tls.is_some() {
+            entries.iter_mut().for_each(|entry| entry.spec.tls = None);
+        }
         if !self.via.is_empty() {
             // Parsed here because clap's error would repeat the text, and with it any password.
             let hops = self.via.iter().map(|hop| hop.parse()).collect::<std::result::Result<Vec<_>, String>>();
             let hops = hops.map_err(|why| Error::usage(format!("--via: {why}")))?;
             entries.iter_mut().try_for_each(|entry| entry.spec.set_route(hops.clone()))?;
+        }
+        if let Some(mode) = self.tls {
+            entries.iter_mut().try_for_each(|entry| entry.spec.set_tls(mode))?;
         }
         Ok(entries)
     }

@@ -45,6 +45,11 @@ pub struct Cluster {
 impl Cluster {
     /// A cluster of its own, for tests that change something cluster-wide. Others use [`Lab::cluster`].
     pub fn start(lab: &Lab) -> Result<Self> {
+        Self::start_with(lab, "")
+    }
+
+    /// The same, with more flags for the API server.
+    pub fn start_with(lab: &Lab, flags: &str) -> Result<Self> {
         let authenticators = Arc::default();
         let webhook = token_webhook(lab, Arc::clone(&authenticators))?;
         let webhook_url = format!("http://{}", webhook.address);
@@ -77,7 +82,7 @@ impl Cluster {
              --service-account-signing-key-file accounts.key --service-account-issuer https://{API_HOST} \
              --service-cluster-ip-range 10.96.0.0/16 --disable-admission-plugins ServiceAccount \
              --kubelet-preferred-address-types InternalIP --kubelet-client-certificate kubelet-client.crt \
-             --kubelet-client-key kubelet-client.key",
+             --kubelet-client-key kubelet-client.key {flags}",
             cluster.port
         );
         let start = |name, flags: String| {

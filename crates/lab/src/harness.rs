@@ -52,7 +52,7 @@ macro_rules! tests {
 macro_rules! over {
     ($kind:expr; $($name:ident $(.$mark:ident())*),* $(,)?) => {{
         let kind: $crate::routes::Kind = $kind;
-        let named = |name| format!("{}::{}::{name}", module_path!(), kind.name);
+        let named = |name| format!("{}::{}::{name}", module_path!(), kind.label());
         [$($crate::harness::Test::new(named(stringify!($name)), move |lab| $name(lab, kind))$(.$mark())*),*]
     }};
 }

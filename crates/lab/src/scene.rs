@@ -19,18 +19,23 @@ pub struct Scene {
     pub cluster: Arc<Cluster>,
     pub route: Box<dyn Route>,
     pub namespace: String,
+    pub local_tls: bool,
 }
 
 impl Scene {
     /// The project holds kreach.yaml, a chart, and a Terraform root that installs it through empty provider blocks.
     pub fn new(lab: &Lab, kind: Kind) -> Result<Self> {
+        Self::with_cluster(lab, kind, lab.cluster()?)
+    }
+
+    pub fn with_cluster(lab: &Lab, kind: Kind, cluster: Arc<Cluster>) -> Result<Self> {
         let laptop = Laptop::new(lab)?;
-        let cluster = lab.cluster()?;
         let scene = Self {
             route: (kind.start)(lab, &laptop, &cluster)?,
             namespace: cluster.new_namespace(lab)?,
             laptop,
             cluster,
+            local_tls: kind.local_tls,
         };
         scene.configure(&json!({}))?;
         scene.laptop.set_env("TF_VAR_namespace", &scene.namespace);
@@ -43,7 +48,11 @@ impl Scene {
 
     /// Rewrites kreach.yaml with these keys laid over the route's own.
     pub fn configure(&self, keys: &Value) -> Result<()> {
-        configure(&self.laptop, self.route.entry(), keys)
+        let mut entry = self.route.entry();
+        if self.local_tls {
+            entry["tls"] = "local".into();
+        }
+        configure(&self.laptop, entry, keys)
     }
 
     /// `kreach run prod -- LINE`.

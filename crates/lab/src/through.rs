@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::*;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -60,6 +61,27 @@ impl<'a> RunningProxy<'a> {
 
     pub fn api(&self, cluster: &Cluster) -> Result<ApiConnection> {
         ApiConnection::over(self.connect(&cluster.host_and_port())?, cluster)
+    }
+
+    /// The host and port that kubectl asks for: the API server's, or with `tls: local` the front's.
+    pub fn front_target(&self) -> Result<String> {
+        Ok(self.cluster_key("server")?.trim_start_matches("https://").to_owned())
+    }
+
+    /// A connection to that, which trusts what kubectl does.
+    pub fn front(&self) -> Result<ApiConnection> {
+        self.front_over(self.connect(&self.front_target()?)?)
+    }
+
+    pub fn front_over(&self, socket: TcpStream) -> Result<ApiConnection> {
+        let authority = String::from_utf8(BASE64_STANDARD.decode(self.cluster_key("certificate-authority-data")?)?)?;
+        let target = self.front_target()?;
+        ApiConnection::trusting(socket, &authority, target.split(':').next().unwrap_or_default())
+    }
+
+    fn cluster_key(&self, key: &str) -> Result<String> {
+        let config: serde_json::Value = serde_json::from_slice(&fs_err::read(&self.kubeconfig)?)?;
+        Ok(config["clusters"][0]["cluster"][key].as_str().with_context(|| format!("no {key}"))?.to_owned())
     }
 
     pub fn open_files(&self) -> Result<usize> {
@@ -142,10 +164,17 @@ impl ApiConnection {
         self.read_reply()
     }
 
-    /// One request and its reply, whatever the status.
+    /// One request and its reply.
     pub fn ping(&mut self) -> Result<()> {
         self.send_ping()?;
-        self.read_reply().map(drop)
+        self.read_pong()
+    }
+
+    /// Any status but those with which kreach itself reports a failure.
+    pub fn read_pong(&mut self) -> Result<()> {
+        let head = self.read_reply()?;
+        ensure!(!head.starts_with("http/1.1 5"), "{head}");
+        Ok(())
     }
 
     /// Waits for the connection to end, and tells how.

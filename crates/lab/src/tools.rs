@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 const DEMO_PACKAGES: &str = include_str!("../tools/conda-demo.txt");
 const CONDA_PACKAGES: &str = include_str!("../tools/conda.txt");
 const PIP_PACKAGES: &str = include_str!("../tools/pip.txt");
+const NPM_PACKAGES: &str = include_str!("../tools/npm.txt");
 const WHEELS: &str = include_str!("../tools/wheels.txt");
 const INSTALL_CONDA: &str = include_str!("../tools/install_conda.py");
 
@@ -41,6 +42,7 @@ impl Tools {
                 tools.ensure("conda", &[DEMO_PACKAGES, CONDA_PACKAGES].join("\n"), Self::install_programs)?;
                 tools.ensure("python", PIP_PACKAGES, Self::install_python_packages)?;
                 tools.ensure("wheels", WHEELS, Self::unpack_wheels)?;
+                tools.ensure("node", NPM_PACKAGES, Self::install_node_packages)?;
             }
         }
         Ok(tools)
@@ -58,6 +60,11 @@ impl Tools {
     /// The files of the packages in wheels.txt, without the hundreds of packages that they would need to run.
     pub fn wheels(&self) -> PathBuf {
         self.root.join("wheels")
+    }
+
+    /// The folder whose `node_modules` has the packages in npm.txt.
+    pub fn node_packages(&self) -> PathBuf {
+        self.root.join("node")
     }
 
     /// The path of an installed program. `python` is the one that has the lab's packages.
@@ -97,6 +104,13 @@ impl Tools {
         let target = format!("--target={}", self.wheels().display());
         let options = ["--no-deps", "--upgrade", &target];
         pip_install(&self.root.join("python/bin/python"), &[&options, packages].concat())
+    }
+
+    fn install_node_packages(&self, packages: &[&str]) -> Result<()> {
+        let programs = self.prefix().join("bin");
+        let options = ["install", "--silent", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix"];
+        let mut npm = Command::new(programs.join("node"));
+        run(npm.arg(programs.join("npm")).args(options).arg(self.node_packages()).args(packages))
     }
 
     fn install_python_packages(&self, packages: &[&str]) -> Result<()> {

@@ -13,6 +13,7 @@ use crate::{Cluster, Lab};
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Flow {
     Open,
+    OpenUntilALargeRequest,
     Closed,
     OpenConnectionsOnly,
 }
@@ -24,9 +25,10 @@ pub struct Valve {
 
 impl Valve {
     pub fn start(lab: &Lab, cluster: &Cluster) -> Result<Self> {
-        let (flow, watching) = watch::channel(Flow::Open);
+        let flow = watch::Sender::new(Flow::Open);
+        let shared = flow.clone();
         let port = cluster.port;
-        let server = Server::tcp(lab, Ipv4Addr::LOCALHOST, move |client| carry(client, port, watching.clone()))?;
+        let server = Server::tcp(lab, Ipv4Addr::LOCALHOST, move |client| carry(client, port, shared.clone()))?;
         Ok(Self { flow, server })
     }
 
@@ -39,14 +41,24 @@ impl Valve {
         self.flow.send_replace(Flow::Closed);
     }
 
+    /// Closes just before a request of 8 KiB or more passes, so that the API server acts on it unheard.
+    pub fn close_at_a_large_request(&self) {
+        self.flow.send_replace(Flow::OpenUntilALargeRequest);
+    }
+
+    pub fn open(&self) {
+        self.flow.send_replace(Flow::Open);
+    }
+
     /// Lets replies through on the connections that were open when it closed. New ones go on waiting.
     pub fn release_open_connections(&self) {
         self.flow.send_replace(Flow::OpenConnectionsOnly);
     }
 }
 
-async fn carry(mut client: TcpStream, port: u16, mut flow: watch::Receiver<Flow>) -> Result<()> {
-    flow.wait_for(|flow| *flow == Flow::Open).await?;
+async fn carry(mut client: TcpStream, port: u16, setting: watch::Sender<Flow>) -> Result<()> {
+    let mut flow = setting.subscribe();
+    flow.wait_for(|flow| matches!(flow, Flow::Open | Flow::OpenUntilALargeRequest)).await?;
     let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
     let (mut from_client, mut to_client) = client.split();
     let (mut from_server, mut to_server) = server.split();
@@ -58,8 +70,18 @@ async fn carry(mut client: TcpStream, port: u16, mut flow: watch::Receiver<Flow>
         }
         Ok(())
     };
+    let requests = async {
+        let mut chunk = [0; 16 << 10];
+        while let length @ 1.. = from_client.read(&mut chunk).await? {
+            if length >= 8 << 10 && *setting.borrow() == Flow::OpenUntilALargeRequest {
+                setting.send_replace(Flow::Closed);
+            }
+            to_server.write_all(&chunk[..length]).await?;
+        }
+        Ok(())
+    };
     tokio::select! {
-        requests = tokio::io::copy(&mut from_client, &mut to_server) => Ok(requests.map(drop)?),
+        requests = requests => requests,
         replies = replies => replies,
     }
 }

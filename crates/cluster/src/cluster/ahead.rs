@@ -35,7 +35,7 @@ struct Opened {
 
 impl Cluster {
     pub async fn keep_one_ahead(self: Arc<Self>) {
-        if !self.entry.spec.open_ahead {
+        if !self.entry.spec.open_ahead || self.local_front.is_some() {
             return;
         }
         loop {

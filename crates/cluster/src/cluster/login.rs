@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{Request, StatusCode};
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{Request, Response, StatusCode};
 use http_body_util::Full;
+use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
-use kreach_net::http::read_whole;
-use kreach_net::{Dial, Failure, Stream, causes, tls};
+use kreach_net::http::{MAX_REPLY_BYTES, read_whole};
+use kreach_net::{Dial, Failure, Io, Stream, causes, tls};
+use kreach_upstream::{Lease, to_origin_form};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{ApiServer, Cluster, Credential};
 
@@ -33,21 +36,54 @@ pub(super) enum Login {
     Refused,
 }
 
+/// A connection on which TLS has been set up.
+pub(super) enum Channel {
+    /// It is closed after one request.
+    Own(Stream),
+    Warm(Lease),
+}
+
+impl Channel {
+    pub(super) fn of(stream: impl Io + 'static) -> Self {
+        Self::Own(Box::new(stream))
+    }
+
+    async fn fetch(self, request: Request<Bytes>, server: &ApiServer) -> Result<Response<Bytes>, Failure> {
+        match self {
+            Self::Own(stream) => {
+                let broken = |error| Failure::unreachable(format!("the API server hung up: {}", causes(&error)));
+                let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
+                let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+                let reply = sender.send_request(to_origin_form(request).map(Full::new)).await.map_err(broken)?;
+                Ok(read_whole(reply, server.target.host()).await?)
+            }
+            Self::Warm(lease) => {
+                let (head, mut body) = lease.send(request).await?.into_parts();
+                let mut whole = Vec::new();
+                while let Some(data) = body.next().await?.filter(|_| whole.len() < MAX_REPLY_BYTES) {
+                    whole.extend_from_slice(&data);
+                }
+                Ok(Response::from_parts(head, whole.into()))
+            }
+        }
+    }
+}
+
 impl Cluster {
     /// Over a new connection.
     pub(super) async fn log_in(&self, server: &ApiServer, credential: &Credential) -> Result<Login, Failure> {
         let config = server.tls(Some(credential))?.into();
         let secured = tls::connect(config, server.certificate_name(), self.dial(&server.target).await?).await?;
-        self.log_in_over(Box::new(secured), server, credential).await
+        self.log_in_over(Channel::of(secured), server, credential).await
     }
 
     pub(super) async fn log_in_over(
         &self,
-        stream: Stream,
+        channel: Channel,
         server: &ApiServer,
         credential: &Credential,
     ) -> Result<Login, Failure> {
-        let asked = timeout(LOGIN_TIMEOUT, who_am_i(stream, server, credential)).await;
+        let asked = timeout(LOGIN_TIMEOUT, who_am_i(channel, server, credential)).await;
         let login = asked.unwrap_or_else(|_| Err(Failure::unreachable("the API server does not answer")))?;
         if let Login::Accepted(_) = login {
             self.renewals.accepted();
@@ -56,24 +92,18 @@ impl Cluster {
     }
 }
 
-async fn who_am_i(stream: Stream, server: &ApiServer, credential: &Credential) -> Result<Login, Failure> {
+async fn who_am_i(channel: Channel, server: &ApiServer, credential: &Credential) -> Result<Login, Failure> {
     let invalid = |_| Failure::invalid("the token or the server's URL holds a character that HTTP does not allow");
-    let url: http::Uri = server.url.parse().map_err(|error| invalid(http::Error::from(error)))?;
-    let path = format!("{}/apis/authentication.k8s.io/v1/selfsubjectreviews", url.path().trim_end_matches('/'));
-    let mut request =
-        Request::post(path).header(HOST, server.target.to_string()).header(CONTENT_TYPE, "application/json");
+    let url = format!("{}/apis/authentication.k8s.io/v1/selfsubjectreviews", server.url);
+    let mut request = Request::post(url).header(CONTENT_TYPE, "application/json");
     if let Some(token) = &credential.token {
         request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
     }
     for (name, value) in server.impersonation.headers() {
         request = request.header(name, value);
     }
-    let request = request.body(Full::new(Bytes::from_static(WHO_AM_I.as_bytes()))).map_err(invalid)?;
-
-    let broken = |error: hyper::Error| Failure::unreachable(format!("the API server hung up: {}", causes(&error)));
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
-    let _connection = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(connection));
-    let reply = read_whole(sender.send_request(request).await.map_err(broken)?, server.target.host()).await?;
+    let request = request.body(Bytes::from_static(WHO_AM_I.as_bytes())).map_err(invalid)?;
+    let reply = channel.fetch(request, server).await?;
     match reply.status() {
         StatusCode::UNAUTHORIZED => Ok(Login::Refused),
         StatusCode::FORBIDDEN if !server.impersonation.headers().is_empty() => {

@@ -1,17 +1,19 @@
 //! A cluster: where its API server is, how to log in to it, and the route that leads there.
 
 mod ahead;
+mod local;
 mod login;
 mod proof;
 mod renewal;
 mod waiting;
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use kreach_cloud::aws::Aws;
 use kreach_input::Ui;
@@ -21,11 +23,13 @@ use kreach_net::{Dial, Direct, Failure, Stream, Target};
 use kreach_os::lock;
 use kreach_route::Route;
 use kreach_route::context::Context;
+pub use local::LocalFront;
 pub use login::Identity;
 pub use proof::{Proof, Step};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::config::{Destination, Entry};
 use crate::hops::LocalIdentity;
@@ -43,11 +47,18 @@ pub struct Cluster {
     context: Arc<Context>,
     source: Arc<dyn Source>,
     local: Option<Arc<LocalSource>>,
+    local_front: Option<LocalFront>,
     route: Route,
     server: std::sync::Mutex<Option<Arc<ApiServer>>>,
     looked_up: Mutex<Option<Instant>>,
     credential: Mutex<Option<Credential>>,
+    /// The only exec plugin that may be run, or none, once that has been pinned.
+    pinned_plugin: OnceLock<Option<String>>,
     login_proven: AtomicBool,
+    /// Held for writing while a proof logs in.
+    proving: RwLock<()>,
+    /// Cancelled once a proof has connected the hops, or has ended.
+    hops_connected: CancellationToken,
     renewals: renewal::Renewals,
     queues: waiting::Queues,
     ahead: ahead::Ahead,
@@ -68,23 +79,29 @@ impl Cluster {
             real = Arc::new(ExpectedServer { source: real, url, context: context.clone() });
         }
         let local = spec.ends_tls().then(|| {
-            let identity = identity.unwrap_or_else(|| LocalIdentity::generate(&entry.name));
+            let identity = identity.clone().unwrap_or_else(|| LocalIdentity::generate(&entry.name));
             Arc::new(LocalSource::new(real.clone(), identity, spec.route_timeout()))
         });
         let source = local.clone().map_or(real, |local| local);
         local.iter().for_each(|local| context.set_extension(local));
         let hops: Vec<_> = spec.via.iter().map(|hop| hop.value.hop()).collect();
         let route = Route::through(&hops, &context);
-        Arc::new(Self {
-            entry,
-            context,
+        let front = |cluster| LocalFront::new(&entry.name, cluster, context.ui.clone(), identity);
+        let local_front = spec.has_local_front().then_some(front);
+        Arc::new_cyclic(|cluster| Self {
+            local_front: local_front.map(|front| front(cluster.clone())),
+            entry: entry.clone(),
+            context: context.clone(),
             source,
             local,
             route,
             server: Default::default(),
             looked_up: Mutex::default(),
             credential: Mutex::default(),
+            pinned_plugin: OnceLock::new(),
             login_proven: AtomicBool::new(false),
+            proving: RwLock::default(),
+            hops_connected: CancellationToken::new(),
             renewals: Default::default(),
             queues: Default::default(),
             ahead: Default::default(),
@@ -113,6 +130,16 @@ impl Cluster {
     /// It is known before the cluster exists.
     pub fn local_identity(&self) -> Option<&LocalIdentity> {
         self.local.as_ref().map(|local| &local.identity)
+    }
+
+    /// With `tls: local`, on a route that carries bytes.
+    pub fn local_front(&self) -> Option<&LocalFront> {
+        self.local_front.as_ref()
+    }
+
+    /// Its local front, if `target` is that.
+    pub fn local_front_at(&self, target: &Target) -> Option<&LocalFront> {
+        self.local_front().filter(|front| front.is_at(target))
     }
 
     /// Why `target` cannot be served, if it is the real name of an API server that clients know by a local one.
@@ -170,7 +197,7 @@ impl Cluster {
     pub async fn credential(&self) -> Result<Option<Credential>, Failure> {
         let mut held = self.credential.lock().await;
         if held.as_ref().is_none_or(Credential::is_stale) {
-            match self.source.credential().await {
+            match self.fetch_credential().boxed().await {
                 Ok(renewed) => *held = renewed,
                 Err(failure) if held.as_ref().is_some_and(Credential::is_valid) => {
                     tracing::debug!("not renewed: {failure}")
@@ -179,6 +206,26 @@ impl Cluster {
             }
         }
         Ok(held.clone())
+    }
+
+    async fn fetch_credential(&self) -> Result<Option<Credential>, Failure> {
+        if let Some(pinned) = self.pinned_plugin.get()
+            && !self.has_plugin(pinned.as_ref()).await?
+        {
+            return Err(Failure::invalid(format!("the program that logs in to `{}` has changed", self.name())));
+        }
+        self.source.credential().await
+    }
+
+    /// Renewing a credential reads the kubeconfig again. From now on, that fails if it would run any other plugin.
+    pub fn pin_plugin(&self, plugin: Option<String>) {
+        let _ = self.pinned_plugin.set(plugin);
+    }
+
+    /// Whether its kubeconfig's exec plugin is [this one](Origin::plugin), or with `None` whether it has none.
+    pub async fn has_plugin(&self, plugin: Option<&String>) -> Result<bool, Failure> {
+        let spellings = self.origin().await?.map(|origin| origin.plugin_spellings).unwrap_or_default();
+        Ok(plugin.map_or(spellings.is_empty(), |plugin| spellings.contains(plugin)))
     }
 
     /// The last credential, if it is still good. Fetches nothing.
@@ -244,6 +291,7 @@ impl Cluster {
     }
 
     pub async fn close(&self) {
+        self.local_front.iter().for_each(|front| front.pool.close());
         self.route.close().await;
         self.context.programs.close();
         let _ = tokio::time::timeout(PROGRAMS_GRACE, self.context.programs.wait()).await;

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use kreach_net::{Dial, Failure, FailureKind, Stream, tls};
+use kreach_net::{Dial, Failure, FailureKind, tls};
 use tokio::time::Instant;
 
-use super::login::{Identity, Login};
+use super::login::{Channel, Identity, Login};
 use super::{ApiServer, Cluster, Credential};
 
 #[derive(Debug, Clone)]
@@ -37,8 +37,7 @@ impl Proof {
 impl Cluster {
     /// Makes one attempt, and leaves the route up.
     pub async fn prove(&self) -> Proof {
-        // aws-lc gathers entropy for some 35 ms at its first use, which can pass while the first packets travel.
-        drop(tokio::task::spawn_blocking(|| aws_lc_rs::rand::fill(&mut [0])));
+        tls::warm_up::start();
         let mut proof = Proof::default();
         let prefetch = async {
             let values = self.entry.spec.via.iter().flat_map(|hop| hop.value.hop().values());
@@ -50,7 +49,20 @@ impl Cluster {
             never = prefetch => never,
         };
         self.login_proven.fetch_or(proof.failure.is_none(), Ordering::Relaxed);
+        self.hops_connected.cancel();
         proof
+    }
+
+    /// Returns once [`Cluster::prove`] has nothing more to ask the user on the way, or has ended.
+    pub async fn hops_connected(&self) {
+        self.hops_connected.cancelled().await;
+    }
+
+    /// A hop's program may ask its own questions for as long as nothing has come through it.
+    fn note_if_hops_connected(&self) {
+        if self.route.hops().iter().all(|hop| hop.is_connected() && !hop.runs_a_program()) {
+            self.hops_connected.cancel();
+        }
     }
 
     async fn take_steps(&self, proof: &mut Proof) -> Result<(), Failure> {
@@ -68,8 +80,11 @@ impl Cluster {
             tokio::try_join!(biased; self.context.before_questions(look_up), connect)?
         };
 
+        let expected = self.local_front().map(|front| front.pool.expect_connection());
+        let _proving = self.proving.try_write();
         let dialled = async {
             connected?;
+            self.note_if_hops_connected();
             self.dial(&server.target).await
         }
         .await;
@@ -88,14 +103,19 @@ impl Cluster {
 
         let config = server.tls(credential.as_ref())?.into();
         let stream = dialled?;
+        self.note_if_hops_connected();
         self.ahead.wanted.notify_one();
-        let secured =
-            tls::connect(config, server.certificate_name(), stream).await.map_err(|failure| self.blame(failure))?;
+        let channel = match self.local_front() {
+            Some(front) => front.adopt(&server, credential.as_ref(), stream).await.map(Channel::Warm),
+            None => tls::connect(config, server.certificate_name(), stream).await.map(Channel::of),
+        };
+        let channel = channel.map_err(|failure| self.blame(failure))?;
+        drop(expected);
         proof.passed(format!("TLS with {}", server.certificate_name()), &mut since, Instant::now());
         proof.reached = true;
 
         if let Some(credential) = credential {
-            let identity = self.identify(Box::new(secured), &server, &credential).await;
+            let identity = self.identify(channel, &server, &credential).await;
             proof.identity = identity.map_err(|failure| failure.in_step("login"))?;
             proof.passed("login", &mut since, Instant::now());
         }
@@ -104,12 +124,12 @@ impl Cluster {
 
     async fn identify(
         &self,
-        stream: Stream,
+        channel: Channel,
         server: &ApiServer,
         credential: &Credential,
     ) -> Result<Option<Identity>, Failure> {
         let progress = self.context.ui.progress("logging in");
-        let mut login = self.log_in_over(stream, server, credential).await?;
+        let mut login = self.log_in_over(channel, server, credential).await?;
         // The plugin may need the terminal.
         drop(progress);
         if let Login::Refused = login

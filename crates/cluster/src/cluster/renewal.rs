@@ -14,11 +14,10 @@ use tokio::time::Instant;
 
 use super::login::Login;
 use super::{Cluster, Credential};
+use crate::source::REST_AFTER_REFUSAL;
 
 const REMEMBERED_CLIENTS: usize = 256;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(4);
-/// If a replacement is refused too, the plugin rests this long, so that a client's retries do not become many logins.
-const REST: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Renewals {
@@ -41,7 +40,7 @@ impl Renewals {
 
     fn take_turn(&self) -> bool {
         let mut discarded = lock(&self.discarded);
-        let has_rested = discarded.is_none_or(|at| at.elapsed() > REST);
+        let has_rested = discarded.is_none_or(|at| at.elapsed() > REST_AFTER_REFUSAL);
         if has_rested {
             *discarded = Some(Instant::now());
         }
@@ -59,6 +58,11 @@ impl Cluster {
         if !refused.is_from_plugin() {
             return Ok(None);
         }
+        self.replace_refused(refused).await
+    }
+
+    /// The same for a credential of any kind, which may have been rotated in its file.
+    pub(super) async fn replace_refused(&self, refused: &Credential) -> Result<Option<Credential>, Failure> {
         self.discard(refused).await;
         Ok(self.credential().await?.filter(|renewed| !renewed.is_same_as(refused)))
     }

@@ -18,7 +18,7 @@ const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from
 /// One for each target, so that a destination that is down holds up neither the API server nor another destination.
 #[derive(Default)]
 pub(super) struct Queues {
-    api: Arc<Queue>,
+    pub api: Arc<Queue>,
     destinations: Mutex<HashMap<Target, Weak<Queue>>>,
     /// When the last probe that succeeded began.
     probed: tokio::sync::Mutex<Option<Instant>>,
@@ -27,11 +27,11 @@ pub(super) struct Queues {
 }
 
 #[derive(Default)]
-struct Queue {
+pub(super) struct Queue {
     turn: tokio::sync::Mutex<()>,
     recoveries: AtomicU64,
     /// Set while the route to this target is suspect.
-    failure: Mutex<Option<Failure>>,
+    pub failure: Mutex<Option<Failure>>,
 }
 
 impl Queues {

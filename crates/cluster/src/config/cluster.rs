@@ -40,6 +40,8 @@ pub struct ClusterSpec {
     #[serde(deserialize_with = "nullable")]
     #[schemars(with = "Option<Vec<HopSpec>>")]
     pub via: Vec<Spanned<HopSpec>>,
+    /// Where a client's TLS ends. Without it: `end-to-end`, unless the route has a `lambda` hop. `--tls` overrides it.
+    pub tls: Option<TlsMode>,
     /// What the proxy may reach besides the API server, each as HOST:PORT. The host may hold `*` or be a CIDR range,
     /// and the port may be `*`.
     #[serde(deserialize_with = "nullable")]
@@ -60,7 +62,30 @@ pub struct ClusterSpec {
     pub route_timeout: Option<RouteTimeout>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum TlsMode {
+    /// In kreach, which carries requests over warm connections and resumes watches after an outage.
+    Local,
+    /// At the API server. kreach carries bytes that it cannot read.
+    EndToEnd,
+}
+
+impl FromStr for TlsMode {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        serde_json::from_value(text.into()).map_err(|_| "write `local` or `end-to-end`")
+    }
+}
+
 impl ClusterSpec {
+    /// Takes the mode from the command line.
+    pub fn set_tls(&mut self, mode: TlsMode) -> Result<(), InputError> {
+        self.tls = Some(mode);
+        self.check().map_err(|problem| InputError::new(format!("--tls: {}", problem.message)).with_hint(problem.hint))
+    }
+
     /// Replaces the route with hops from the command line.
     pub fn set_route(&mut self, hops: Vec<HopSpec>) -> Result<(), InputError> {
         self.via = hops.into_iter().map(|hop| Spanned::new(hop, Location::UNKNOWN, Location::UNKNOWN)).collect();
@@ -74,7 +99,7 @@ impl ClusterSpec {
         remove_unset(&mut keys);
         if let Some(keys) = keys.as_object_mut() {
             // Only here do these mean the same as no key: in a hop, `streaming: false` is a setting.
-            keys.retain(|_, value| ![json!(false), json!([]), json!({})].contains(value));
+            keys.retain(|_, value| ![json!(false), json!([]), json!({}), json!(TlsMode::EndToEnd)].contains(value));
         }
         digest(keys)
     }
@@ -95,6 +120,11 @@ impl ClusterSpec {
     /// Whether its route ends TLS on this machine, so that clients must trust a local CA.
     pub fn ends_tls(&self) -> bool {
         self.via.iter().any(|hop| hop.value.hop().ends_tls())
+    }
+
+    /// Whether a local front stands beside the API server. A route that ends TLS anyway has a front of its own.
+    pub fn has_local_front(&self) -> bool {
+        self.tls == Some(TlsMode::Local) && !self.ends_tls()
     }
 
     pub fn route_timeout(&self) -> Duration {
@@ -127,6 +157,10 @@ impl ClusterSpec {
         if let Some(destination) = self.destinations.first().filter(|_| self.ends_tls()) {
             let hint = "remove `destinations`, or use an `ssm` hop";
             problems.push(Problem::new("a `lambda` hop leads only to the API server", hint).at(destination.referenced));
+        }
+        if self.tls == Some(TlsMode::EndToEnd) && self.ends_tls() {
+            let hint = "use `tls: local`, or an `ssm` hop";
+            problems.push(Problem::new("a `lambda` hop cannot carry TLS from end to end", hint));
         }
         for destination in &self.destinations {
             let problem = destination.value.check(Destination::from_str).err();

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use cluster::EXPORTED_VARIABLES;
-pub use cluster::{ClusterSpec, DEFAULT_ROUTE_TIMEOUT, RouteTimeout};
+pub use cluster::{ClusterSpec, DEFAULT_ROUTE_TIMEOUT, RouteTimeout, TlsMode};
 pub(crate) use destination::Destination;
 use kreach_input::{InputError, Text, nearest};
 use kreach_values::Value;

@@ -95,6 +95,8 @@ pub fn render(drafts: &[Draft]) -> Result<String, Failure> {
             text += "    # kreach refuses any other, so a login to another account cannot lead to a namesake.\n";
             let _ = writeln!(text, "    server: {}", flow(&json!(url)));
         }
+        text += "    # Faster, and watches outlive an outage. With `end-to-end`, kreach cannot read what it carries.\n";
+        text += "    tls: local\n";
         text += if via.is_empty() { NO_ROUTE } else { "    # The hops, in order.\n    via:\n" };
         for (kind, hop) in via.iter().filter_map(Value::as_object).flatten() {
             let _ = writeln!(text, "      - {kind}: {}", flow(hop));
@@ -139,7 +141,7 @@ mod tests {
             let draft = Draft { name: "no".into(), context: word.into(), source, server: None, via: Vec::new() };
             let text = render(&[draft]).unwrap();
             let read: Value = Text::from_bytes("f", text.as_bytes()).unwrap().yaml().unwrap().unwrap();
-            assert_eq!(read["clusters"], json!({ "no": { "kubeconfig": { "context": word } } }));
+            assert_eq!(read["clusters"], json!({ "no": { "kubeconfig": { "context": word }, "tls": "local" } }));
         }
     }
 }

@@ -47,19 +47,20 @@ impl Carrier for LambdaCarrier {
             max_body_bytes: MAX_BODY_BYTES,
             max_followers: MAX_FOLLOWERS,
             streams: self.relay.streams(),
+            outlasts_outages: false,
         }
     }
 
     async fn send(&self, request: &Request, notifier: &LossNotifier) -> Result<Reply, SendError> {
-        if request.slice.is_some() {
-            self.throttling.give_way().await;
-            return self.send_with_retries(request, notifier).await;
+        let mut reply = self.send_as_it_is(request, notifier).await?;
+        if reply.status == StatusCode::UNAUTHORIZED && !request.is_proxied() {
+            let mut renewed = request.clone();
+            // The API server has not acted on a request whose login it refused.
+            if self.source.replace_refused_token(&mut renewed.headers).await {
+                reply = self.send_as_it_is(&renewed, notifier).await?;
+            }
         }
-        tokio::select! {
-            biased;
-            outcome = self.send_with_retries(request, notifier) => outcome,
-            failure = self.route_lost() => Err(overdue(SendError::unknown(failure), self.source.route_timeout)),
-        }
+        Ok(reply)
     }
 
     async fn upgrade(&self, what: &str, _: http::Request<Incoming>, _: &LossNotifier) -> Response<Body> {
@@ -88,6 +89,18 @@ impl LambdaCarrier {
             turns: Arc::new(Semaphore::new(concurrency)),
             heard: watch::Sender::new(()),
             probing: Default::default(),
+        }
+    }
+
+    async fn send_as_it_is(&self, request: &Request, notifier: &LossNotifier) -> Result<Reply, SendError> {
+        if request.slice.is_some() {
+            self.throttling.give_way().await;
+            return self.send_with_retries(request, notifier).await;
+        }
+        tokio::select! {
+            biased;
+            outcome = self.send_with_retries(request, notifier) => outcome,
+            failure = self.route_lost() => Err(overdue(SendError::unknown(failure), self.source.route_timeout)),
         }
     }
 

@@ -13,6 +13,8 @@ use serde_json::json;
 const REREAD_AFTER: Duration = Duration::from_secs(60);
 /// Or half its life before, for one that lasts less than twice this.
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(120);
+/// If a replacement is refused too, the source rests this long, so that a client's retries do not become many logins.
+pub(crate) const REST_AFTER_REFUSAL: Duration = Duration::from_secs(30);
 /// The start of the year 1, which a plugin in Go prints for a time that is not set.
 const GO_ZERO_TIME: i64 = -62_135_596_800;
 

@@ -13,8 +13,9 @@ use kreach_net::tls::Trust;
 use kreach_net::{Failure, Target};
 use kreach_os::lock;
 use secrecy::ExposeSecret;
+use tokio::time::Instant;
 
-use super::{ApiServer, Credential, Source};
+use super::{ApiServer, Credential, REST_AFTER_REFUSAL, Source};
 
 /// Far more tokens than can still be valid at once.
 const REMEMBERED_TOKENS: usize = 256;
@@ -28,6 +29,8 @@ pub(crate) struct LocalSource {
     credential: tokio::sync::Mutex<Option<Credential>>,
     /// Digests of the tokens handed out.
     issued: Mutex<VecDeque<Vec<u8>>>,
+    /// When a refused token was last discarded.
+    discarded: Mutex<Option<Instant>>,
 }
 
 impl LocalSource {
@@ -39,6 +42,7 @@ impl LocalSource {
             real_server: Mutex::default(),
             credential: Default::default(),
             issued: Mutex::default(),
+            discarded: Mutex::default(),
         }
     }
 
@@ -82,13 +86,27 @@ impl LocalSource {
 
     /// If that fails, the old token stays, and the API server decides whether it is still good.
     pub(crate) async fn renew_token(&self, headers: &mut HeaderMap) {
-        let token = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        if token.is_some_and(|token| self.issued(token))
+        if bearer_token(headers).is_some_and(|token| self.issued(token))
             && let Ok(Some(Credential { token: Some(current), .. })) = self.credential().await
             && let Ok(value) = format!("Bearer {}", current.expose_secret()).parse()
         {
             headers.insert(AUTHORIZATION, value);
         }
+    }
+
+    /// After a 401. Returns whether the token was one that kreach handed out, and there is now another.
+    pub(crate) async fn replace_refused_token(&self, headers: &mut HeaderMap) -> bool {
+        let Some(refused) = bearer_token(headers).map(str::to_owned) else { return false };
+        let mut held = self.credential.lock().await;
+        let current = held.as_ref().and_then(|credential| credential.token.as_ref());
+        let has_rested = lock(&self.discarded).is_none_or(|at| at.elapsed() > REST_AFTER_REFUSAL);
+        if has_rested && current.is_some_and(|token| token.expose_secret() == refused) {
+            *lock(&self.discarded) = Some(Instant::now());
+            *held = None;
+        }
+        drop(held);
+        self.renew_token(headers).await;
+        bearer_token(headers) != Some(&refused)
     }
 }
 
@@ -121,6 +139,10 @@ impl Source for LocalSource {
     async fn forget_credential(&self) {
         *self.credential.lock().await = None;
     }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    headers.get(AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")
 }
 
 fn fingerprint(token: &str) -> Vec<u8> {

@@ -17,6 +17,7 @@ use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::general_purpose::{GeneralPurpose, PAD};
 pub use credential::Credential;
+pub(crate) use credential::REST_AFTER_REFUSAL;
 pub use eks::EksSpec;
 pub(crate) use expected::ExpectedServer;
 pub use kreach_front::{PLACEHOLDER_DOMAIN, placeholder_host};

@@ -6,14 +6,13 @@ mod resume_point;
 
 use std::time::Duration;
 
-use crate::carrier::Ending;
 use bytes::{Bytes, BytesMut};
 use kreach_net::Failure;
 use resume_point::ResumePoint;
 use tokio::time::Instant;
 
-use crate::carrier::{Piece, Reply};
-use crate::follower::{Follower, Stop};
+use crate::carrier::{Ending, Piece, Reply};
+use crate::follower::{Follower, Stop, WORKING_AFTER};
 use crate::query::Query;
 use crate::response::ResponseSender;
 use crate::send_error::SendError;
@@ -72,9 +71,14 @@ impl Log {
             let length = if self.follower.streams() { self.follower.slice_length() } else { UNSTREAMED_SLICE };
             let query = self.next_query(started.elapsed());
             let reply = self.follower.slice(&query, length, None).await?;
-            self.response.open(reply.respond_with(()));
+            self.response.open_endless(reply.respond_with(()));
             let room = self.room;
-            match self.pass_on(reply).await? {
+            let began = reply.began;
+            let ending = match self.pass_on(reply).await? {
+                Err(_) if began.elapsed() >= WORKING_AFTER => Ok(Ending::Cut),
+                ending => ending,
+            };
+            match ending {
                 Ok(Ending::Complete) => return Ok(()),
                 _ if self.room < room => self.follower.progressed(),
                 Ok(Ending::Cut) => {

@@ -10,7 +10,6 @@ mod protobuf;
 
 use std::time::Duration;
 
-use crate::carrier::Ending;
 use bytes::BytesMut;
 use encoding::Encoding;
 use event::{Kind, Page};
@@ -21,8 +20,8 @@ pub(super) use plan::Plan;
 use plan::Start;
 use tokio::time::Instant;
 
-use crate::carrier::{Piece, Reply};
-use crate::follower::{Follower, Stop};
+use crate::carrier::{Ending, Piece, Reply};
+use crate::follower::{Follower, Stop, WORKING_AFTER};
 use crate::response::ResponseSender;
 use crate::send_error::{Progress, SendError};
 
@@ -107,6 +106,7 @@ impl Watch {
                     self.follower.progressed();
                     renewed = Instant::now();
                 }
+                SliceEnd::Broken(_) if lasted >= WORKING_AFTER => self.follower.progressed(),
                 SliceEnd::Broken(error) => self.follower.back_off(error.into()).await?,
                 SliceEnd::Resume | SliceEnd::Cut if lasted < TOO_BRIEF => {
                     let stop = self.follower.unreadable("a watch that keeps ending at once");
@@ -219,7 +219,7 @@ impl Watch {
         if self.encoding == Encoding::Protobuf {
             head.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(protobuf::STREAM_TYPE));
         }
-        self.response.open(head);
+        self.response.open_endless(head);
         Ok(())
     }
 }

@@ -1,10 +1,14 @@
 //! What `run` and `shell` share: prove the route, start the child, and never let a lost route look like success.
 
+mod early;
 mod environment;
 mod shell;
 mod supervisor;
 
+use std::collections::BTreeMap;
+
 use kreach_reach::Tunnel;
+use secrecy::SecretString;
 pub(crate) use supervisor::{KREACH_FAILED, Kind};
 use supervisor::{Supervisor, own};
 use tokio::process::Command;
@@ -39,25 +43,26 @@ impl Session {
         let mut tunnel = Tunnel::open(clusters, 0, &program).map_err(own)?;
         let outcome = async {
             let mut guard = Guard::start(&program, &tunnel).map_err(own)?;
+            let starts_early = early::only_reads(command.as_std())
+                && tunnel.clusters().iter().all(|cluster| cluster.local_front().is_some());
             let proven = async { tunnel.prove(&*terminal).await.map_err(own) };
             let configured = environment::configured(tunnel.clusters());
-            let ((), configured) = signals.interrupt(async { tokio::try_join!(proven, configured) }).await?;
-            let expected = Expected::of(&tunnel).await;
-            let variables = environment::for_child(&tunnel, &expected.names, configured).await;
-            environment::apply(&variables, &mut command);
-            terminal.hand_over();
-
-            if let Some(invocation) = Invocation::of_command(command.as_std()) {
-                expected.check_blocks(&invocation).map_err(own)?;
-            }
-            if kind == Kind::Shell {
-                let names: Vec<_> = tunnel.clusters().iter().map(|cluster| cluster.name()).collect();
-                shell::prepare(&mut command, &names, &variables, tunnel.folder()).map_err(own)?;
-                output::note(format!("this shell reaches {}; exit it to close the route", names.join(", ")));
-            }
-            let protector = Protector::new(&tunnel, Started::ByKreach);
-            let child = Child::spawn(&mut command)?;
-            guard.watch(child.pid());
+            let Running { child, expected, protector } = if starts_early {
+                // If the proof fails, the child is dropped.
+                command.kill_on_drop(true);
+                let started = async {
+                    let connected = async { tunnel.hops_connected().await.map_err(own) };
+                    let ((), configured) = tokio::try_join!(connected, configured)?;
+                    start(&tunnel, &mut command, kind, configured, &mut guard).await
+                };
+                let ((), running) = signals.interrupt(async { tokio::try_join!(biased; proven, started) }).await?;
+                terminal.hand_over();
+                running
+            } else {
+                let ((), configured) = signals.interrupt(async { tokio::try_join!(proven, configured) }).await?;
+                terminal.hand_over();
+                start(&tunnel, &mut command, kind, configured, &mut guard).await?
+            };
             let watch = Watch::new(expected, protector.clone(), &tunnel, child.pid());
             Supervisor::new(kind, &mut tunnel, protector).run(child, watch, &mut signals).await
         };
@@ -65,4 +70,34 @@ impl Session {
         tunnel.close().await;
         outcome
     }
+}
+
+struct Running {
+    child: Child,
+    expected: Expected,
+    protector: Protector,
+}
+
+async fn start(
+    tunnel: &Tunnel,
+    command: &mut Command,
+    kind: Kind,
+    configured: BTreeMap<String, SecretString>,
+    guard: &mut Guard,
+) -> Result<Running> {
+    let expected = Expected::of(tunnel).await;
+    let variables = environment::for_child(tunnel, &expected.names, configured).await;
+    environment::apply(&variables, command);
+    if let Some(invocation) = Invocation::of_command(command.as_std()) {
+        expected.check_blocks(&invocation).map_err(own)?;
+    }
+    if kind == Kind::Shell {
+        let names: Vec<_> = tunnel.clusters().iter().map(|cluster| cluster.name()).collect();
+        shell::prepare(command, &names, &variables, tunnel.folder()).map_err(own)?;
+        output::note(format!("this shell reaches {}; exit it to close the route", names.join(", ")));
+    }
+    let protector = Protector::new(tunnel, Started::ByKreach);
+    let child = Child::spawn(command)?;
+    guard.watch(child.pid());
+    Ok(Running { child, expected, protector })
 }

@@ -10,7 +10,7 @@ use kreach_lab::{Kubelet, Lab, Scene, free_port, over, wait_for};
 
 pub(crate) fn tests() -> Vec<Test> {
     let mut tests = Vec::new();
-    for &kind in routes::ALL {
+    for kind in routes::in_both_modes() {
         tests.extend(over!(kind; kubectl_helm_and_python_work, terraform_applies_a_saved_plan_and_destroys));
         if kind.carries_streams {
             tests.extend(over!(kind; exec_cp_and_port_forward_work));

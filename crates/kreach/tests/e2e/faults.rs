@@ -13,7 +13,7 @@ use serde_json::json;
 
 pub(crate) fn tests() -> Vec<Test> {
     let mut tests = Vec::new();
-    for &kind in routes::ALL.iter().filter(|kind| kind.carries_streams) {
+    for kind in routes::in_both_modes().filter(|kind| kind.carries_streams) {
         tests.extend(over!(kind;
             clients_wait_through_a_restart_and_share_its_reconnect,
             open_connections_survive_a_black_hole_and_new_ones_a_dropped_flow.needs_namespaces(),
@@ -30,6 +30,12 @@ pub(crate) fn tests() -> Vec<Test> {
         a_watch_in_a_black_hole_is_not_a_success_even_over_a_command_hop.needs_namespaces(),
         ten_thousand_connections_leave_nothing_behind,
     ));
+    tests.extend(over!(routes::SSH.with_local_tls();
+        helm_waits_through_a_restart,
+        a_route_that_nobody_needs_may_stay_down,
+        a_stalled_connection_stops_the_command.needs_namespaces(),
+        a_watch_in_a_black_hole_is_not_a_success_even_over_a_command_hop.needs_namespaces(),
+    ));
     // Its streams are separate connections, so it notices a stall in its own way.
     tests.extend(over!(routes::AZURE_BASTION; a_stalled_connection_stops_the_command.needs_namespaces()));
     tests
@@ -42,18 +48,25 @@ fn proxy(scene: &Scene) -> Result<RunningProxy<'_>> {
 fn clients_wait_through_a_restart_and_share_its_reconnect(lab: &Lab, kind: Kind) -> Result<()> {
     let scene = Scene::new(lab, kind)?;
     let proxy = proxy(&scene)?;
-    let mut open = proxy.api(&scene.cluster)?;
+    let mut open = proxy.front()?;
     open.ping()?;
 
     scene.route.take_down()?;
-    ensure!(open.ending() == ErrorKind::ConnectionReset, "a broken stream must not look like a clean end");
+    if kind.local_tls {
+        open.send_ping()?;
+    } else {
+        ensure!(open.ending() == ErrorKind::ConnectionReset, "a broken stream must not look like a clean end");
+    }
     let logins = scene.route.logins();
-    let waiting = (0..50).map(|_| proxy.ask(&scene.cluster.host_and_port())).collect::<Result<Vec<_>>>()?;
+    let waiting = (0..50).map(|_| proxy.ask(&proxy.front_target()?)).collect::<Result<Vec<_>>>()?;
     std::thread::sleep(Duration::from_secs(2));
 
     scene.route.bring_back(lab)?;
     for socket in waiting {
-        ApiConnection::over(established(socket)?, &scene.cluster)?.ping()?;
+        proxy.front_over(established(socket)?)?.ping()?;
+    }
+    if kind.local_tls {
+        open.read_pong()?;
     }
     // A route may spread its connections over a few links, but never makes one for each client.
     let new_logins = scene.route.logins() - logins;
@@ -65,21 +78,22 @@ fn open_connections_survive_a_black_hole_and_new_ones_a_dropped_flow(lab: &Lab, 
     let scene = Scene::new(lab, kind)?;
     let proxy = proxy(&scene)?;
     let wire = scene.laptop.wire()?;
-    let mut open = proxy.api(&scene.cluster)?;
+    let mut open = proxy.front()?;
     open.ping()?;
 
     wire.set_black_hole(true);
     open.send_ping()?;
-    let during = proxy.ask(&scene.cluster.host_and_port())?;
+    let during = proxy.ask(&proxy.front_target()?)?;
     std::thread::sleep(Duration::from_secs(5));
     wire.set_black_hole(false);
-    open.read_reply().context("the black hole cut an open connection")?;
-    ApiConnection::over(established(during)?, &scene.cluster)?.ping()?;
+    open.read_pong().context("the black hole cut an open connection")?;
+    proxy.front_over(established(during)?)?.ping()?;
 
     wire.forget_flows();
     proxy.kubectl("get namespace default").ok()?;
     // A hop that can resume keeps the old connection; any other must break it rather than leave it hanging.
     if let Err(error) = open.ping() {
+        ensure!(!kind.local_tls, error);
         ensure!(error.downcast::<std::io::Error>()?.kind() == ErrorKind::ConnectionReset);
     }
     Ok(())
@@ -87,6 +101,9 @@ fn open_connections_survive_a_black_hole_and_new_ones_a_dropped_flow(lab: &Lab, 
 
 fn a_watch_that_was_cut_is_not_a_success(lab: &Lab, kind: Kind) -> Result<()> {
     let scene = Scene::new(lab, kind)?;
+    if kind.local_tls {
+        scene.configure(&json!({ "route-timeout": "3s" }))?;
+    }
     scene.admin("create configmap seen").ok()?;
     let mut watch = scene.kubectl("get configmaps --watch").start()?;
     watch.wait_for_output("seen")?;
@@ -102,7 +119,7 @@ fn a_client_that_stops_reading_delays_nobody_and_loses_nothing(lab: &Lab, kind: 
     let scene = Scene::new(lab, kind)?;
     let kubelet = Kubelet::start(lab, &scene.cluster, &scene.namespace)?;
     let proxy = proxy(&scene)?;
-    let mut other = proxy.api(&scene.cluster)?;
+    let mut other = proxy.front()?;
     other.ping()?;
 
     let mut content = vec![0; kind.bulk_bytes];
@@ -121,7 +138,7 @@ fn a_client_that_stops_reading_delays_nobody_and_loses_nothing(lab: &Lab, kind: 
         let held_back = scene.route.slows_one_stream() && began.elapsed() > Duration::from_secs(5);
         Ok((held_back || kubelet.folder().join("sent").exists()).then_some(()))
     })?;
-    proxy.api(&scene.cluster)?.ping()?;
+    proxy.front()?.ping()?;
 
     received.resize(content.len(), 0);
     output.read_exact(&mut received[1..])?;
@@ -141,16 +158,16 @@ fn many_connections_at_once_fit_the_usual_file_limit(lab: &Lab, kind: Kind) -> R
 
     let proxy =
         RunningProxy::start(&scene.laptop, scene.laptop.shell("ulimit -Sn 512; exec kreach proxy --route-timeout 45"))?;
-    let asked = (0..kind.connections).map(|_| proxy.ask(&scene.cluster.host_and_port())).collect::<Result<Vec<_>>>()?;
+    let asked = (0..kind.connections).map(|_| proxy.ask(&proxy.front_target()?)).collect::<Result<Vec<_>>>()?;
     // The API server drops a client that is silent for long, so each starts TLS before any is waited for.
     let mut open = Vec::new();
     for socket in asked {
-        let mut connection = ApiConnection::over(established(socket)?, &scene.cluster)?;
+        let mut connection = proxy.front_over(established(socket)?)?;
         connection.say_hello()?;
         open.push(connection);
     }
     open.iter_mut().try_for_each(ApiConnection::send_ping)?;
-    open.iter_mut().try_for_each(|connection| connection.read_reply().map(drop))
+    open.iter_mut().try_for_each(ApiConnection::read_pong)
 }
 
 fn helm_waits_through_a_restart(lab: &Lab, kind: Kind) -> Result<()> {
@@ -224,9 +241,9 @@ fn a_stalled_connection_stops_the_command(lab: &Lab, kind: Kind) -> Result<()> {
 /// Such a hop cannot be pinged, and the watch gives up by itself 15 s after its first unanswered keep-alive.
 fn a_watch_in_a_black_hole_is_not_a_success_even_over_a_command_hop(lab: &Lab, kind: Kind) -> Result<()> {
     let scene = Scene::new(lab, kind)?;
-    scene.configure(
-        &json!({ "via": [{ "command": crate::ssh::ssh_command(&scene.route.entry()["via"][0]["ssh"]) }] }),
-    )?;
+    let command = crate::ssh::ssh_command(&scene.route.entry()["via"][0]["ssh"]);
+    // With the local front, kubectl's keep-alives are answered, and it is the route timeout that ends the watch.
+    scene.configure(&json!({ "via": [{ "command": command }], "route-timeout": kind.local_tls.then_some("5s") }))?;
     scene.admin("create configmap seen").ok()?;
     let mut watch = scene.kubectl("get configmaps --watch").env("HTTP2_READ_IDLE_TIMEOUT_SECONDS", "2").start()?;
     watch.wait_for_output("seen")?;

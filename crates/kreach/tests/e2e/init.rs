@@ -78,7 +78,7 @@ fn it_asks_for_each_route_and_knows_eks_and_aks_contexts(lab: &Lab) -> Result<()
         },
         "vaulted": { "kubeconfig": { "context": "vaulted" } },
     });
-    ensure!(written == Some(json!({ "version": 1, "clusters": clusters })), "{written:?}");
+    ensure!(written == Some(with_local_tls(clusters)), "{written:?}");
     ensure!(schema_accepts(lab, &laptop, &["kreach.yaml".to_owned()])? == [true]);
     Ok(())
 }
@@ -108,7 +108,7 @@ fn a_context_keeps_its_impersonation_and_namespace(lab: &Lab) -> Result<()> {
         "shop": { "kubeconfig": { "context": "shop" } },
         "viewer": { "kubeconfig": { "context": "viewer" } },
     });
-    ensure!(written == Some(json!({ "version": 1, "clusters": clusters })), "{written:?}");
+    ensure!(written == Some(with_local_tls(clusters)), "{written:?}");
     Ok(())
 }
 
@@ -223,4 +223,12 @@ fn schema_accepts(lab: &Lab, laptop: &Laptop, files: &[String]) -> Result<Vec<bo
     let script = laptop.write("validate.py", include_str!("validate_schema.py"))?;
     let python = laptop.program("env").args(lab.tools().program("python")).arg(script).args(files);
     Ok(serde_json::from_str(&python.input(laptop.program("kreach schema").ok()?).ok()?)?)
+}
+
+/// The file that `init` writes for these entries.
+fn with_local_tls(mut clusters: Value) -> Value {
+    for entry in clusters.as_object_mut().into_iter().flat_map(|entries| entries.values_mut()) {
+        entry["tls"] = "local".into();
+    }
+    json!({ "version": 1, "clusters": clusters })
 }

@@ -48,6 +48,7 @@ fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
         "relay",
         "route",
         "ssh",
+        "upstream",
         "values",
     ] {
         let found = cycles(&Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src"), "crate::")?;

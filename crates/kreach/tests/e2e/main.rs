@@ -12,6 +12,7 @@ mod kubectl_parity;
 mod lambda;
 mod layout;
 mod local_proxy;
+mod local_tls;
 mod manual;
 mod on_demand;
 mod provider;
@@ -46,6 +47,7 @@ fn main() -> anyhow::Result<ExitCode> {
         lambda::tests(),
         layout::tests(),
         local_proxy::tests(),
+        local_tls::tests(),
         manual::tests(),
         on_demand::tests(),
         provider::tests(),

@@ -15,6 +15,7 @@ pub const AZURE_BASTION: Kind = Kind {
     name: "azure-bastion",
     start: |lab, laptop, cluster| Ok(Box::new(AzureRoute::start(lab, cluster)?.logged_in(laptop))),
     carries_streams: true,
+    local_tls: false,
     // Two instances take 80 sessions, and some may still be ending.
     connections: 60,
     bulk_bytes: 30_000_000,

@@ -15,6 +15,7 @@ pub const LAMBDA: Kind = Kind {
     name: "lambda",
     start: |lab, laptop, cluster| Ok(Box::new(LambdaRoute::start(lab, laptop, cluster, true)?)),
     carries_streams: false,
+    local_tls: false,
     connections: 1000,
     bulk_bytes: 80_000_000,
 };

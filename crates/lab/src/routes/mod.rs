@@ -29,10 +29,30 @@ pub struct Kind {
     pub start: Start,
     /// It carries bytes with TLS end to end, and so exec, port-forward and long-lived connections.
     pub carries_streams: bool,
+    /// Its entry has `tls: local`.
+    pub local_tls: bool,
     /// How many connections it must carry at once.
     pub connections: usize,
     /// A download that it can finish in a few seconds.
     pub bulk_bytes: usize,
+}
+
+impl Kind {
+    #[must_use]
+    pub const fn with_local_tls(self) -> Self {
+        Self { local_tls: true, ..self }
+    }
+
+    /// For the names of tests.
+    pub fn label(&self) -> String {
+        if self.local_tls { format!("{}+local", self.name) } else { self.name.to_owned() }
+    }
+}
+
+/// Each route, and again with `tls: local` if that makes a difference to it.
+pub fn in_both_modes() -> impl Iterator<Item = Kind> {
+    let local = ALL.iter().filter(|kind| kind.carries_streams).map(|kind| kind.with_local_tls());
+    ALL.iter().copied().chain(local)
 }
 
 /// The far side of a route.

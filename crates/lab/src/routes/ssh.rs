@@ -13,6 +13,7 @@ pub const SSH: Kind = Kind {
         Ok(Box::new(Sshd::start(lab, lab.public_address())?))
     },
     carries_streams: true,
+    local_tls: false,
     connections: 1000,
     bulk_bytes: 150_000_000,
 };

@@ -16,6 +16,7 @@ pub const SSM: Kind = Kind {
     name: "ssm",
     start: |lab, laptop, cluster| Ok(Box::new(SsmRoute::start(lab, laptop, cluster)?)),
     carries_streams: true,
+    local_tls: false,
     connections: 1000,
     bulk_bytes: 6_000_000,
 };

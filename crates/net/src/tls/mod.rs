@@ -4,6 +4,7 @@ mod certificate;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod verifier;
+pub mod warm_up;
 
 use std::io::Read;
 use std::path::Path;

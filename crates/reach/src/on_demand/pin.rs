@@ -90,8 +90,7 @@ impl Pin {
     }
 
     pub(super) async fn has_same_plugin(&self, cluster: &Cluster) -> Result<bool, Failure> {
-        let spellings = cluster.origin().await?.map(|origin| origin.plugin_spellings).unwrap_or_default();
-        Ok(self.plugin().map_or(spellings.is_empty(), |pinned| spellings.contains(pinned)))
+        cluster.has_plugin(self.plugin()).await
     }
 
     /// kubectl leaves out an empty `as` or `as-uid` when it saves a kubeconfig.

@@ -46,7 +46,7 @@ pub async fn credential_for(
     ui: Arc<dyn Ui>,
 ) -> Result<Credential, Failure> {
     let record = state.record()?;
-    admit(&record, stamp, server)?;
+    let secret = admit(&record, stamp, server)?;
     let request =
         Request::CredentialV1 { stamp: stamp.to_owned(), client: Some(process::number(process::parent())), terraform };
     let reply = match state.ask(&request).await? {
@@ -58,24 +58,31 @@ pub async fn credential_for(
         Some(Reply::LogIn) => log_in(state, &record, &request, ui).await?,
         _ => return Err(ended(state)),
     };
+    // The tunnel now holds the cluster's credential, and a client of the local front does not need it.
+    credential = secret.unwrap_or(credential);
     // Shorter than the idle time, so that the port is still held for as long as the client uses the credential.
     let loan = SystemTime::now() + LONGEST_LOAN.min(record.idle() / 2);
     credential.expires = Some(credential.expires.map_or(loan, |expires| expires.min(loan)));
     Ok(credential)
 }
 
-fn admit(record: &Record, stamp: &str, server: Option<&str>) -> Result<(), Failure> {
+/// Gives the secret for a client of the local front.
+fn admit(record: &Record, stamp: &str, server: Option<&str>) -> Result<Option<Credential>, Failure> {
     let name = &record.pin.cluster;
     if stamp != record.stamp() {
         return Err(record.pin.outdated(format!("a later `kreach kubeconfig` has replaced this context for `{name}`")));
     }
-    record.pin.entry()?;
+    let has_local_front = record.pin.entry()?.spec.has_local_front();
+    if record.certificate.as_ref().is_some_and(|certificate| certificate.has_expired()) {
+        return Err(record.pin.outdated(format!("the local certificate of `{name}` has expired")));
+    }
     match server.map(server_target).transpose()? {
+        Some(target) if has_local_front && Some(&target) == record.real_server.parse().ok().as_ref() => Ok(None),
         Some(target) if target != server_target(&record.url)? => {
             Err(Failure::denied(format!("the credential for `{name}` will not be sent to {target}"))
                 .with_hint("use a context of that cluster's own"))
         }
-        _ => Ok(()),
+        _ => Ok(Credential::new(record.identity().filter(|_| has_local_front).map(|it| it.secret()), None, None)),
     }
 }
 

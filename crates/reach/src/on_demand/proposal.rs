@@ -57,7 +57,8 @@ impl Proposal {
         let young =
             |stored: &StoredCertificate| Timestamp::now().duration_since(stored.signed) < RENEW_CERTIFICATE_AFTER;
         let kept = earlier.as_ref().and_then(|record| record.certificate.clone()).filter(young);
-        let certificate = entry.spec.ends_tls().then(|| kept.unwrap_or_else(|| StoredCertificate::sign(&name)));
+        let needs_certificate = entry.spec.ends_tls() || entry.spec.has_local_front();
+        let certificate = needs_certificate.then(|| kept.unwrap_or_else(|| StoredCertificate::sign(&name)));
         let resolved_entry = Some(entry.spec.digest());
         let cluster = Cluster::with_identity(entry, ui, certificate.as_ref().map(StoredCertificate::identity));
         let server = pin::server_digest(&cluster).await?;
@@ -69,9 +70,10 @@ impl Proposal {
 
         let port = choose_port(&state, settings.port, earlier.as_ref()).await?;
         let same_port = earlier.as_ref().filter(|record| record.port == port);
+        let real = cluster.server().await?;
         let record = Record {
             pin: Pin { cluster: name, config, entry: digest, resolved_entry, origin, server },
-            url: cluster.server().await?.url.clone(),
+            url: cluster.local_front().map_or_else(|| real.url.clone(), |front| front.url(Some(&real))),
             real_server: cluster.real_target().await?.to_string(),
             port,
             proxy_password: match same_port {
@@ -106,7 +108,10 @@ impl Proposal {
 
     /// Makes the context work, and ends a tunnel that runs on other terms.
     pub async fn store(&self) -> Result<(), Failure> {
-        let terms = |record: &Record| (record.stamp(), record.idle_seconds, record.pin.resolved_entry.clone());
+        let terms = |record: &Record| {
+            let signed = record.certificate.as_ref().map(|certificate| certificate.signed);
+            json!([record.stamp(), record.idle_seconds, record.pin.resolved_entry, signed])
+        };
         let is_same = self.state.record().is_ok_and(|earlier| terms(&earlier) == terms(&self.record));
         self.state.save(&self.record).await?;
         if !is_same {

@@ -38,7 +38,7 @@ pub(super) struct Record {
     pub pin: Pin,
     /// The API server's URL, as the context has it.
     pub url: String,
-    /// The API server's own address, which over Lambda is not the one in `url`.
+    /// The API server's own address, which behind a local front is not the one in `url`.
     #[serde(default)]
     pub real_server: String,
     pub port: u16,
@@ -63,6 +63,11 @@ impl StoredCertificate {
     pub(super) fn sign(cluster: &str) -> Self {
         let LocalIdentity { host, authority, certificate, key } = LocalIdentity::generate(cluster);
         Self { signed: Timestamp::now(), host, authority, certificate, key }
+    }
+
+    /// Its dates are whole days, so it may end up to one early.
+    pub(super) fn has_expired(&self) -> bool {
+        Timestamp::now().duration_since(self.signed).as_hours() / 24 >= i64::from(LocalIdentity::LIFETIME_DAYS - 1)
     }
 
     pub(super) fn identity(&self) -> LocalIdentity {

@@ -49,6 +49,7 @@ impl Service {
         backups::remove_old();
         let record = tunnel_lock.state.migrated_record().await?;
         let cluster = tunnel_lock.unless_revoked(record.pin.cluster(ui, record.identity())).await?;
+        cluster.pin_plugin(record.pin.plugin().cloned());
         let password = record.proxy_password.clone().into();
         let tunnel = Tunnel::open_with(vec![cluster.clone()], record.port, program, password).map_err(|failure| {
             let command = record.pin.merge_command();

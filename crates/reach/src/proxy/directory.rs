@@ -80,7 +80,10 @@ impl Directory {
 
     /// API servers come before destinations, and the cluster that the client named before the others.
     async fn known(&self, target: &Target, client: Client) -> Result<Option<&Cluster>, Refusal> {
-        let is_server = |cluster: &Cluster| cluster.known_server().is_some_and(|server| server.target == *target);
+        let is_server = |cluster: &Cluster| {
+            cluster.local_front_at(target).is_some()
+                || cluster.known_server().is_some_and(|server| server.target == *target)
+        };
         let mut found: Vec<_> = self.0.iter().enumerate().filter(|(_, cluster)| is_server(cluster)).collect();
         if found.is_empty() {
             for (index, cluster) in self.0.iter().enumerate() {

@@ -33,7 +33,7 @@ pub use kreach_os::socket::CAN_CHECK_OWNER;
 pub use loan::lend_route_to_plugin;
 pub use lookup::ClientLookup;
 use lookup::Peer;
-use pump::Pump;
+use pump::{Pump, SPARE_DIAL};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
@@ -44,8 +44,6 @@ const BACKLOG: u32 = 4096;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// A Terraform connection that hangs up after waiting this long has given up, and will act on that.
 const GAVE_UP_AFTER: Duration = Duration::from_secs(5);
-/// Go's clients dial more connections than they use, so one that is dropped sooner than this was not waited for.
-const SPARE_DIAL: Duration = Duration::from_millis(800);
 
 pub(crate) fn bind(port: u16) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
@@ -117,7 +115,7 @@ impl Proxy {
         let (protocol, target, client, early) = match entrance {
             Entrance::Forward(_) if CAN_CHECK_OWNER && !kreach_os::socket::is_same_user(&socket) => return,
             Entrance::Forward(target) => (Protocol::Plain, target, found, Vec::new()),
-            Entrance::Proxy => match self.read_request(&mut socket).await {
+            Entrance::Proxy => match Box::pin(self.read_request(&mut socket)).await {
                 Ok(request) => {
                     let client = Client { kind: request.client.kind.max(found.kind), ..request.client };
                     (request.protocol, Some(request.target), client, request.early)
@@ -183,19 +181,23 @@ impl Proxy {
         let arrived = Instant::now();
         let found = self.directory.find(target, client, arrived).await;
         let (cluster, target) = found.map_err(|refusal| (event_kind(&refusal), refusal))?;
-        let to_api_server = cluster.known_server().is_some_and(|server| server.target == target);
+        let front = cluster.local_front_at(&target);
+        let to_api_server = front.is_some() || cluster.known_server().is_some_and(|server| server.target == target);
         // A connection that was opened ahead may be dead, and the helm provider reads a reset as a deleted release.
         let ahead = (to_api_server && !client.is_terraform()).then(|| cluster.take_ahead(&target)).flatten();
         let opened_ahead = ahead.is_some();
-        let stream = match ahead {
-            Some(stream) => Ok(stream),
-            None => cluster.connect(&target, client.is_terraform(), arrived + cluster.route_timeout()).await,
+        let stream = match (front, ahead) {
+            (Some(front), _) => front.dial(&target).await,
+            (None, Some(stream)) => Ok(stream),
+            (None, None) => cluster.connect(&target, client.is_terraform(), arrived + cluster.route_timeout()).await,
         };
         tracing::trace!(%target, ok = stream.is_ok(), took = ?arrived.elapsed(), "connection");
         match stream {
             Ok(stream) => {
                 let cut = self.cuts.connected(cluster.name(), &target, peer);
-                Ok((Pump { cluster, to_api_server, opened_ahead, client, events: &self.events, cut }, stream))
+                let to_local_front = front.is_some();
+                let events = &self.events;
+                Ok((Pump { cluster, to_api_server, to_local_front, opened_ahead, client, events, cut }, stream))
             }
             Err(failure) if to_api_server || client.is_terraform() => {
                 let refusal = Refusal::Failed(failure);

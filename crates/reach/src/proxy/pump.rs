@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use kreach_cluster::Cluster;
 use kreach_net::{Failure, FailureKind, Stream};
@@ -18,10 +19,13 @@ use super::cuts::CutReporter;
 use super::{Client, EventSender, RouteEventKind};
 
 const CHUNK_BYTES: usize = 64 << 10;
+/// Go's clients dial more connections than they use, so one that is dropped sooner than this was not waited for.
+pub(super) const SPARE_DIAL: Duration = Duration::from_millis(800);
 
 pub(super) struct Pump<'a> {
     pub cluster: &'a Cluster,
     pub to_api_server: bool,
+    pub to_local_front: bool,
     pub opened_ahead: bool,
     pub client: Client,
     pub events: &'a EventSender,
@@ -81,6 +85,7 @@ impl Pump<'_> {
                 drop(bytes);
                 chunk = read_chunk(&mut from_client).await;
             }
+            self.note_if_abandoned(&activity);
             lock(&activity).client_finished = true;
             let _ = to_target.shutdown().await;
             Ok(())
@@ -90,7 +95,9 @@ impl Pump<'_> {
                 && !bytes.is_empty()
             {
                 lock(&activity).target_sent();
-                self.cut.withdraw();
+                if !(self.to_local_front && lock(&activity).client_finished) {
+                    self.cut.withdraw();
+                }
                 to_client.write_all(&bytes).await.map_err(|_| End::ClientLeft)?;
             }
             let seen = *lock(&activity);
@@ -105,7 +112,8 @@ impl Pump<'_> {
             end = self.stall(&activity) => Some(end),
         };
         match end {
-            None | Some(End::ClientLeft) => {}
+            None => {}
+            Some(End::ClientLeft) => self.note_if_abandoned(&activity),
             Some(End::Stalled(failure)) => {
                 self.events.send(RouteEventKind::RouteLost, failure, self.client, Some(&socket)).await
             }
@@ -123,6 +131,18 @@ impl Pump<'_> {
                     self.cut.note(failure);
                 }
             }
+        }
+    }
+
+    /// The local front answers a dial at once, so there it is a request that a client gives up on. Such a client may
+    /// still end in success, as at the head of a pipe.
+    fn note_if_abandoned(&self, activity: &Mutex<Activity>) {
+        let has_waited = lock(activity).unanswered.is_some_and(|request| request.first_sent.elapsed() > SPARE_DIAL);
+        if self.to_local_front
+            && has_waited
+            && let Some(failure) = self.cluster.route().fault()
+        {
+            self.cut.note(failure);
         }
     }
 

@@ -78,7 +78,8 @@ impl Pump<'_> {
             }
             let recovered = async {
                 tokio::select! {
-                    () = self.cluster.answers_since(request.last_sent) => {}
+                    // Boxed, or every idle connection would have room for a probe.
+                    () = Box::pin(self.cluster.answers_since(request.last_sent)) => {}
                     () = self.note_cut_until_answered(request, activity) => {}
                 }
             };

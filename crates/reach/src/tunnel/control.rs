@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kreach_cluster::Cluster;
+use kreach_cluster::cluster::LocalFront;
 use kreach_cluster::source::placeholder_host;
 use kreach_net::{Failure, Target};
 use kreach_os::ipc;
@@ -118,7 +119,16 @@ async fn credential(proxy: &Proxy, request: &CredentialRequest, client: Option<u
         cluster.awaited_credential(deadline).await
     };
     let credential = credential?.ok_or_else(|| Failure::invalid(format!("the user of `{name}` has no credential")))?;
-    if let Some(target) = request.server.as_deref().map(server_target).transpose()?
+    let target = request.server.as_deref().map(server_target).transpose()?;
+    // Python's and Node's clients may not say where they will send it, and take the server from the kubeconfig.
+    let front = match &target {
+        Some(target) => cluster.local_front_at(target),
+        None => cluster.local_front().filter(|_| !request.terraform),
+    };
+    if let Some(secret) = front.and_then(LocalFront::credential) {
+        return Ok(secret.to_exec_json(&request.api_version));
+    }
+    if let Some(target) = target
         && !is_server_of(cluster, &target).await?
     {
         if let Some(refusal) = cluster.refuse_real_name(&target) {

@@ -77,8 +77,14 @@ pub(super) async fn generate(tunnel: &Tunnel, kind: ClientKind, users_contexts: 
 
     let aliases: Vec<_> = tunnel.clusters().iter().map(|cluster| aliases::of(cluster, users_contexts)).collect();
     for (index, cluster) in tunnel.clusters().iter().enumerate() {
-        let mut server = server(cluster, proxy_url(Client { kind, cluster: several.then_some(index) }));
+        let proxy_url = proxy_url(Client { kind, cluster: several.then_some(index) });
+        let mut server = match kind {
+            ClientKind::Ordinary => ordinary_server(cluster, proxy_url),
+            // A provider block may name the real host, its CA or both, and each is merged with this entry.
+            ClientKind::Terraform => server(cluster, proxy_url),
+        };
         if let Some(known) = cluster.known_server().filter(|_| kind == ClientKind::Ordinary)
+            && cluster.local_front().is_none()
             && let Some(url) = no_proxy::unmatched_url(cluster.name(), &known)
         {
             server["server"] = url.into();
@@ -116,7 +122,23 @@ pub(super) async fn generate(tunnel: &Tunnel, kind: ClientKind, users_contexts: 
     })
 }
 
-pub(crate) fn server(cluster: &Cluster, proxy_url: String) -> Value {
+/// The local front, where the cluster has one.
+pub(crate) fn ordinary_server(cluster: &Cluster, proxy_url: String) -> Value {
+    let Some(front) = cluster.local_front() else { return server(cluster, proxy_url) };
+    let real = cluster.known_server();
+    let mut authorities = front.identity().authority.clone().into_bytes();
+    // With both, a client that is given the real address still gets through.
+    if let Some(Trust::Bundle(pem)) = real.as_ref().map(|server| &server.trust) {
+        authorities.extend(pem);
+    }
+    json!({
+        "server": front.url(real.as_deref()),
+        "proxy-url": proxy_url,
+        "certificate-authority-data": BASE64_STANDARD.encode(authorities),
+    })
+}
+
+fn server(cluster: &Cluster, proxy_url: String) -> Value {
     let mut entry =
         json!({ "server": format!("https://{}", placeholder_host(cluster.name())), "proxy-url": proxy_url });
     if let Some(identity) = cluster.local_identity() {

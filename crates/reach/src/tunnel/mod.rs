@@ -21,7 +21,7 @@ use kreach_net::{Failure, FailureKind, Target};
 use kreach_os::paths;
 use kreach_os::socket::{self, SharedListener};
 use kreach_os::{ipc, locked_folder};
-pub(crate) use kubeconfig::server as cluster_entry;
+pub(crate) use kubeconfig::ordinary_server as cluster_entry;
 pub use kubeconfig::{Names, is_generated};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::TcpListener;
@@ -82,6 +82,7 @@ impl Tunnel {
             tasks.spawn(proxy.clone().serve(listener, Entrance::Proxy));
             for cluster in &proxy.directory.0 {
                 tasks.spawn(cluster.clone().keep_one_ahead());
+                tasks.spawn(cluster.clone().keep_warm());
             }
             std::io::Result::Ok(Self {
                 proxy,
@@ -133,6 +134,17 @@ impl Tunnel {
             Err(Failure { step: Some(step), hint, ..failure })
         }))
         .await?;
+        self.write_own_kubeconfigs().await
+    }
+
+    /// For a client that may start while [`Tunnel::prove`] is still at work. Returns once the hops are connected, and
+    /// the kubeconfigs written.
+    pub async fn hops_connected(&self) -> Result<(), Failure> {
+        join_all(self.clusters().iter().map(|cluster| cluster.hops_connected())).await;
+        self.write_own_kubeconfigs().await
+    }
+
+    async fn write_own_kubeconfigs(&self) -> Result<(), Failure> {
         for kind in [ClientKind::Ordinary, ClientKind::Terraform] {
             self.write_kubeconfig(&self.folder.kubeconfig(kind), kind == ClientKind::Terraform).await?;
         }

@@ -2,7 +2,7 @@
 //!
 //! | What is silent | Suspect after | Down after | What happens when it is down |
 //! |---|---|---|---|
-//! | [a link](Limits::link) | 1.2 s and three round trips | 300 s, or 2T + 8 s | it is closed |
+//! | [a link or a warm connection](Limits::link) | 1.2 s and three round trips | 300 s, or 2T + 8 s | it is closed |
 //! | [a Bastion socket](Limits::bastion_socket) | at once | 2T + 15 s, or 2T + 300 s if full | it is closed |
 //! | [a dial](Limits::dial) | at once | the route timeout | the route is lost |
 //! | [a request](Limits::request) | 4 s | the route timeout, and at least 8 s | the route is lost |
@@ -23,6 +23,8 @@ pub const DEFAULT_ROUTE_TIMEOUT: Duration = Duration::from_secs(25);
 /// Terraform's providers give up on a connection at about 60 s, and then forget releases.
 pub const LONGEST_ROUTE_TIMEOUT: Duration = Duration::from_secs(45);
 pub const PING_WHILE_USED: Duration = Duration::from_secs(1);
+/// For a warm connection to the API server whose replies have all begun.
+pub const PING_WHILE_WATCHING: Duration = Duration::from_secs(3);
 pub const PING_WHILE_IDLE: Duration = Duration::from_secs(10);
 /// After this long without a reply, the API server is tried on another connection. That try gets as long again.
 pub const PROBE_AFTER: Duration = Duration::from_secs(4);

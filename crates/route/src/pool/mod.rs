@@ -108,6 +108,10 @@ impl Pool {
         self.0.connect.runs_a_program()
     }
 
+    pub fn is_connected(&self) -> bool {
+        !lock(&self.0.state).links.is_empty()
+    }
+
     pub fn first_opened(&self) -> Option<Instant> {
         self.0.first_opened.get().copied()
     }

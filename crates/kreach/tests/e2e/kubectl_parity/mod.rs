@@ -6,8 +6,8 @@ mod kuberc;
 mod outputs;
 mod plugins;
 mod proxies;
-mod renewal;
-mod site;
+pub(crate) mod renewal;
+pub(crate) mod site;
 mod users;
 
 use kreach_lab::harness::Test;

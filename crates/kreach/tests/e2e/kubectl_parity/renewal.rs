@@ -18,7 +18,7 @@ pub(super) fn tests() -> Vec<Test> {
 }
 
 /// The plugin prints the file `token`, with a distant expiry, and notes each run in the file that `RUNS` names.
-fn install_plugin(site: &Site, afterwards: &str) -> Result<()> {
+pub(crate) fn install_plugin(site: &Site, afterwards: &str) -> Result<()> {
     site.set_plugin(&json!({}))?;
     let credential = exec_credential(&json!({ "token": "%s", "expirationTimestamp": "2099-01-01T00:00:00Z" }));
     let project = site.laptop.project();
@@ -27,7 +27,7 @@ fn install_plugin(site: &Site, afterwards: &str) -> Result<()> {
     site.laptop.write("token", site.token("ana")).map(drop)
 }
 
-fn replace_token(site: &Site) -> Result<()> {
+pub(crate) fn replace_token(site: &Site) -> Result<()> {
     let old = site.token("ana");
     site.laptop.write("token", site.token("ana.new"))?;
     site.revoke(&old);

@@ -11,13 +11,13 @@ use kreach_lab::{API_HOST, Authenticator, Cluster, Lab, Laptop, Outcome, User, l
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-pub(super) const WHO_AM_I: &str = "kubectl auth whoami -o jsonpath={.status.userInfo.username}";
-pub(super) const KUBECONFIG: &str = "../home/.kube/config";
-pub(super) const EXEC_V1: &str = "client.authentication.k8s.io/v1";
+pub(crate) const WHO_AM_I: &str = "kubectl auth whoami -o jsonpath={.status.userInfo.username}";
+pub(crate) const KUBECONFIG: &str = "../home/.kube/config";
+pub(crate) const EXEC_V1: &str = "client.authentication.k8s.io/v1";
 const KREACH_FAILED: i32 = 125;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Expect<'a> {
+pub(crate) enum Expect<'a> {
     /// Both log in as this user.
     User(&'a str),
     /// Both fail, and kreach gives this cause before it starts the command.
@@ -28,9 +28,9 @@ pub(super) enum Expect<'a> {
     OnlyKreach,
 }
 
-pub(super) const ANA: Expect<'_> = Expect::User("ana");
+pub(crate) const ANA: Expect<'_> = Expect::User("ana");
 
-pub(super) struct Site {
+pub(crate) struct Site {
     pub laptop: Laptop,
     pub cluster: Arc<Cluster>,
     /// A public port that leads to the API server.
@@ -42,11 +42,11 @@ pub(super) struct Site {
 }
 
 impl Site {
-    pub(super) fn new(lab: &Lab) -> Result<Self> {
+    pub(crate) fn new(lab: &Lab) -> Result<Self> {
         Self::with(lab, Laptop::new(lab)?)
     }
 
-    pub(super) fn with(lab: &Lab, laptop: Laptop) -> Result<Self> {
+    pub(crate) fn with(lab: &Lab, laptop: Laptop) -> Result<Self> {
         let cluster = lab.cluster()?;
         let port = cluster.port;
         let gateway = Server::tcp(lab, lab.public_address(), move |mut client| async move {
@@ -69,17 +69,17 @@ impl Site {
     }
 
     /// An administrator's token.
-    pub(super) fn token(&self, user: &str) -> String {
+    pub(crate) fn token(&self, user: &str) -> String {
         format!("{}{user}", self.token_prefix)
     }
 
     /// The API server may go on accepting it for ten seconds.
-    pub(super) fn revoke(&self, token: &str) {
+    pub(crate) fn revoke(&self, token: &str) {
         lock(&self.revoked).insert(token.to_owned());
     }
 
     /// A kubeconfig for the gateway, with these keys laid over its cluster.
-    pub(super) fn kubeconfig(&self, cluster_keys: &Value, user: &Value) -> String {
+    pub(crate) fn kubeconfig(&self, cluster_keys: &Value, user: &Value) -> String {
         let mut cluster = json!({
             "server": self.gateway.https_url(),
             "tls-server-name": API_HOST,
@@ -89,40 +89,40 @@ impl Site {
         kreach_lab::kubeconfig(&cluster, user)
     }
 
-    pub(super) fn set_kubeconfig(&self, cluster_keys: &Value, user: &Value) -> Result<()> {
+    pub(crate) fn set_kubeconfig(&self, cluster_keys: &Value, user: &Value) -> Result<()> {
         self.laptop.write(KUBECONFIG, self.kubeconfig(cluster_keys, user)).map(drop)
     }
 
-    pub(super) fn set_cluster(&self, keys: &Value) -> Result<()> {
+    pub(crate) fn set_cluster(&self, keys: &Value) -> Result<()> {
         self.set_kubeconfig(keys, &json!({ "token": self.token("ana") }))
     }
 
-    pub(super) fn set_user(&self, user: &Value) -> Result<()> {
+    pub(crate) fn set_user(&self, user: &Value) -> Result<()> {
         self.set_kubeconfig(&json!({}), user)
     }
 
     /// Gives the kubeconfig's user the program `plugin`, with these keys laid over its `exec`.
-    pub(super) fn set_plugin(&self, keys: &Value) -> Result<()> {
+    pub(crate) fn set_plugin(&self, keys: &Value) -> Result<()> {
         self.set_user(&plugin_user(keys))
     }
 
-    pub(super) fn compare(&self, case: &str, expect: Expect<'_>) -> Result<()> {
+    pub(crate) fn compare(&self, case: &str, expect: Expect<'_>) -> Result<()> {
         self.compare_after("", case, expect)
     }
 
     /// `start` is bash that comes before each side's command, such as `NAME=value`.
-    pub(super) fn compare_after(&self, start: &str, case: &str, expect: Expect<'_>) -> Result<()> {
+    pub(crate) fn compare_after(&self, start: &str, case: &str, expect: Expect<'_>) -> Result<()> {
         let kubectl = self.bash(&format!("{start} {WHO_AM_I}"))?;
         let kreach = self.bash(&format!("{start} kreach run -- {WHO_AM_I}"))?;
         self.judge(case, expect, &kubectl, &kreach);
         Ok(())
     }
 
-    pub(super) fn bash(&self, script: &str) -> Result<Outcome> {
+    pub(crate) fn bash(&self, script: &str) -> Result<Outcome> {
         self.laptop.program("bash -c").arg(script).run()
     }
 
-    pub(super) fn judge(&self, case: &str, expect: Expect<'_>, kubectl: &Outcome, kreach: &Outcome) {
+    pub(crate) fn judge(&self, case: &str, expect: Expect<'_>, kubectl: &Outcome, kreach: &Outcome) {
         let works = |side: &Outcome| side.status == Some(0);
         let is_refused = |cause| kreach.status == Some(KREACH_FAILED) && kreach.contains(cause);
         let holds = match expect {
@@ -135,24 +135,24 @@ impl Site {
     }
 
     /// Notes a mismatch and goes on, so that one run shows them all.
-    pub(super) fn check(&self, holds: bool, mismatch: impl FnOnce() -> String) {
+    pub(crate) fn check(&self, holds: bool, mismatch: impl FnOnce() -> String) {
         self.mismatches.borrow_mut().extend((!holds).then(mismatch));
     }
 
-    pub(super) fn finish(&self) -> Result<()> {
+    pub(crate) fn finish(&self) -> Result<()> {
         let mismatches = self.mismatches.take();
         ensure!(mismatches.is_empty(), "{}", mismatches.join("\n\n"));
         Ok(())
     }
 }
 
-pub(super) fn plugin_user(keys: &Value) -> Value {
+pub(crate) fn plugin_user(keys: &Value) -> Value {
     let mut exec = json!({ "apiVersion": EXEC_V1, "command": "plugin", "interactiveMode": "Never" });
     keys.as_object().into_iter().flatten().for_each(|(key, value)| exec[key] = value.clone());
     json!({ "exec": exec })
 }
 
 /// What a plugin prints.
-pub(super) fn exec_credential(status: &Value) -> Value {
+pub(crate) fn exec_credential(status: &Value) -> Value {
     json!({ "apiVersion": EXEC_V1, "kind": "ExecCredential", "status": status })
 }

@@ -1,10 +1,12 @@
-//! Benchmarks, one module each. They print what they measured beside its goal, and fail only if they cannot run.
+//! Benchmarks, one module each. They print what they measured beside its goal, and fail only if they cannot run or,
+//! with `--check`, if they miss one that is a must.
 
 mod allowlist;
 mod commands;
 mod connections;
 mod identity;
 mod lambda;
+mod local;
 mod measure;
 mod peers;
 mod recovery;
@@ -14,7 +16,7 @@ mod ssm;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use kreach_lab::{Lab, Toolset};
 use report::Report;
@@ -26,6 +28,9 @@ pub(crate) struct Args {
     /// Only check that they still run: a debug build, one round and small sizes. The figures mean nothing.
     #[arg(long)]
     quick: bool,
+    /// Fail if a goal that is a must is missed.
+    #[arg(long, conflicts_with = "quick")]
+    check: bool,
     /// Measure this kreach, in place of a fresh build.
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -35,6 +40,8 @@ pub(crate) struct Args {
 enum Benchmark {
     /// The `ssh` hop, beside `ssh -D` and no tunnel.
     Ssh,
+    /// `tls: local`, beside a public endpoint and `ssh -D`.
+    Local,
     /// Memory and CPU with up to 10,000 connections, and with a stalled one.
     Connections,
     /// The `ssm` hop and the EKS token, beside the AWS CLI and its plugin.
@@ -63,6 +70,7 @@ impl Args {
             println!("\n{benchmark:?}");
             let run = match benchmark {
                 Benchmark::Ssh => ssh::run,
+                Benchmark::Local => local::run,
                 Benchmark::Connections => connections::run,
                 Benchmark::Ssm => ssm::run,
                 Benchmark::Lambda => lambda::run,
@@ -76,6 +84,7 @@ impl Args {
         if !self.quick {
             bench.report.sum_up();
         }
+        ensure!(!self.check || bench.report.has_met_every_must(), "a goal that is a must was missed");
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Prints figures and ratios, each with whether it met its goals.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Write;
 
 #[derive(Clone, Copy)]
@@ -18,11 +18,12 @@ pub(super) enum Bound {
 pub(super) struct Report {
     judges: bool,
     missed: RefCell<Vec<String>>,
+    has_missed_a_must: Cell<bool>,
 }
 
 impl Report {
     pub(super) fn new(judges: bool) -> Self {
-        Self { judges, missed: RefCell::default() }
+        Self { judges, missed: RefCell::default(), has_missed_a_must: Cell::new(false) }
     }
 
     pub(super) fn figure(&self, name: &str, value: f64, goals: &[Goal]) {
@@ -49,6 +50,10 @@ impl Report {
         self.missed.borrow().iter().for_each(|missed| println!("    {missed}"));
     }
 
+    pub(super) fn has_met_every_must(&self) -> bool {
+        !self.has_missed_a_must.get()
+    }
+
     fn judge(&self, name: &str, value: f64, goals: &[Goal]) -> String {
         let mut verdicts = String::new();
         for goal in goals.iter().filter(|_| self.judges) {
@@ -60,9 +65,25 @@ impl Report {
                 Bound::AtMost(limit) => (format!("{kind} <= {limit}"), value <= limit),
                 Bound::AtLeast(limit) => (format!("{kind} >= {limit}"), value >= limit),
             };
+            self.has_missed_a_must.update(|earlier| earlier || (kind == "must" && !met));
             let _ = write!(verdicts, "   {goal}: {}", if met { "met" } else { "MISSED" });
             self.missed.borrow_mut().extend((!met).then(|| format!("{name}: {value:.3}, {goal}")));
         }
         verdicts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_missed_must_fails_the_check() {
+        let report = Report::new(true);
+        report.figure("a", 2.0, &[Goal::Must(Bound::AtMost(2.0)), Goal::Aim(Bound::AtMost(1.0))]);
+        assert!(report.has_met_every_must());
+        report.beside("b", &[1.0, 2.0], &[("peer", &[Goal::Must(Bound::AtLeast(0.9))])]);
+        report.figure("c", 1.0, &[Goal::Must(Bound::AtMost(2.0))]);
+        assert!(!report.has_met_every_must());
     }
 }
