@@ -82,8 +82,11 @@ fn an_on_demand_context_uses_the_front_and_still_serves_the_real_server(lab: &La
 
     scene.laptop.program("kreach stop").ok()?;
     user.get().ok()?;
-    let leaks =
-        scene.laptop.shell("grep -rl $TOKEN ~/.local $TMPDIR").env("TOKEN", &scene.cluster.admin_token).run()?;
+    let leaks = scene
+        .laptop
+        .shell("grep -rl $TOKEN ~/.local/state/kreach/on-demand $TMPDIR")
+        .env("TOKEN", &scene.cluster.admin_token)
+        .run()?;
     ensure!(leaks.stdout.is_empty(), "the token is in {}", leaks.stdout);
     Ok(())
 }

@@ -65,7 +65,7 @@ fn a_write_whose_reply_is_lost_is_not_sent_again_and_a_read_is(lab: &Lab) -> Res
 
     let head = writer.read_reply()?;
     ensure!(head.starts_with("http/1.1 502") && !head.contains("retry-after"), "{head}");
-    ensure!(reader.read_reply()?.starts_with("http/1.1 200"));
+    reader.read_pong()?;
     ensure!(made(&scene)? == 1, "the write was sent again");
     Ok(())
 }

@@ -30,7 +30,7 @@ fn name(number: usize) -> String {
 fn create(scene: &Scene, numbers: Range<usize>) -> Result<Process> {
     let item = |number| json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name(number) } });
     let list = json!({ "apiVersion": "v1", "kind": "List", "items": numbers.map(item).collect::<Vec<_>>() });
-    scene.admin("create --validate=false -f -").input(list.to_string()).start()
+    scene.admin("create --validate=false -f").arg(scene.laptop.write("events.json", list.to_string())?).start()
 }
 
 /// The first event is listed and the second watched, so after both the watch is under way.
