@@ -105,6 +105,11 @@ impl Follower {
         SendError::unknown(Failure::rejected(format!("kreach cannot read {what}")).with_hint(hint)).into()
     }
 
+    pub(crate) fn explain_refused_list(&self) {
+        let alternative = self.carrier.capabilities().alternative;
+        self.ui.warn(&format!("kreach starts a watch with a list, which was refused; grant `list`, or {alternative}"));
+    }
+
     pub(crate) fn accept(&self) -> &str {
         self.headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or("*/*")
     }

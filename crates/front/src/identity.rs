@@ -27,6 +27,7 @@ pub fn placeholder_host(name: &str) -> String {
     )
 }
 
+const AUTHORITY_NAME: &str = "kreach local CA";
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
 /// A CA and the one certificate that it ever signed, in PEM. The CA's key no longer exists.
@@ -48,7 +49,7 @@ impl LocalIdentity {
     }
 
     fn sign(host: String) -> Result<Self, rcgen::Error> {
-        let mut params = dated(CertificateParams::default(), "kreach local CA");
+        let mut params = dated(CertificateParams::default(), AUTHORITY_NAME);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
@@ -66,6 +67,12 @@ impl LocalIdentity {
     pub fn secret(&self) -> SecretString {
         let key = hmac::Key::new(hmac::HMAC_SHA256, self.key.expose_secret().as_bytes());
         format!("kreach-local-{}", hex::encode(hmac::sign(&key, b"client secret v1"))).into()
+    }
+
+    /// Whether this PEM bundle has a CA that kreach made. It detects a mistake, and proves nothing.
+    pub fn is_among(bundle: &[u8]) -> bool {
+        let name = AUTHORITY_NAME.as_bytes();
+        CertificateDer::pem_slice_iter(bundle).flatten().any(|der| der.windows(name.len()).any(|part| part == name))
     }
 
     pub(crate) fn server_config(&self) -> Result<Arc<ServerConfig>, Failure> {

@@ -105,11 +105,11 @@ impl Front {
     }
 }
 
-/// The client has already failed, but Terraform can still be stopped before it acts on that.
+/// The client's own error does not say whose certificate it was.
 async fn report_distrust(error: &std::io::Error, notifier: &LossNotifier) {
     if let Some(rustls::Error::AlertReceived(_)) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
         let failure = Failure::rejected("a client does not trust the certificate of kreach's local front")
-            .with_hint("let it take the certificate authority from the kubeconfig, like the server's address");
+            .with_hint("let it take the certificate authority from the kubeconfig, or use `--tls end-to-end`");
         notifier.notify(&SendError::not_sent(failure)).await;
     }
 }

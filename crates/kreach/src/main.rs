@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod confirm;
 mod error;
+mod exec_info;
 #[cfg(test)]
 mod manual_tests;
 mod output;

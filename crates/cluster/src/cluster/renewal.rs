@@ -77,6 +77,11 @@ impl Cluster {
         }
     }
 
+    /// Whether that process has lately run kreach's credential plugin.
+    pub fn has_been_asked_by(&self, process: u32) -> bool {
+        lock(&self.renewals.clients).contains(&process)
+    }
+
     async fn discard_if_refused(&self) {
         let Some(held) = self.held_credential().await.filter(Credential::is_from_plugin) else { return };
         let Some(server) = self.known_server() else { return };

@@ -14,7 +14,7 @@ use bytes::BytesMut;
 use encoding::Encoding;
 use event::{Kind, Page};
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderValue, Response};
+use http::{HeaderValue, Response, StatusCode};
 use kreach_net::Failure;
 pub(super) use plan::Plan;
 use plan::Start;
@@ -189,6 +189,10 @@ impl Watch {
                 Err(Stop::Failed(SendError { progress: Progress::TooLarge, .. })) if items > 1 => {
                     items = items.div_ceil(4);
                     continue;
+                }
+                Err(Stop::Refused(refusal)) if refusal.status() == StatusCode::FORBIDDEN => {
+                    self.follower.explain_refused_list();
+                    return Err(Stop::Refused(refusal));
                 }
                 page => page?,
             };

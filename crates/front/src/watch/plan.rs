@@ -44,6 +44,11 @@ impl Plan {
         if !(resource.watch_prefix || (resource.name.is_none() && query.flag("watch")?)) {
             return None;
         }
+        // Anything else is passed through, for the API server to refuse.
+        let allowed_match = query.get("sendInitialEvents").map(|_| "NotOlderThan");
+        if query.get("resourceVersionMatch").is_some_and(|wanted| Some(wanted) != allowed_match) {
+            return None;
+        }
         let mut collection = query.clone().without(&REPLACED);
         collection.path = resource.collection;
         if let Some(name) = resource.name {
@@ -98,6 +103,12 @@ mod tests {
         ] {
             assert_eq!(plan(&format!("/api/v1/pods?watch=1&{query}")).unwrap().start, start, "{query}");
         }
+    }
+
+    #[test]
+    fn a_watch_that_the_api_server_would_refuse_is_left_to_it() {
+        assert_eq!(plan("/api/v1/pods?watch=1&resourceVersion=7&resourceVersionMatch=Exact"), None);
+        assert!(plan("/api/v1/pods?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan").is_some());
     }
 
     #[test]

@@ -11,9 +11,9 @@ use kreach_net::Failure;
 use kreach_reach::on_demand::{self, Service, StateFolder, startup_report};
 use secrecy::ExposeSecret;
 
-use super::token::ExecInfo;
 use crate::child::terraform::Provider;
 use crate::error::{Error, Result};
+use crate::exec_info::ExecInfo;
 use crate::output::{self, Warnings};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
@@ -28,7 +28,7 @@ pub(crate) struct PluginArgs {
 
 impl PluginArgs {
     pub(crate) async fn run(self) -> Result {
-        let ExecInfo { api_version, server } = ExecInfo::from_env();
+        let info = ExecInfo::from_env();
         let mut tunnel = tokio::process::Command::new(std::env::current_exe()?);
         tunnel.arg("__tunnel").arg(&self.folder);
         // A pipe or a lock that the user's script left open must not stay open for as long as the tunnel lives.
@@ -39,12 +39,12 @@ impl PluginArgs {
             provider.is_some(),
             &state,
             &self.stamp,
-            server.as_deref(),
+            info.server.as_deref(),
             tunnel,
             Terminal::new(),
         );
-        let credential = stop_provider_on_failure(provider, credential).await?;
-        output::data(credential.to_exec_json(api_version).expose_secret())?;
+        let credential = stop_provider_on_failure(provider, &info, credential).await?;
+        output::data(credential.to_exec_json(info.api_version).expose_secret())?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -11,12 +11,12 @@ use secrecy::ExposeSecret;
 
 use crate::child::terraform::Provider;
 use crate::error::{Error, Result};
+use crate::exec_info::ExecInfo;
 use crate::output;
 use crate::select::Selection;
 use crate::terminal::Terminal;
 use crate::terraform::stop_provider_on_failure;
 
-const API_VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1beta1", "client.authentication.k8s.io/v1"];
 /// When kreach has been killed, its guard needs this long to stop Terraform, which must not see a failure first.
 const GUARD_TIME: Duration = Duration::from_secs(15);
 
@@ -57,14 +57,14 @@ impl PluginArgs {
         // Dying of the interrupt that is meant for Terraform would show its providers a failure.
         let _ignored = self.terraform.then(|| Caught::these([Signal::INTERRUPT])).transpose()?;
         let provider = Provider::above_this_process();
-        let ExecInfo { api_version, server } = ExecInfo::from_env();
+        let info = ExecInfo::from_env();
         let request = CredentialRequest {
             cluster: self.cluster,
-            server,
-            api_version: api_version.into(),
+            server: info.server.clone(),
+            api_version: info.api_version.into(),
             terraform: self.terraform || provider.is_some(),
         };
-        let answer = stop_provider_on_failure(provider, control::ask(&self.socket, request)).await;
+        let answer = stop_provider_on_failure(provider, &info, control::ask(&self.socket, request)).await;
         if self.terraform
             && provider.is_none()
             && answer.as_ref().is_err_and(|failure| failure.kind == FailureKind::Unreachable)
@@ -73,25 +73,5 @@ impl PluginArgs {
         }
         output::data(answer?.expose_secret())?;
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-/// What a client tells its exec plugin.
-pub(crate) struct ExecInfo {
-    pub api_version: &'static str,
-    pub server: Option<String>,
-}
-
-impl ExecInfo {
-    pub(crate) fn from_env() -> Self {
-        let text = std::env::var("KUBERNETES_EXEC_INFO").unwrap_or_default();
-        let info: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
-        Self {
-            api_version: API_VERSIONS
-                .into_iter()
-                .find(|version| info["apiVersion"] == *version)
-                .unwrap_or(API_VERSIONS[0]),
-            server: info["spec"]["cluster"]["server"].as_str().map(str::to_owned),
-        }
     }
 }

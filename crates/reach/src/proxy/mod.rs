@@ -182,6 +182,11 @@ impl Proxy {
         let found = self.directory.find(target, client, arrived).await;
         let (cluster, target) = found.map_err(|refusal| (event_kind(&refusal), refusal))?;
         let front = cluster.local_front_at(&target);
+        // One that distrusts the front would fail before it could be stopped. Only the plugin can tell that in time.
+        let has_skipped_plugin = || peer.process().is_some_and(|process| !cluster.has_been_asked_by(process));
+        if front.is_some() && client.is_terraform() && has_skipped_plugin() {
+            return Err((RouteEventKind::Refused, Refusal::Forbidden(own_login_from_terraform())));
+        }
         let to_api_server = front.is_some() || cluster.known_server().is_some_and(|server| server.target == target);
         // A connection that was opened ahead may be dead, and the helm provider reads a reset as a deleted release.
         let ahead = (to_api_server && !client.is_terraform()).then(|| cluster.take_ahead(&target)).flatten();
@@ -224,6 +229,12 @@ async fn judge_destination(cluster: &Cluster, failure: Failure) -> (RouteEventKi
 fn plain_http_from_terraform() -> Failure {
     Failure::rejected("a provider asked for a server over plain HTTP")
         .with_hint("start the provider block's `host` with https://, or remove it")
+}
+
+fn own_login_from_terraform() -> Failure {
+    Failure::rejected("a provider has a login of its own, and with `tls: local` that needs the real server too").with_hint(
+        "unset KUBE_TOKEN and KUBE_CLIENT_CERT_DATA, and remove the login from the provider block; or set its `host`",
+    )
 }
 
 async fn hung_up(socket: &TcpStream) {

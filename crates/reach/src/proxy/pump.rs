@@ -158,7 +158,9 @@ impl Pump<'_> {
                 notice.answer(!self.client.is_terraform());
                 continue;
             }
-            let failure = self.cluster.blame(notice.failure.clone());
+            // The local front's carrier has already named the hop, if one is at fault.
+            let failure = notice.failure.clone();
+            let failure = if self.to_local_front { failure } else { self.cluster.blame(failure) };
             let kind =
                 if failure.kind == FailureKind::Rejected { RouteEventKind::Refused } else { RouteEventKind::RouteLost };
             self.events.send(kind, failure, self.client, Some(client)).await;

@@ -1,10 +1,11 @@
 //! Gets one request to the API server: chooses its login, waits for the route, and tries again where that is harmless.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use http::header::AUTHORIZATION;
 use http::{HeaderMap, Response, StatusCode};
 use hyper::body::Incoming;
 use kreach_front::{Body, Capabilities, Carrier, LossNotifier, Reply, Request, SendError, Status};
@@ -26,10 +27,13 @@ const MAX_FOLLOWERS: usize = 50_000;
 const SLICE: Duration = Duration::from_secs(90);
 /// The first is short, since most often a connection had been closed and the next one works.
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_secs(1));
+const ANONYMOUS: &str = "a request came with no login. With `tls: local`, a client's own certificate does not reach the \
+    API server; use `--tls end-to-end` for that";
 
 pub(super) struct WarmCarrier {
     pub cluster: Weak<Cluster>,
     pub secret: SecretString,
+    pub explained_anonymity: Once,
 }
 
 #[async_trait]
@@ -51,6 +55,10 @@ impl Carrier for WarmCarrier {
         let mut reply = send_with_retries(&cluster, request, &login).await?;
         if let Some(renewed) = after_reply(&cluster, request, &login, reply.status).await? {
             reply = send_with_retries(&cluster, request, &renewed).await?;
+        }
+        let is_refused = [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&reply.status);
+        if is_refused && !request.headers.contains_key(AUTHORIZATION) {
+            self.explained_anonymity.call_once(|| cluster.context().ui.warn(ANONYMOUS));
         }
         if reply.status == StatusCode::UNAUTHORIZED {
             notifier.notify_of_refused_login().await;

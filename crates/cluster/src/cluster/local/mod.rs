@@ -8,7 +8,7 @@ mod headers;
 mod reply;
 mod upgrade;
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Once, OnceLock, Weak};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use carrier::WarmCarrier;
@@ -72,7 +72,11 @@ impl LocalFront {
     /// Needs no route.
     pub async fn dial(&self, target: &Target) -> Result<Stream, Failure> {
         let start = async || {
-            let carrier = WarmCarrier { cluster: self.cluster.clone(), secret: self.identity().secret() };
+            let carrier = WarmCarrier {
+                cluster: self.cluster.clone(),
+                secret: self.identity().secret(),
+                explained_anonymity: Once::new(),
+            };
             Front::new(self.identity(), Arc::new(carrier), self.ui.clone())
         };
         self.front.get_or_try_init(start).await?.dial(target).await

@@ -20,6 +20,7 @@ pub(super) fn tests() -> Vec<Test> {
         a_provider_block_that_names_the_real_server_passes_the_front_by,
         an_on_demand_context_uses_the_front_and_still_serves_the_real_server,
         terraform_is_stopped_before_it_sees_a_401_or_a_lost_route_through_the_front,
+        stale_provider_variables_never_cost_a_release_through_the_front,
         only_a_reading_kubectl_starts_early_and_a_failed_proof_still_wins,
     ]
 }
@@ -116,6 +117,36 @@ fn terraform_is_stopped_before_it_sees_a_401_or_a_lost_route_through_the_front(l
     writeln!(lost.stdin()?)?;
     lost.wait()?.exited(125)?.says("hop 1")?;
     ensure!(laptop.program("terraform state list").ok()?.contains("helm_release.hello") && scene.has_release()?);
+    Ok(())
+}
+
+fn stale_provider_variables_never_cost_a_release_through_the_front(lab: &Lab) -> Result<()> {
+    let scene = scene(lab)?;
+    let laptop = &scene.laptop;
+    let user = User(laptop);
+    user.merge("")?;
+    laptop.program("terraform init").ok()?;
+    let terraform = |arguments: &str| {
+        let program = laptop.program(&format!("terraform {arguments} -auto-approve -target helm_release.hello"));
+        program.env("KUBE_CONFIG_PATH", laptop.home().join(".kube/config")).env("KUBE_CTX", "prod")
+    };
+    terraform("apply").ok()?;
+
+    let carol = scene.cluster.authority.client("carol", "system:masters")?;
+    let other_authority = ("KUBE_CLUSTER_CA_CERT_DATA", carol.chain.as_str());
+    let certificate = [("KUBE_CLIENT_CERT_DATA", carol.chain.as_str()), ("KUBE_CLIENT_KEY_DATA", carol.key.as_str())];
+    for (variables, named) in [
+        (&[other_authority][..], "KUBE_CLUSTER_CA_CERT_DATA"),
+        (&[("KUBE_TLS_SERVER_NAME", "kubernetes")], "KUBE_TLS_SERVER_NAME"),
+        (&certificate, "KUBE_CLIENT_CERT_DATA"),
+        (&[other_authority, ("KUBE_TOKEN", &scene.cluster.admin_token)], "KUBE_TOKEN"),
+    ] {
+        let destroy = variables.iter().fold(terraform("destroy"), |program, (name, value)| program.env(name, value));
+        destroy.run()?.failed()?.says(named)?;
+        ensure!(laptop.program("terraform state list").ok()?.contains("helm_release.hello"), "{named}");
+    }
+    terraform("destroy").ok()?;
+    ensure!(!scene.has_release()?);
     Ok(())
 }
 

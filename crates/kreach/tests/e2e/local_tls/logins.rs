@@ -50,6 +50,9 @@ fn a_client_gets_only_the_login_that_it_brings(lab: &Lab) -> Result<()> {
         let head = stranger.exchange("GET /api/v1/secrets HTTP/1.1\r\nHost: any\r\n\r\n")?;
         ensure!(head.starts_with("http/1.1 403"), "a client with no login got {head}");
     }
+    let own_certificate = scene.kubectl("--client-certificate carol.crt --client-key carol.key get secrets");
+    own_certificate.run()?.failed()?.says("a client's own certificate does not reach")?;
+
     // What the plugin hands out for the front is worth nothing at the API server.
     let config: serde_json::Value = serde_json::from_str(&scene.run("sh -c").arg("cat $KUBECONFIG").ok()?)?;
     ensure!(config["users"][0]["user"]["exec"].is_object() && config["users"][0]["user"]["token"].is_null());
