@@ -10,6 +10,7 @@ mod exec_info;
 #[cfg(test)]
 mod manual_tests;
 mod output;
+mod relay_zip;
 mod select;
 mod session;
 mod signals;

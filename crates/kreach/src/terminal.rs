@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish};
-use kreach_os::terminal::{SavedModes, controlling, in_foreground};
+use kreach_os::terminal::{SavedModes, in_foreground, keyboard_and_screen};
 use kreach_reach::Ui;
 use secrecy::SecretString;
 use tokio_util::task::AbortOnDropHandle;
@@ -43,10 +43,10 @@ impl Terminal {
     pub(crate) async fn line(&self, prompt: &str) -> Option<String> {
         let prompt = output::printable(prompt);
         let answer = self.ask(move || {
-            let mut terminal = controlling()?;
+            let (keyboard, mut screen) = keyboard_and_screen()?;
             let mut answer = String::new();
-            write!(terminal, "{prompt}").ok()?;
-            (BufReader::new(terminal).read_line(&mut answer).ok()? > 0).then_some(answer)
+            write!(screen, "{prompt}").ok()?;
+            (BufReader::new(keyboard).read_line(&mut answer).ok()? > 0).then_some(answer)
         });
         answer.await
     }

@@ -3,40 +3,25 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::paths::RUN_FOLDER_PREFIX as PREFIX;
-use crate::{files, paths};
-
-/// Leaves room for the socket's name in `sun_path`, which is 104 bytes on macOS.
-const LONGEST_PARENT: usize = 70;
+use crate::files;
+use crate::paths::RUN_FOLDER_PREFIX;
+use crate::system::folders;
 
 pub struct LockedFolder {
     path: PathBuf,
-    _lock: File,
+    lock: Option<File>,
 }
 
 impl LockedFolder {
     pub fn create() -> io::Result<Self> {
-        let usable = |path: &PathBuf| {
-            path.as_os_str().len() <= LONGEST_PARENT
-                && !path.to_string_lossy().contains(':')
-                && nix::unistd::access(path, nix::unistd::AccessFlags::W_OK).is_ok()
-        };
-        let candidates = ["XDG_RUNTIME_DIR", "TMPDIR"].into_iter().filter_map(paths::absolute_variable);
-        let parent = candidates.into_iter().find(usable).unwrap_or_else(|| "/tmp".into());
+        let parent = folders::temporary();
         sweep(&parent);
-        // It takes the name that sweeps look for only once it is locked.
-        let private = std::fs::Permissions::from_mode(0o700);
-        let new =
-            tempfile::Builder::new().prefix("kreach-new-").rand_bytes(10).permissions(private).tempdir_in(&parent)?;
-        let lock = File::open(new.path())?;
-        lock.lock()?;
-        let name = new.path().file_name().unwrap_or_default().to_string_lossy().replace("kreach-new-", PREFIX);
-        let path = parent.join(name);
-        fs_err::rename(new.path(), &path)?;
-        Ok(Self { path, _lock: lock })
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(RUN_FOLDER_PREFIX).rand_bytes(10).disable_cleanup(true);
+        let (lock, path) = builder.make_in(&parent, folders::create_locked)?.into_parts();
+        Ok(Self { path: path.to_path_buf(), lock: Some(lock) })
     }
 
     pub fn path(&self) -> &Path {
@@ -46,6 +31,8 @@ impl LockedFolder {
 
 impl Drop for LockedFolder {
     fn drop(&mut self) {
+        // Windows cannot remove a file that is open.
+        self.lock.take();
         let _ = std::fs::remove_dir_all(&self.path);
     }
 }
@@ -53,9 +40,10 @@ impl Drop for LockedFolder {
 /// Removes the current user's folders in `parent` whose processes have ended.
 pub fn sweep(parent: &Path) {
     for entry in std::fs::read_dir(parent).into_iter().flatten().flatten() {
-        let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
-            && entry.metadata().is_ok_and(|found| found.is_dir() && files::owner(&found).is_current());
-        if is_ours && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
+        let is_ours = entry.file_name().to_string_lossy().starts_with(RUN_FOLDER_PREFIX)
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && files::owner(&entry.path()).is_ok_and(|owner| owner.is_current());
+        if is_ours && folders::is_unlocked(&entry.path()) {
             let _ = std::fs::remove_dir_all(entry.path());
         }
     }

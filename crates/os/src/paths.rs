@@ -1,10 +1,10 @@
 //! Where the user's files are, and where kreach keeps its own.
 
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use etcetera::BaseStrategy;
+use crate::system::folders;
+pub use crate::system::folders::{state_folder, system_ssh_folder};
 
 /// Starts the name of every tunnel's folder.
 pub const RUN_FOLDER_PREFIX: &str = "kreach-run-";
@@ -23,7 +23,7 @@ pub fn resolve(base: &Path, written: &str) -> PathBuf {
 
 /// A program as the user wrote it: a bare name is looked up on PATH, anything else is a path.
 pub fn program(base: &Path, written: &str) -> PathBuf {
-    if written.contains('/') { resolve(base, written) } else { written.into() }
+    if written.contains(std::path::is_separator) { resolve(base, written) } else { written.into() }
 }
 
 /// The executable file that a shell would run for this name or path.
@@ -31,15 +31,10 @@ pub fn find_program(command: &Path) -> Option<PathBuf> {
     which::which_in_global(command, std::env::var_os("PATH")).ok()?.next()
 }
 
-/// The folder of OpenSSH's system-wide files.
-pub fn system_ssh_folder() -> PathBuf {
-    "/etc/ssh".into()
-}
-
-/// The folder for what kreach remembers between runs.
-pub fn state_folder() -> PathBuf {
-    let base = etcetera::choose_base_strategy().ok().and_then(|folders| folders.state_dir());
-    base.unwrap_or_else(|| home().join(".local/state")).join("kreach")
+/// The name by which a shell would run this file: `kubectl` for `/bin/kubectl`, and on Windows for `kubectl.exe`.
+pub fn program_name(program: &Path) -> String {
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    if cfg!(windows) { name.to_lowercase().trim_end_matches(".exe").to_owned() } else { name.into_owned() }
 }
 
 /// Whether this is a file in some tunnel's folder.
@@ -51,8 +46,14 @@ pub fn absolute_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
+/// Also creates the folders above it. One that exists is left as it is.
 pub fn create_private_folder(folder: &Path) -> io::Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| naming(folder, &error))
+    if folder.as_os_str().is_empty() || folder.is_dir() {
+        return Ok(());
+    }
+    folder.parent().into_iter().try_for_each(create_private_folder)?;
+    // Another process may have been quicker.
+    folders::create_private(folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(naming(folder, &error)) })
 }
 
 /// Replaces a file in one step with one that only its owner can read.
@@ -68,7 +69,7 @@ pub fn write_durably(path: &Path, content: &[u8]) -> io::Result<()> {
 fn replace(path: &Path, content: &[u8], finish: fn(&std::fs::File) -> io::Result<()>) -> io::Result<()> {
     let write = || {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        let mut file = tempfile::Builder::new().make_in(folder, folders::create_private_file)?;
         file.write_all(content)?;
         finish(file.as_file())?;
         file.persist(path).map(drop).map_err(|error| error.error)

@@ -27,7 +27,8 @@ pub(crate) struct Sources {
     pub chosen: Option<StoredKey>,
     pub files: Vec<PathBuf>,
     pub certificates: Vec<PathBuf>,
-    pub agent: Option<PathBuf>,
+    /// The first that holds a key is used.
+    pub agents: Vec<PathBuf>,
     /// IdentitiesOnly: use the agent only for the keys that the files name.
     pub files_only: bool,
 }
@@ -35,7 +36,9 @@ pub(crate) struct Sources {
 impl Sources {
     pub(crate) fn new(config: &HostConfig, chosen: Option<StoredKey>) -> Result<Self, Failure> {
         let variable = |name: &str| std::env::var_os(name).map(PathBuf::from);
-        let agent = match config.line("identityagent") {
+        let named = config.line("identityagent");
+        let usual = if named.is_none() { ipc::usual_ssh_agents() } else { Vec::new() };
+        let agent = match named {
             None => variable("SSH_AUTH_SOCK"),
             Some(line) if line.is_none() => None,
             Some(line) if line.value() == "SSH_AUTH_SOCK" => variable("SSH_AUTH_SOCK"),
@@ -48,7 +51,7 @@ impl Sources {
             files: if chosen.is_some() { Vec::new() } else { config.files("identityfile", &DEFAULT_KEYS)? },
             chosen,
             certificates: config.files("certificatefile", &[])?,
-            agent,
+            agents: agent.into_iter().chain(usual).collect(),
             files_only: config.flag("identitiesonly", false)?,
         })
     }
@@ -83,9 +86,13 @@ pub(crate) struct Identities {
 pub(crate) async fn gather(sources: &Sources) -> Result<Identities, Failure> {
     let mut found = Identities::default();
     let mut in_agent = Vec::new();
-    if let Some((agent, identities)) = ask_agent(sources).await {
-        found.agent = Some(agent);
-        in_agent = identities;
+    for address in &sources.agents {
+        if in_agent.is_empty()
+            && let Some((agent, identities)) = ask_agent(address).await
+        {
+            found.agent = Some(agent);
+            in_agent = identities;
+        }
     }
     let configured: Vec<Certificate> = sources.certificates.iter().filter_map(|path| read_public(path)).collect();
     // IdentityFile may name a certificate too.
@@ -177,9 +184,9 @@ fn from_agent(origin: &str, held: &AgentIdentity) -> Identity {
     Identity { origin: origin.to_owned(), signer: Signer::Agent(held.clone().into()), public, certificate: None }
 }
 
-async fn ask_agent(sources: &Sources) -> Option<(AgentClient<ipc::Stream>, Vec<AgentIdentity>)> {
+async fn ask_agent(address: &Path) -> Option<(AgentClient<ipc::Stream>, Vec<AgentIdentity>)> {
     let ask = async {
-        let mut agent = AgentClient::connect(ipc::connect(sources.agent.as_ref()?).await.ok()?);
+        let mut agent = AgentClient::connect(ipc::connect(address).await.ok()?);
         let identities = agent.request_identities().await.ok()?;
         Some((agent, identities))
     };

@@ -6,7 +6,6 @@ use std::process::Stdio;
 use kreach_route::context::Context;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::AsyncReadExt;
-use tokio::process::Command;
 
 /// OpenSSH's own limit.
 const MAX_ANSWER_BYTES: u64 = 1024;
@@ -75,7 +74,7 @@ impl Prompter<'_> {
 }
 
 async fn run_askpass(program: OsString, prompt: &str) -> Option<SecretString> {
-    let mut command = Command::new(&program);
+    let mut command = kreach_os::child::command(&program);
     let spawned = command.arg(prompt).stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
     let mut child = spawned.inspect_err(|error| tracing::warn!("cannot start SSH_ASKPASS: {error}")).ok()?;
     let mut answer = String::new();

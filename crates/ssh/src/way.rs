@@ -8,7 +8,6 @@ use kreach_net::{Dial, Failure, Stream, Target};
 use kreach_os::lock;
 use kreach_route::hops::{Hop, HopContext, piped};
 use kreach_route::{Connect, Pool};
-use tokio::process::Command;
 use tokio::time::{Instant, sleep_until};
 
 use super::config::{HostConfig, Line, Proxy};
@@ -57,8 +56,7 @@ impl Way {
         if line.text == "-" {
             return Err(line.unsupported("asks for standard input and output, which belong to your command"));
         }
-        let mut shell = Command::new(kreach_os::user::shell());
-        shell.arg("-c").arg(format!("exec {}", config.shell_command(line, &line.text)?));
+        let mut shell = kreach_os::child::exec_in_shell(&config.shell_command(line, &line.text)?);
         let context = &self.hop.context;
         context.turn_to_ask().await.hide_progress();
         piped::start(&mut shell, &context.programs, Some(context.clone()), std::convert::identity)

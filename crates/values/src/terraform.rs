@@ -9,7 +9,6 @@ use kreach_net::Failure;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use tokio::process::Command;
 
 use super::output::{Output, no_such_output, state_text, unreadable};
 
@@ -91,7 +90,7 @@ fn programs_for(folder: &Path) -> &'static [&'static str] {
 async fn from_cli(folder: &Path, programs: &[&str], state: Option<&Path>) -> Result<BTreeMap<String, Entry>, Failure> {
     let mut first_failure = None;
     for program in programs {
-        let mut command = Command::new(program);
+        let mut command = kreach_os::child::command(program);
         command.args(["output", "-json", "-no-color"]).current_dir(folder);
         command.args(state.map(|state| format!("-state={}", state.display())));
         // Its log would put the state on the disk, or in our error.

@@ -15,8 +15,9 @@ pub fn locate(start: &Path) -> Result<Option<PathBuf>, InputError> {
     else {
         return Ok(None);
     };
-    for metadata in [fs_err::symlink_metadata(&path), fs_err::metadata(&path)] {
-        let owner = files::owner(&metadata.map_err(|error| InputError::new(error.to_string()))?);
+    // A link and the file that it leads to may have different owners.
+    for file in [Ok(path.clone()), fs_err::canonicalize(&path)] {
+        let owner = file.and_then(|file| files::owner(&file)).map_err(|error| InputError::new(error.to_string()))?;
         if !owner.is_trusted() {
             return Err(InputError::new(format!("{} belongs to another user ({owner})", path.display()))
                 .with_hint("it can name programs to run; if you trust it, give it with --config"));

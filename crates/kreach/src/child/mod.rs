@@ -12,8 +12,8 @@ mod wrappers;
 use std::io;
 use std::process::ExitCode;
 
+use kreach_os::child;
 use kreach_os::process::Pid;
-use kreach_os::{child, terminal};
 pub(crate) use stop::{StopTargets, stop_cluster_provider};
 use tokio::process::Command;
 
@@ -29,16 +29,14 @@ pub(crate) struct Child {
 impl Child {
     /// Fails with the shell's statuses: 127 if the program is not found, else 126.
     pub(crate) fn spawn(command: &mut Command) -> Result<Self> {
-        let own_group = terminal::controlling().is_none();
-        if own_group {
-            child::own_group(command.as_std_mut());
-        }
+        let own_group = child::own_group_unless_at_terminal(command.as_std_mut());
         let process = child::spawn_with_original_limits(command).map_err(|error| {
             let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
             Error::failed(format!("cannot run {}: {error}", command.as_std().get_program().display()))
                 .with_hint("check that it is installed, executable and on PATH")
                 .with_status(status)
         })?;
+        child::track_descendants(&process);
         let pid = child::pid(&process).ok_or_else(|| Error::failed("the command has no process id"))?;
         Ok(Self { process, pid, own_group })
     }

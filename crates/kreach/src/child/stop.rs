@@ -5,6 +5,8 @@
 //! while it may be writing its state. So the providers that talk to the cluster are killed first. Terraform treats that
 //! as an error and keeps their resources, and one interrupt then lets it stop the rest, save and unlock in good order.
 //! Nothing else is signalled until then, because Terraform may be writing to any of it.
+//!
+//! Windows cannot interrupt one process. There Terraform is left to finish its other work, however long that takes.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -76,7 +78,7 @@ impl StopTargets {
         let started = Instant::now();
         let mut output_read = started;
         let mut clean_up_ends = None;
-        while started.elapsed() < GIVE_UP_AFTER {
+        while started.elapsed() < GIVE_UP_AFTER || !(Signal::CAN_INTERRUPT || self.terraforms.is_empty()) {
             let Ok(table) = process::running() else {
                 sleep(POLL).await;
                 continue;
@@ -90,7 +92,7 @@ impl StopTargets {
             kill_families(providers.collect(), &table);
 
             if !self.terraforms.is_empty() {
-                if started.elapsed() > TERRAFORM_HEAD_START {
+                if Signal::CAN_INTERRUPT && started.elapsed() > TERRAFORM_HEAD_START {
                     let most = if started.elapsed() < TERRAFORM_GRACE { 1 } else { ESCALATION.len() };
                     self.escalate(self.terraforms.clone(), most);
                 }
@@ -138,7 +140,9 @@ impl StopTargets {
     fn escalate(&mut self, processes: Vec<Pid>, most: usize) {
         for pid in processes {
             let progress = self.signalled.entry(pid).or_insert(Progress { signals_sent: 0, last_sent: Instant::now() });
-            if let Some((after, signal)) = ESCALATION[..most].get(progress.signals_sent)
+            if !Signal::CAN_INTERRUPT {
+                Signal::KILL.send(pid);
+            } else if let Some((after, signal)) = ESCALATION[..most].get(progress.signals_sent)
                 && progress.last_sent.elapsed() >= *after
             {
                 signal.send(pid);

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path};
 use std::time::{Duration, Instant};
 
 use kreach_os::process::{self, Pid, Process};
@@ -37,7 +37,7 @@ pub(super) fn terraform_of(process: &Process) -> Option<Pid> {
 
 /// The processes that were given a tunnel's kubeconfigs, wherever in the process tree they have ended up.
 fn clients(tunnel_folder: &Path) -> io::Result<Vec<Process>> {
-    let variable = format!("KUBE_CONFIG_PATH={}/", tunnel_folder.display());
+    let variable = format!("KUBE_CONFIG_PATH={}{MAIN_SEPARATOR}", tunnel_folder.display());
     let is_tunnels = |entry: &OsString| entry.to_string_lossy().contains(&variable);
     let mut all = process::running()?;
     all.retain(|process| process::environment(process.pid).iter().any(is_tunnels));
@@ -87,7 +87,7 @@ impl Provider {
     }
 }
 
-/// Finds providers cheaply enough to be asked many times a second, by looking only at new processes. Linux only.
+/// Finds providers cheaply enough to be asked many times a second, by looking only at new processes.
 pub(crate) struct ProviderScan {
     first_seen: HashMap<Pid, Instant>,
     last_scan: Instant,

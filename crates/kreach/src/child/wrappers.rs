@@ -10,7 +10,7 @@ use kreach_os::process::{self, Pid};
 use kreach_os::signal::Signal;
 use tokio::time::sleep;
 
-const SHELLS: [&str; 9] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh", "fish", "busybox"];
+const SHELLS: [&str; 10] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh", "fish", "busybox", "cmd"];
 const READING_TIME: Duration = Duration::from_millis(50);
 const SIGNAL_DELIVERY: Duration = Duration::from_millis(10);
 

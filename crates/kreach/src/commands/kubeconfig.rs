@@ -92,7 +92,8 @@ impl Args {
 fn lasting_program() -> Result<PathBuf> {
     let this = fs_err::canonicalize(std::env::current_exe()?)?;
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let on_path = std::env::split_paths(&path).map(|folder| folder.join("kreach"));
+    let on_path = std::env::split_paths(&path)
+        .map(|folder| folder.join("kreach").with_extension(std::env::consts::EXE_EXTENSION));
     let as_called = std::env::args_os().next().and_then(|name| std::path::absolute(name).ok());
     Ok(on_path
         .chain(as_called)

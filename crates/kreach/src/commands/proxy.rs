@@ -7,7 +7,7 @@ use std::str::FromStr;
 use kreach_input::Text;
 use kreach_net::{Failure, Target};
 use kreach_reach::Tunnel;
-use kreach_reach::tunnel::{CAN_CHECK_OWNER, is_generated};
+use kreach_reach::tunnel::is_generated;
 
 use crate::error::{Error, Result};
 use crate::output::{self, Warnings};
@@ -118,18 +118,11 @@ impl Args {
         // Not KUBE_CONFIG_PATH: it would outlive the proxy, and helm takes a missing kubeconfig for missing releases.
         for (name, value) in tunnel.env().into_iter().filter(|(name, _)| ["KUBECONFIG", "KREACH_PROXY"].contains(name))
         {
-            output::data(format!(
-                "export {name}={}",
-                shlex::try_quote(&value.to_string_lossy()).map_err(Error::failed)?
-            ))?;
+            let line = kreach_os::user::assignment(name, &value.to_string_lossy());
+            output::data(line.ok_or_else(|| Error::failed(format!("{name} cannot be written for a shell")))?)?;
         }
         for (port, target) in forwards {
             output::note(format!("127.0.0.1:{port} leads to {target}"));
-            if !CAN_CHECK_OWNER {
-                output::warning(format!(
-                    "every user of this machine can use port {port}: only Linux can tell them apart"
-                ));
-            }
         }
         output::note(format!("listening on 127.0.0.1:{}; press Ctrl-C to stop", tunnel.port()));
         Ok(())

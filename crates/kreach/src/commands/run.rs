@@ -22,7 +22,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self) -> Result {
         let (program, arguments) = self.command.split_first().ok_or_else(|| Error::usage("no command was given"))?;
-        let mut command = tokio::process::Command::new(program);
+        let mut command = kreach_os::child::command(program);
         command.args(arguments);
         self.session.run(command, Kind::Command).await
     }

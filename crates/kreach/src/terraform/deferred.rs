@@ -2,7 +2,7 @@
 //!
 //! Terraform does not open a `kreach_tunnel` whose arguments are unknown, and does not tell the provider so. The helm
 //! provider then has no server, and plans to create its releases again. But Terraform does wait for the kreach provider
-//! to shut down before it finishes the plan, and by then it shows what has happened. Linux only.
+//! to shut down before it finishes the plan, and by then it shows what has happened.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -107,6 +107,11 @@ impl Observer for DeferredTunnels {
             return;
         }
         tell_terraforms_user(self.terraform, STOPPED);
+        if !Signal::CAN_INTERRUPT {
+            // It is writing nothing yet, and a stale lock does less harm than a lost release.
+            Signal::KILL.send(self.terraform);
+            return;
+        }
         // After one interrupt Terraform applies nothing. But it still saves a plan or a refresh that is complete, unless
         // a second cancels that. Neither of those is writing its state yet.
         let interrupts = if ["plan", "refresh"].contains(&&*invocation.subcommand) { 2 } else { 1 };

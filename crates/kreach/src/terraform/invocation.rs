@@ -65,7 +65,9 @@ impl Invocation {
     /// `None` unless the command is Terraform or OpenTofu itself.
     pub(crate) fn of_command(command: &std::process::Command) -> Option<Self> {
         let program = PathBuf::from(command.get_program());
-        program.file_name().filter(|name| *name == "terraform" || *name == "tofu")?;
+        if !["terraform", "tofu"].contains(&&*kreach_os::paths::program_name(&program)) {
+            return None;
+        }
         let mut environment: BTreeMap<_, _> = std::env::vars_os().collect();
         for (name, value) in command.get_envs() {
             match value {

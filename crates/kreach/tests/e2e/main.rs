@@ -65,5 +65,6 @@ fn main() -> anyhow::Result<ExitCode> {
         validate::tests(),
         verdicts::tests(),
     ];
-    kreach_lab::harness::run(Path::new(env!("CARGO_BIN_EXE_kreach")), suites.into_iter().flatten().collect())
+    let kreach = std::env::var_os("KREACH_LAB_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_kreach").into());
+    kreach_lab::harness::run(Path::new(&kreach), suites.into_iter().flatten().collect())
 }

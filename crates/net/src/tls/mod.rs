@@ -54,12 +54,12 @@ impl Trust {
 
     /// For a Kubernetes API server, whose certificate is judged as kubectl judges it.
     pub fn api_server_config(&self) -> Result<ClientConfig, Failure> {
-        Ok(with_go_rules(self.certificates()?)?.with_no_client_auth())
+        Ok(self.api_server_builder()?.with_no_client_auth())
     }
 
     /// The same, for a client that presents a certificate. Both arguments are PEM.
     pub fn api_server_config_as(&self, chain: &[u8], key: &[u8]) -> Result<ClientConfig, Failure> {
-        present(with_go_rules(self.certificates()?)?, chain, key)
+        present(self.api_server_builder()?, chain, key)
     }
 
     /// For an HTTPS proxy in front of an API server. kubectl checks it against the cluster's own bundle.
@@ -73,10 +73,18 @@ impl Trust {
 
     fn builder(&self) -> Result<Builder<WantsClientCert>, Failure> {
         match self {
-            Self::System => Ok(base()?.with_root_certificates(system_roots())),
+            Self::System => {
+                with_system_verifier().unwrap_or_else(|| Ok(base()?.with_root_certificates(system_roots())))
+            }
             Self::Bundle(pem) => Ok(base()?.with_root_certificates(roots(certificates(pem)?))),
             Self::Anyone => with_go_rules(None),
         }
+    }
+
+    /// Where the system has a verifier of its own, Go leaves the system's roots to that.
+    fn api_server_builder(&self) -> Result<Builder<WantsClientCert>, Failure> {
+        let by_the_system = matches!(self, Self::System).then(with_system_verifier).flatten();
+        by_the_system.unwrap_or_else(|| with_go_rules(self.certificates()?))
     }
 
     /// `None` if every certificate is accepted.
@@ -93,6 +101,11 @@ fn base() -> Result<Builder<WantsVerifier>, Failure> {
     ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| Failure::invalid(error.to_string()))
+}
+
+fn with_system_verifier() -> Option<Result<Builder<WantsClientCert>, Failure>> {
+    let verifier = kreach_os::roots::verifier(provider())?;
+    Some(base().map(|builder| builder.dangerous().with_custom_certificate_verifier(verifier)))
 }
 
 fn with_go_rules(trusted: Option<Vec<CertificateDer<'static>>>) -> Result<Builder<WantsClientCert>, Failure> {

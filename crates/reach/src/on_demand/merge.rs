@@ -99,7 +99,7 @@ fn check_replaceable(file: &Path) -> Result<(), Failure> {
     let found = fs_err::metadata(file).map_err(local)?;
     let why = if !found.is_file() || found.permissions().readonly() {
         "is not a writable file"
-    } else if !kreach_os::files::owner(&found).is_current() {
+    } else if !kreach_os::files::owner(file).map_err(local)?.is_current() {
         "belongs to another user, who could not read the new one"
     } else {
         return Ok(());

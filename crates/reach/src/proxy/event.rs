@@ -22,7 +22,7 @@ pub struct RouteEvent {
     /// The client is one of Terraform's providers. The helm provider takes any failure to mean that its
     /// releases are gone, and drops them from the state.
     pub terraform: bool,
-    /// The inode of the client's socket, by which its process can be found on Linux.
+    /// Names the client's socket, so that its process can be found.
     pub socket_inode: Option<u32>,
     _hold: oneshot::Sender<()>,
 }

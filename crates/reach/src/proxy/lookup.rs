@@ -2,7 +2,7 @@
 
 use tokio::net::TcpStream;
 
-/// Finds programs by the inode of their end of a connection. Only Linux gives that, so elsewhere it is never asked.
+/// Finds programs by their end of a connection, which [`kreach_os::socket::Owner::inode`] names.
 pub trait ClientLookup: Send + Sync {
     /// Asked once for each new connection. If it is true, the connection's failures are reported as
     /// [`RouteEvent::terraform`](super::RouteEvent::terraform).

@@ -47,7 +47,7 @@ const GAVE_UP_AFTER: Duration = Duration::from_secs(5);
 
 pub(crate) fn bind(port: u16) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
-    socket.set_reuseaddr(true)?;
+    kreach_os::socket::allow_rebinding(&socket)?;
     socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
     socket.listen(BACKLOG)
 }
@@ -113,7 +113,7 @@ impl Proxy {
         let peer = Peer::of(&socket, self.lookup.get().map(Arc::as_ref));
         let found = Client::from(ClientKind::terraform_if(peer.is_terraform()));
         let (protocol, target, client, early) = match entrance {
-            Entrance::Forward(_) if CAN_CHECK_OWNER && !kreach_os::socket::is_same_user(&socket) => return,
+            Entrance::Forward(_) if !kreach_os::socket::is_same_user(&socket) => return,
             Entrance::Forward(target) => (Protocol::Plain, target, found, Vec::new()),
             Entrance::Proxy => match Box::pin(self.read_request(&mut socket)).await {
                 Ok(request) => {

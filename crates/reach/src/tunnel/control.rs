@@ -21,6 +21,7 @@ use tokio::time::Instant;
 use crate::proxy::{ClientKind, Proxy, RouteEventKind};
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
+const USUAL_MESSAGE_BYTES: usize = 8 << 10;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// An upgrade may replace the plugin while a tunnel runs, so changes here must be additions with defaults.
@@ -160,8 +161,16 @@ pub(crate) async fn send(stream: &mut ipc::Stream, message: &impl Serialize) -> 
     stream.shutdown().await
 }
 
+/// A named pipe cannot be half closed, so a message ends where its JSON does.
 async fn receive<T: DeserializeOwned>(stream: &mut ipc::Stream) -> std::io::Result<T> {
-    let mut message = Vec::new();
-    stream.take(MAX_MESSAGE_BYTES).read_to_end(&mut message).await?;
-    serde_json::from_slice(&message).map_err(|_| std::io::ErrorKind::UnexpectedEof.into())
+    let mut stream = stream.take(MAX_MESSAGE_BYTES);
+    let mut message = Vec::with_capacity(USUAL_MESSAGE_BYTES);
+    while stream.read_buf(&mut message).await? > 0 {
+        match serde_json::from_slice(&message) {
+            Ok(whole) => return Ok(whole),
+            Err(error) if error.is_eof() => {}
+            Err(_) => break,
+        }
+    }
+    Err(std::io::ErrorKind::UnexpectedEof.into())
 }

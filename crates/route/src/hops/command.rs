@@ -10,7 +10,6 @@ use kreach_values::Value;
 use kreach_values::spec::Problem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::process::Command;
 
 use super::{Hop, HopContext, Place, piped};
 use crate::{Connect, Link, Stateless};
@@ -78,7 +77,7 @@ impl Dial for Template {
         let port = target.port().to_string();
         let folder = self.hop.context.resolver.root();
         let mut words = self.words.iter().map(|word| fill(word, &[('h', target.host()), ('p', &port)]));
-        let mut command = Command::new(paths::program(folder, &words.next().unwrap_or_default()));
+        let mut command = kreach_os::child::command(paths::program(folder, &words.next().unwrap_or_default()));
         self.hop.context.turn_to_ask().await;
         let refusal = self.refusal.clone();
         // As the last hop it starts for every connection, and its chatter would drown the client's output.

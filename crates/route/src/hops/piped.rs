@@ -45,6 +45,7 @@ pub fn start(
             _ => Failure::rejected(message).with_hint("this hop starts one process for each connection; open fewer"),
         }
     })?;
+    kreach_os::child::track_descendants(&child);
     let (stdin, Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
         return Err(Failure::invalid(format!("{name} has no output")));
     };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use kreach_input::{MAX_FILE_BYTES, Text};
 use kreach_net::Failure;
-use kreach_os::{paths, user};
+use kreach_os::{child, paths, user};
 use kreach_route::context::Context;
 use kreach_values::input_failure;
 use tokio::process::Command;
@@ -92,8 +92,8 @@ impl Machine for ThisMachine<'_> {
 
     async fn succeeds(&self, command: &str) -> io::Result<bool> {
         self.0.turn_to_ask().await.hide_progress();
-        let mut shell = Command::new(user::shell());
-        shell.arg("-c").arg(command).stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
+        let mut shell = child::in_shell(command);
+        shell.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
         let status = tokio::time::timeout(EXEC_TIMEOUT, shell.status()).await??;
         status.code().map(|code| code == 0).ok_or_else(|| io::Error::other(status.to_string()))
     }

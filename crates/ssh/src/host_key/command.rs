@@ -7,7 +7,6 @@ use std::time::Duration;
 use kreach_net::{Failure, FailureKind};
 use russh::keys::{HashAlg, PublicKey};
 use tokio::io::AsyncReadExt;
-use tokio::process::Command;
 
 use super::known_hosts::{Known, MAX_FILE_BYTES};
 use super::line_of;
@@ -29,7 +28,7 @@ pub(super) async fn add_output(
     let reason = if shown.is_some() { "HOSTNAME" } else { "ORDER" };
     let tokens = [('H', name), ('I', reason), ('t', kind), ('K', key), ('f', &fingerprint)];
 
-    let mut command = Command::new(line.value());
+    let mut command = kreach_os::child::command(line.value());
     for word in &line.words[1..] {
         command.arg(config.expand_with(line, word, &tokens)?);
     }

@@ -3,7 +3,6 @@
 use kreach_cloud::cli::{self, CliError};
 use kreach_net::Failure;
 use serde_json::{Map, Value};
-use tokio::process::Command;
 
 use super::super::output::{Output, unreadable};
 use super::workspace::Address;
@@ -32,7 +31,7 @@ impl Outputs {
 }
 
 async fn run(address: &Address, why: &str, show_secrets: bool) -> Result<Map<String, Value>, Failure> {
-    let mut command = Command::new("pulumi");
+    let mut command = kreach_os::child::command("pulumi");
     command.args(["stack", "output", "--json", "--non-interactive", &format!("--stack={}", address.name)]);
     command.args(show_secrets.then_some("--show-secrets")).current_dir(&address.folder);
     command.envs(address.backend.iter().map(|url| ("PULUMI_BACKEND_URL", url)));

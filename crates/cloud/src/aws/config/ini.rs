@@ -2,6 +2,7 @@
 //!
 //! The SDK's parser has another dialect, in which the same file can name other keys.
 
+use kreach_os::child::BACKSLASH_ESCAPES;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -124,6 +125,9 @@ pub(in crate::aws) fn split_words(text: &str) -> Option<Vec<String>> {
                 words.extend(word.take());
                 continue;
             }
+            // As in botocore, a path on Windows needs no escapes, and an apostrophe there is no quote.
+            (_, '\\') if !BACKSLASH_ESCAPES => characters.next_if_eq(&'"').or(Some('\\')),
+            (_, '\'') if !BACKSLASH_ESCAPES => Some(character),
             (None, '\'' | '"') => {
                 quote = Some(character);
                 None

@@ -3,7 +3,6 @@
 use aws_credential_types::Credentials;
 use kreach_net::{Failure, FailureKind};
 use serde::Deserialize;
-use tokio::process::Command;
 
 use super::keys;
 use crate::aws::config::split_words;
@@ -17,7 +16,7 @@ pub(super) async fn credentials(profile: &str, line: &str) -> Result<Credentials
     let Some((program, arguments)) = words.split_first() else {
         return Err(Failure::invalid(format!("{whose} is empty, or has an open quote")).with_hint("correct it"));
     };
-    match cli::output_for(Job::LoginThatMayAsk, Command::new(program).args(arguments)).await {
+    match cli::output_for(Job::LoginThatMayAsk, kreach_os::child::command(program).args(arguments)).await {
         Ok(printed) => parse(&whose, &printed),
         Err(CliError::NotInstalled) => Err(Failure::denied(format!("{whose} runs `{program}`, which was not found"))
             .with_hint("put it on the PATH; for `~`, variables or pipes, write the line as `sh -c '…'`")),
@@ -30,7 +29,7 @@ pub(super) async fn credentials(profile: &str, line: &str) -> Result<Credentials
 
 /// Only the AWS CLI can renew such a session.
 pub(super) async fn console_credentials(profile: &str) -> Result<Credentials, Failure> {
-    let mut command = Command::new("aws");
+    let mut command = kreach_os::child::command("aws");
     command.args(["configure", "export-credentials", "--format=process", &format!("--profile={profile}")]);
     let printed = cli::output_for(Job::Login, &mut command).await.map_err(|error| match error {
         CliError::NotInstalled => {

@@ -6,7 +6,6 @@ use jiff::tz::TimeZone;
 use kreach_net::{Failure, FailureKind};
 use secrecy::SecretString;
 use serde::Deserialize;
-use tokio::process::Command;
 use uuid::Uuid;
 
 use super::{Account, Token};
@@ -45,7 +44,7 @@ fn no_token() -> Failure {
 }
 
 async fn get_access_token(audience: &str, selector: Option<String>) -> Result<Vec<u8>, Failure> {
-    let mut command = Command::new("az");
+    let mut command = kreach_os::child::command("az");
     command.args(["account", "get-access-token", "--output=json", &format!("--scope={audience}/.default")]);
     match cli::output_for(Job::Login, command.args(selector)).await {
         Ok(printed) => Ok(printed),

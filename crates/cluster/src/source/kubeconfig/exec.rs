@@ -19,7 +19,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
-use tokio::process::{Child, ChildStderr, Command};
+use tokio::process::{Child, ChildStderr};
 use tokio::time::timeout;
 
 use super::unset::{given, items};
@@ -146,7 +146,7 @@ impl Exec {
         proxy: Option<&SecretString>,
     ) -> Result<Child, Failure> {
         let program = self.program(around.folder);
-        let mut command = Command::new(files::find_program(&program).as_ref().unwrap_or(&program));
+        let mut command = kreach_os::child::command(files::find_program(&program).as_ref().unwrap_or(&program));
         kreach_os::child::set_name(command.as_std_mut(), &program);
         command
             .args(&self.args)

@@ -83,7 +83,7 @@ pub(super) fn clean(path: &Path) -> PathBuf {
 
 /// Go's `exec.LookPath`: a bare name is looked up on this process's PATH, not on one that a plugin is given.
 pub(super) fn find_program(command: &Path) -> Option<PathBuf> {
-    if command.as_os_str().as_encoded_bytes().contains(&b'/') {
+    if command.to_string_lossy().contains(std::path::is_separator) {
         return paths::find_program(&std::path::absolute(command).ok()?).map(|_| command.to_owned());
     }
     paths::find_program(command).map(|path| clean(&path)).filter(|path| path.is_absolute())

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use kreach_access::allowlist::{Admission, Clouds, Lease, Run};
 use kreach_os::user;
-use tokio::process::Command;
 
 use super::{CallerArgs, File, duration, or_tell_if_open, show, warn_of_open_port};
 use crate::child::Child;
@@ -118,7 +117,7 @@ impl Args {
         let mut signals = Signals::catch()?;
         let outcome = async {
             signals.interrupt(async { take(&lease, term).await.map_err(own_failure) }).await?;
-            let mut child = Child::spawn(Command::new(program).args(arguments))?;
+            let mut child = Child::spawn(kreach_os::child::command(program).args(arguments))?;
             tokio::select! {
                 status = child.wait(&mut signals) => Ok(status?),
                 never = renew(&lease, term) => match never {},

@@ -14,10 +14,21 @@ use crate::output;
 
 const KEPT_PREFIX: &str = "KREACH_KEPT_";
 
+#[derive(Clone, Copy)]
+enum Syntax {
+    Bourne,
+    Fish,
+    PowerShell,
+}
+
 pub(super) fn prepare(shell: &mut Command, clusters: &[&str], variables: &Variables, folder: &Path) -> io::Result<()> {
-    let program = Path::new(shell.as_std().get_program());
-    let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let restore = restore_lines(shell, variables, name == "fish");
+    let name = kreach_os::paths::program_name(Path::new(shell.as_std().get_program()));
+    let syntax = match name.as_str() {
+        "fish" => Syntax::Fish,
+        "pwsh" | "powershell" => Syntax::PowerShell,
+        _ => Syntax::Bourne,
+    };
+    let restore = restore_lines(shell, variables, syntax);
     let write = |file: &str, script: &str| {
         let path = folder.join(file);
         fs_err::write(&path, script.replace("# RESTORE\n", &restore)).map(|()| path)
@@ -39,6 +50,11 @@ pub(super) fn prepare(shell: &mut Command, clusters: &[&str], variables: &Variab
             shell.env("KREACH_ENV", std::env::var_os("ENV").unwrap_or_default());
             shell.env("ENV", write("shrc", include_str!("start.sh"))?);
         }
+        "pwsh" | "powershell" => {
+            // Not a file, which the execution policy may forbid.
+            shell.env("KREACH_START", include_str!("start.ps1").replace("# RESTORE\n", &restore));
+            shell.args(["-NoLogo", "-NoExit", "-Command", ". ([ScriptBlock]::Create($env:KREACH_START))"]);
+        }
         _ => output::warning(format!(
             "kreach cannot run after {name}'s start-up files; if they set KUBECONFIG, kubectl uses another cluster"
         )),
@@ -50,7 +66,7 @@ pub(super) fn prepare(shell: &mut Command, clusters: &[&str], variables: &Variab
 }
 
 /// Gives the shell a copy of each value, and returns the lines that put the copies back.
-fn restore_lines(shell: &mut Command, variables: &Variables, is_fish: bool) -> String {
+fn restore_lines(shell: &mut Command, variables: &Variables, syntax: Syntax) -> String {
     let is_identifier = |name: &str| {
         !name.starts_with(|c: char| c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
@@ -60,12 +76,14 @@ fn restore_lines(shell: &mut Command, variables: &Variables, is_fish: bool) -> S
         if let Some(value) = value {
             shell.env(&kept, value);
         }
-        let _ = match (value, is_fish) {
-            (Some(_), false) => writeln!(lines, "export {name}=\"${kept}\"; unset {kept}"),
-            (Some(_), true) => writeln!(lines, "set -gx {name} ${kept}; set -e {kept}"),
-            (None, false) => writeln!(lines, "unset {name}"),
+        let _ = match (value, syntax) {
+            (Some(_), Syntax::Bourne) => writeln!(lines, "export {name}=\"${kept}\"; unset {kept}"),
+            (Some(_), Syntax::Fish) => writeln!(lines, "set -gx {name} ${kept}; set -e {kept}"),
+            (None, Syntax::Bourne) => writeln!(lines, "unset {name}"),
             // Erasing a universal variable would erase it for every shell, so an empty one hides it.
-            (None, true) => writeln!(lines, "set -q {name}; and set -gx {name} ''"),
+            (None, Syntax::Fish) => writeln!(lines, "set -q {name}; and set -gx {name} ''"),
+            (Some(_), Syntax::PowerShell) => writeln!(lines, "$env:{name} = $env:{kept}; $env:{kept} = $null"),
+            (None, Syntax::PowerShell) => writeln!(lines, "$env:{name} = $null"),
         };
     }
     lines

@@ -127,7 +127,9 @@ fn stale_provider_variables_never_cost_a_release_through_the_front(lab: &Lab) ->
     user.merge("")?;
     laptop.program("terraform init").ok()?;
     let terraform = |arguments: &str| {
-        let program = laptop.program(&format!("terraform {arguments} -auto-approve -target helm_release.hello"));
+        // kreach can add its reason to a pipe, but not to a file.
+        let line = format!("terraform {arguments} -auto-approve -target helm_release.hello 2>&1 | cat");
+        let program = laptop.program("bash -o pipefail -c").arg(line);
         program.env("KUBE_CONFIG_PATH", laptop.home().join(".kube/config")).env("KUBE_CTX", "prod")
     };
     terraform("apply").ok()?;

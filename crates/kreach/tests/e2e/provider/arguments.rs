@@ -9,7 +9,11 @@ use serde_json::{Value, json};
 use crate::ssh::Bastion;
 
 pub(super) fn tests() -> Vec<Test> {
-    tests![a_cluster_comes_from_a_named_file_or_an_inline_kubeconfig, a_build_is_installed_only_for_its_own_platform]
+    tests![
+        a_cluster_comes_from_a_named_file_or_an_inline_kubeconfig,
+        a_lock_file_fits_every_build_and_platform,
+        a_build_is_installed_only_for_its_own_platform
+    ]
 }
 
 /// A plan that fails unless the tunnel's results meet `condition`.
@@ -81,10 +85,41 @@ fn a_build_is_installed_only_for_its_own_platform(lab: &Lab) -> Result<()> {
     for (file, platform) in [("linux", "linux_amd64"), ("mac", "darwin_arm64")] {
         let installed = install(&format!("--binary {file} --platform {platform}"))?.exited(0)?.stdout;
         ensure!(installed.lines().count() == 2);
-        for path in installed.lines() {
-            let read = |name| fs_err::read(laptop.project().join(name));
-            ensure!(path.contains(&format!("/{platform}/terraform-provider-kreach_v")) && read(path)? == read(file)?);
-        }
+        let ending =
+            format!("{VERSION}/{platform}/terraform-provider-kreach_v{VERSION}", VERSION = env!("CARGO_PKG_VERSION"));
+        let read = |name: &str| fs_err::read(laptop.project().join(name));
+        ensure!(installed.lines().all(|path| path.ends_with(&ending)));
+        ensure!(read(&format!("terraform.d/kreach/{ending}"))? == read(file)?);
     }
     Ok(())
+}
+
+fn a_lock_file_fits_every_build_and_platform(lab: &Lab) -> Result<()> {
+    let root = r#"terraform {
+          required_providers { kreach = { source = "kreach/kreach" } }
+        }
+        ephemeral "kreach_tunnel" "prod" {}"#;
+    let [first, teammate] = [Laptop::new(lab)?, Laptop::new(lab)?];
+    for laptop in [&first, &teammate] {
+        laptop.unset_env("TF_CLI_CONFIG_FILE");
+        laptop.write("main.tf", root)?;
+    }
+    first.program("kreach provider install --yes").ok()?;
+    first.program("terraform init").ok()?;
+    let committed = first.read(".terraform.lock.hcl")?;
+
+    teammate.write(".terraform.lock.hcl", &committed)?;
+    teammate.write("other", [fs_err::read(lab.kreach())?, b"another build".to_vec()].concat())?;
+    teammate.program("kreach provider install --yes --binary other --platform linux_amd64").ok()?;
+    teammate.program("terraform init -lockfile=readonly").ok()?;
+    teammate.program("terraform validate").ok()?;
+
+    teammate.write("mac", b"\xcf\xfa\xed\xfe\x0c\0\0\x01 and so on")?;
+    teammate.program("kreach provider install --yes --binary mac --platform darwin_arm64").ok()?;
+    let plugins = teammate.home().join(".terraform.d/plugins");
+    teammate.program("terraform providers lock -platform=darwin_arm64 -fs-mirror").arg(plugins).ok()?;
+    ensure!(teammate.read(".terraform.lock.hcl")? == committed, "a Mac needs a checksum of its own");
+
+    fs_err::remove_dir_all(teammate.home().join(".terraform.d/kreach"))?;
+    teammate.program("terraform validate").run()?.failed()?.says("kreach provider install").map(drop)
 }

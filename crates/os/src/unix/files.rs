@@ -1,16 +1,16 @@
 //! What kind of file something is, and whose.
 
-use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use crate::user::UserId;
+use super::user::UserId;
 
 pub(crate) const NULL_DEVICE: &str = "/dev/null";
 
-pub fn owner(file: &Metadata) -> UserId {
-    UserId(file.uid())
+/// For a symbolic link, the owner of the link itself.
+pub fn owner(path: &Path) -> io::Result<UserId> {
+    Ok(UserId(fs_err::symlink_metadata(path)?.uid()))
 }
 
 pub fn is_pipe(path: &Path) -> bool {

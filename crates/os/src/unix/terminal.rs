@@ -9,13 +9,17 @@ use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, getpgrp, setsid, tcgetpgrp};
 
-use crate::files::NULL_DEVICE;
-use crate::process::Pid;
+use super::files::NULL_DEVICE;
+use super::process::Pid;
 
 const TERMINAL: &str = "/dev/tty";
 
-/// The controlling terminal, which exists even when input and output are redirected.
-pub fn controlling() -> Option<File> {
+/// What the user types and what they see, even when input and output are redirected.
+pub fn keyboard_and_screen() -> Option<(File, File)> {
+    controlling().zip(controlling())
+}
+
+pub(super) fn controlling() -> Option<File> {
     File::options().read(true).write(true).open(TERMINAL).ok()
 }
 

@@ -12,7 +12,7 @@ const RUNTIME_LIBRARIES: [&str; 8] =
     ["ld-linux-", "libc.so.6", "libdl.so.", "libgcc_s.so.", "libm.so.", "libpthread.so.", "librt.so.", "libutil.so."];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Architecture {
+pub(crate) enum Architecture {
     #[default]
     #[value(name = "x86_64")]
     X86_64,

@@ -6,9 +6,31 @@ use std::net::SocketAddrV4;
 use nix::libc::{AF_INET, AF_NETLINK, IPPROTO_TCP, NETLINK_SOCK_DIAG, NLM_F_REQUEST};
 use socket2::{Socket, Type};
 
-use crate::user::UserId;
+use super::user::UserId;
+use crate::socket::Owner;
 
-pub(super) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<super::Owner> {
+pub(crate) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner> {
+    match Socket::new(AF_NETLINK.into(), Type::DGRAM.nonblocking(), Some(NETLINK_SOCK_DIAG.into())) {
+        Ok(netlink) => ask(&netlink, client, server),
+        // Emulators and sandboxes, such as qemu-user and gVisor, lack it.
+        Err(_) => search_procfs(client, server),
+    }
+}
+
+/// Slow, since it lists every socket.
+fn search_procfs(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner> {
+    let written = |end: SocketAddrV4| format!("{:08X}:{:04X}", u32::from_ne_bytes(end.ip().octets()), end.port());
+    let ends = [written(client), written(server)];
+    std::fs::read_to_string("/proc/net/tcp").ok()?.lines().find_map(|line| {
+        let [_, local, remote, _, _, _, _, user, _, inode, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let owner = Owner { user: UserId(user.parse().ok()?), inode: inode.parse().ok()? };
+        (ends == [local, remote] && owner.inode != 0).then_some(owner)
+    })
+}
+
+fn ask(mut netlink: &Socket, client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner> {
     const SOCK_DIAG_BY_FAMILY: u16 = 20;
 
     let ports = [client.port().to_be_bytes(), server.port().to_be_bytes()].concat();
@@ -28,13 +50,12 @@ pub(super) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<supe
         &[0; 16],
         &[0xff; 8],
     ];
-    let netlink = Socket::new(AF_NETLINK.into(), Type::DGRAM.nonblocking(), Some(NETLINK_SOCK_DIAG.into())).ok()?;
     netlink.send(&request.concat()).ok()?;
     let mut reply = [0; 1024];
-    let length = (&netlink).read(&mut reply).ok()?;
+    let length = netlink.read(&mut reply).ok()?;
     let reply = reply.get(..length)?;
     let word = |at: usize| Some(u32::from_ne_bytes(*reply.get(at..)?.first_chunk()?));
-    let owner = super::Owner { user: UserId(word(80)?), inode: word(84)? };
+    let owner = Owner { user: UserId(word(80)?), inode: word(84)? };
     // The kernel falls back to a listener on the same port, and reports a closed socket as root's with inode 0.
     (reply[4..6] == SOCK_DIAG_BY_FAMILY.to_ne_bytes() && reply[20..24] == ports && owner.inode != 0).then_some(owner)
 }
@@ -57,12 +78,13 @@ mod tests {
         let from = v4(client.local_addr());
         let to = v4(listener.local_addr());
         assert_eq!(look_up(from, to).unwrap().user.0, nix::unistd::geteuid().as_raw());
+        assert_eq!(search_procfs(from, to).unwrap().inode, look_up(from, to).unwrap().inode);
         assert!(look_up(to, SocketAddrV4::new(*to.ip(), 1)).is_none(), "a listener is not a client");
         drop(client);
         // A child that another test is starting may hold the socket for an instant.
         let closed = (0..100).any(|_| {
             std::thread::sleep(std::time::Duration::from_millis(10));
-            look_up(from, to).is_none()
+            look_up(from, to).is_none() && search_procfs(from, to).is_none()
         });
         assert!(closed, "a closed socket belongs to nobody");
     }

@@ -1,9 +1,9 @@
 //! Private sockets between processes on this machine, named by a path.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::user::UserId;
+use super::user::UserId;
 
 pub type Listener = tokio::net::UnixListener;
 pub type Stream = tokio::net::UnixStream;
@@ -20,4 +20,9 @@ pub async fn connect(path: &Path) -> io::Result<Stream> {
 pub fn check_peer(stream: &Stream) -> io::Result<()> {
     let peer = UserId(stream.peer_cred()?.uid());
     if peer.is_trusted() { Ok(()) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+}
+
+/// Where SSH agents listen if `SSH_AUTH_SOCK` is not set.
+pub fn usual_ssh_agents() -> Vec<PathBuf> {
+    Vec::new()
 }

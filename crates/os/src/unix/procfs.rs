@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::spare_files::{is_out_of_files, with_spare_files};
-use super::{Launch, Pid, Process};
+use crate::process::{Launch, Pid, Process, variables};
 
 /// Every process that has not exited.
 pub fn running() -> io::Result<Vec<Process>> {
@@ -60,7 +60,7 @@ pub fn launch(pid: Pid) -> io::Result<Launch> {
     };
     let link = |name| std::fs::read_link(format!("/proc/{pid}/{name}"));
     Ok(Launch {
-        environment: super::variables(&whole("environ")?),
+        environment: variables(&whole("environ")?),
         arguments: whole("cmdline")?,
         program: link("exe")?,
         folder: link("cwd")?,

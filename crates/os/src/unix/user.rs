@@ -11,12 +11,12 @@ pub struct UserId(pub(crate) u32);
 
 impl UserId {
     /// Whether this process acts as that user.
-    pub fn is_current(self) -> bool {
+    pub fn is_current(&self) -> bool {
         self.0 == geteuid().as_raw()
     }
 
     /// Root is trusted too, since it can already run anything as anyone.
-    pub fn is_trusted(self) -> bool {
+    pub fn is_trusted(&self) -> bool {
         self.0 == 0 || self.is_current()
     }
 }
@@ -42,6 +42,11 @@ pub fn home_of(name: &str) -> Option<PathBuf> {
 
 pub fn shell() -> OsString {
     std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into())
+}
+
+/// The line that sets an environment variable in the user's shell.
+pub fn assignment(name: &str, value: &str) -> Option<String> {
+    Some(format!("export {name}={}", shlex::try_quote(value).ok()?))
 }
 
 pub fn host_name() -> Option<String> {

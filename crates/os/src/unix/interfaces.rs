@@ -6,10 +6,7 @@ use std::net::IpAddr;
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 
-pub struct LocalAddress {
-    pub interface: String,
-    pub address: IpAddr,
-}
+use crate::socket::LocalAddress;
 
 /// Those of the interfaces that are up.
 pub fn local_addresses() -> io::Result<Vec<LocalAddress>> {

@@ -9,11 +9,31 @@ use std::sync::OnceLock;
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
-use crate::process::{self, Pid};
-use crate::terminal;
+use super::process::{self, Pid};
+use super::{terminal, user};
 
 /// The soft and hard limits on open files that kreach was started with.
 static FILE_LIMITS: OnceLock<(rlim_t, rlim_t)> = OnceLock::new();
+
+/// Whether a backslash in a command line takes the next character literally.
+pub const BACKSLASH_ESCAPES: bool = true;
+
+/// Runs the program that a shell would run for this name or path.
+pub fn command(program: impl AsRef<OsStr>) -> tokio::process::Command {
+    tokio::process::Command::new(program)
+}
+
+/// Has the user's shell run a line.
+pub fn in_shell(line: &str) -> tokio::process::Command {
+    let mut shell = command(user::shell());
+    shell.arg("-c").arg(line);
+    shell
+}
+
+/// The same for a line that is one program, which then takes the shell's place.
+pub fn exec_in_shell(line: &str) -> tokio::process::Command {
+    in_shell(&format!("exec {line}"))
+}
 
 /// Each connection takes a file or more, and the usual soft limit is 1,024.
 pub fn raise_file_limit() {
@@ -39,6 +59,18 @@ pub fn own_group(command: &mut Command) {
     command.process_group(0);
 }
 
+/// For the user's own command. Returns whether it got a group of its own, to which every signal must be passed on.
+pub fn own_group_unless_at_terminal(command: &mut Command) -> bool {
+    let is_unattended = terminal::controlling().is_none();
+    if is_unattended {
+        own_group(command);
+    }
+    is_unattended
+}
+
+/// Makes a running child and its descendants a group, on a system that cannot do that as it starts one.
+pub fn track_descendants(_: &tokio::process::Child) {}
+
 /// Sets the name that the child sees as its first argument.
 pub fn set_name(command: &mut Command, name: impl AsRef<OsStr>) {
     command.arg0(name);
@@ -46,8 +78,8 @@ pub fn set_name(command: &mut Command, name: impl AsRef<OsStr>) {
 
 /// Keeps a helper program alive through the Ctrl-C that is meant for the user's command.
 pub fn shield_from_interrupts(command: &mut Command) {
-    if terminal::controlling().is_none() {
-        return own_group(command);
+    if own_group_unless_at_terminal(command) {
+        return;
     }
     // It may need the terminal for a PIN, so it has to stay in the foreground group.
     #[expect(unsafe_code, reason = "std cannot set a child's signal dispositions")]

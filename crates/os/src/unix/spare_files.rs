@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use nix::libc::{EMFILE, ENFILE};
 
-use crate::files::NULL_DEVICE;
+use super::files::NULL_DEVICE;
 use crate::lock;
 
 const SPARE_FILES: usize = 8;
@@ -18,7 +18,7 @@ pub fn reserve_files() {
     *lock(&SPARE) = files;
 }
 
-pub(super) fn with_spare_files<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn with_spare_files<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
     match read() {
         Err(error) if is_out_of_files(&error) => {
             lock(&SPARE).clear();

@@ -1,23 +1,10 @@
 //! Reads the process table. A table that cannot be read is an error, and never an empty one.
 
-#[cfg(any(test, not(target_os = "linux")))]
-#[cfg_attr(target_os = "linux", expect(unreachable_pub, reason = "on Linux only its test uses it"))]
-mod portable;
-#[cfg(target_os = "linux")]
-mod procfs;
-mod spare_files;
-
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-pub use nix::unistd::Pid;
-#[cfg(not(target_os = "linux"))]
-pub use portable::*;
-#[cfg(target_os = "linux")]
-pub use procfs::*;
-pub use spare_files::reserve_files;
+pub use crate::system::process::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Process {
@@ -36,25 +23,13 @@ pub struct Launch {
     pub environment: BTreeMap<OsString, OsString>,
 }
 
-pub fn pid(number: u32) -> Pid {
-    Pid::from_raw(number.cast_signed())
-}
-
-pub fn number(pid: Pid) -> u32 {
-    pid.as_raw().cast_unsigned()
-}
-
 pub fn current() -> Pid {
-    Pid::this()
-}
-
-pub fn parent() -> Pid {
-    Pid::parent()
+    pid(std::process::id())
 }
 
 /// Whether it is the process that adopts orphans, or no process at all.
 pub fn is_init(pid: Pid) -> bool {
-    pid.as_raw() <= 1
+    number(pid) <= 1
 }
 
 /// False while that is not known.
@@ -73,14 +48,13 @@ pub fn add_descendants(family: &mut Vec<Pid>, table: &[Process]) {
 
 /// Its parent, and then that one's, and so on.
 pub fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
-    let parent = |pid: &Pid| find(*pid).ok().flatten().map(|process| process.parent).filter(|pid| pid.as_raw() > 0);
+    let parent = |pid: &Pid| find(*pid).ok().flatten().map(|process| process.parent).filter(|pid| number(*pid) > 0);
     std::iter::successors(parent(&pid), parent)
 }
 
-/// The last part of the path that it was started by.
+/// The last part of the path that it was started by, without `.exe`.
 pub fn program_name(pid: Pid) -> String {
-    let path = arguments(pid).into_iter().next().unwrap_or_default();
-    path.to_string_lossy().rsplit('/').next().unwrap_or_default().to_owned()
+    crate::paths::program_name(Path::new(&arguments(pid).into_iter().next().unwrap_or_default()))
 }
 
 pub fn holder_of_socket(inode: u32) -> Option<Pid> {
@@ -88,11 +62,6 @@ pub fn holder_of_socket(inode: u32) -> Option<Pid> {
     ids().ok()?.into_iter().rev().find(|pid| holds_socket(*pid, inode))
 }
 
-fn variables(entries: &[OsString]) -> BTreeMap<OsString, OsString> {
-    let split = |entry: &OsString| {
-        let at = entry.as_bytes().iter().position(|byte| *byte == b'=')?;
-        let (name, value) = entry.as_bytes().split_at(at);
-        Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
-    };
-    entries.iter().filter_map(split).collect()
+pub(crate) fn variables(entries: &[OsString]) -> BTreeMap<OsString, OsString> {
+    entries.iter().filter_map(|entry| crate::system::split_variable(entry)).collect()
 }

@@ -7,7 +7,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use tokio::sync::mpsc;
 
-use crate::process::Pid;
+use super::process::Pid;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Signal(Native);
@@ -21,6 +21,9 @@ impl Signal {
     pub const RESUME: Self = Self(Native::SIGCONT);
     /// Scripts trap INT and TERM and then carry on. None traps this one, and bash still runs its EXIT trap.
     pub const END_SHELL: Self = Self(Native::SIGVTALRM);
+
+    /// Whether [`Signal::INTERRUPT`] can be sent to one process.
+    pub const CAN_INTERRUPT: bool = true;
 
     /// Returns whether the process exists and may be signalled.
     pub fn send(self, process: Pid) -> bool {
