@@ -34,7 +34,7 @@ impl Laptop {
         for client in CLIENTS {
             laptop.install(client)?;
         }
-        if lab.tools().set() == Toolset::All {
+        if lab.tools().set() != Toolset::Demo {
             laptop.install("tofu")?;
         }
         let plugins = lab.tools().prefix().join("plugins");

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -29,12 +29,21 @@ impl Operator {
     /// For manifests that were changed, and whose service account is in `namespace`.
     pub fn install_from(lab: &Lab, cluster: &Cluster, manifests: &str, namespace: &str) -> Result<Self> {
         let applied = cluster.kubectl("apply --warnings-as-errors --output name --filename -").input(manifests).ok()?;
-        cluster.kubectl("wait --for condition=Established --timeout 120s crd --all").ok()?;
         let account = applied.lines().find_map(|name| name.strip_prefix("serviceaccount/")).context("no account")?;
+        Self::as_account(lab, cluster, namespace, account)
+    }
+
+    /// For one that has been installed in another way.
+    pub fn as_account(lab: &Lab, cluster: &Cluster, namespace: &str, account: &str) -> Result<Self> {
+        cluster.kubectl("wait --for condition=Established --timeout 120s crd --all").ok()?;
         let token = cluster.kubectl("create token --namespace").args([namespace, account]).ok()?;
         let kubeconfig = lab.new_folder("operator")?.join("kubeconfig");
         fs_err::write(&kubeconfig, cluster.direct_kubeconfig(&json!({ "token": token.trim() })))?;
         Ok(Self { kubeconfig })
+    }
+
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
     }
 
     /// `kreach operator`, to which a test may add before it calls [`Replica::start`].

@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 const DEMO_PACKAGES: &str = include_str!("../tools/conda-demo.txt");
 const CONDA_PACKAGES: &str = include_str!("../tools/conda.txt");
 const PIP_PACKAGES: &str = include_str!("../tools/pip.txt");
+const CROSS_CONDA_PACKAGES: &str = include_str!("../tools/conda-cross.txt");
+const CROSS_PIP_PACKAGES: &str = include_str!("../tools/pip-cross.txt");
 const NPM_PACKAGES: &str = include_str!("../tools/npm.txt");
 const WHEELS: &str = include_str!("../tools/wheels.txt");
 const INSTALL_CONDA: &str = include_str!("../tools/install_conda.py");
@@ -17,7 +19,10 @@ const INSTALL_CONDA: &str = include_str!("../tools/install_conda.py");
 pub enum Toolset {
     /// A cluster, OpenSSH, kubectl, helm and Terraform. No Python.
     Demo,
+    /// Whatever the tests and the linters run.
     All,
+    /// Those, and whatever builds and checks the release files.
+    Cross,
 }
 
 #[derive(Debug, Clone)]
@@ -37,13 +42,18 @@ impl Tools {
         let tools = Self { root, set };
         match set {
             Toolset::Demo => tools.ensure("conda", DEMO_PACKAGES, Self::install_programs)?,
-            Toolset::All => {
+            Toolset::All | Toolset::Cross => {
                 // Both lists in one call, so that the solver keeps the demo's versions.
                 tools.ensure("conda", &[DEMO_PACKAGES, CONDA_PACKAGES].join("\n"), Self::install_programs)?;
                 tools.ensure("python", PIP_PACKAGES, Self::install_python_packages)?;
                 tools.ensure("wheels", WHEELS, Self::unpack_wheels)?;
                 tools.ensure("node", NPM_PACKAGES, Self::install_node_packages)?;
             }
+        }
+        if set == Toolset::Cross {
+            let all = [DEMO_PACKAGES, CONDA_PACKAGES, CROSS_CONDA_PACKAGES].join("\n");
+            tools.ensure("conda", &all, Self::install_programs)?;
+            tools.ensure("python", CROSS_PIP_PACKAGES, Self::install_python_packages)?;
         }
         Ok(tools)
     }

@@ -3,10 +3,12 @@
 mod bench;
 mod checks;
 mod demo;
+mod dist;
 mod fuzz;
+mod platforms;
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -31,6 +33,10 @@ enum Cli {
     Bench(bench::Args),
     /// Feed mutated input to the parsers. Needs a C++ compiler.
     Fuzz(fuzz::Args),
+    /// Build every release file, for every system, into target/dist.
+    Dist(dist::Args),
+    /// Build the release files, and try each as far as this machine can.
+    Platforms(platforms::Args),
 }
 
 fn main() -> Result<ExitCode> {
@@ -42,6 +48,8 @@ fn main() -> Result<ExitCode> {
         Cli::Demo(args) => args.run()?,
         Cli::Bench(args) => args.run()?,
         Cli::Fuzz(args) => args.run()?,
+        Cli::Dist(args) => drop(args.run()?),
+        Cli::Platforms(args) => args.run()?,
         Cli::Lint => checks::lint()?,
         Cli::Generate => generated::update(&build("debug")?, workspace())?,
     }
@@ -69,8 +77,11 @@ fn build(profile: &str) -> Result<PathBuf> {
     // A release has only its own features, as when it is installed. A debug build shares the tests' dependencies.
     let selection = if profile == "release" { "--release --package kreach" } else { "" };
     run(&mut cargo(&format!("build --locked --bin kreach --bin kreach-relay {selection}")))?;
-    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    Ok(workspace().join(target).join(profile).join("kreach"))
+    Ok(target_folder().join(profile).join("kreach"))
+}
+
+fn target_folder() -> PathBuf {
+    workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
 fn workspace() -> &'static Path {
@@ -96,4 +107,13 @@ fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {name:?}"))?;
     ensure!(status.success(), "{name:?} failed: {status}");
     Ok(())
+}
+
+/// What a program prints.
+fn read(command: &mut Command) -> Result<Vec<u8>> {
+    let name = command.get_program().to_owned();
+    let output = command.current_dir(workspace()).stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot start {name:?}"))?;
+    ensure!(output.status.success(), "{name:?} failed: {}", output.status);
+    Ok(output.stdout)
 }
