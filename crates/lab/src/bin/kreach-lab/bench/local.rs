@@ -109,7 +109,7 @@ fn download(bench: &Bench<'_>, scene: &Scene, sshd: &Sshd) -> Result<()> {
     let ssh = SshProxy::start(&scene.laptop, sshd, "")?;
     let rate = |kubectl| Ok((lines * LOG_LINE_BYTES) as f64 / time(kubectl)? / 1000.0);
     let rates =
-        bench.interleave(5, &[&|| rate(proxy.kubectl(&get)), &|| rate(ssh.program(&format!("kubectl {get}"))?)])?;
+        bench.interleave(15, &[&|| rate(proxy.kubectl(&get)), &|| rate(ssh.program(&format!("kubectl {get}"))?)])?;
     let goals = [Must(AtLeast(0.9)), Aim(AtLeast(1.3))];
     bench.report.beside("download with no delay, MB/s", &rates, &[("ssh -D", &goals)]);
 
@@ -117,7 +117,9 @@ fn download(bench: &Bench<'_>, scene: &Scene, sshd: &Sshd) -> Result<()> {
     wire.set_bits_per_second(Some(50_000_000));
     let mut client = proxy.front()?;
     let client = std::cell::RefCell::new(&mut client);
-    let request = || bench.median(15, || milliseconds(|| client.borrow_mut().ping()));
+    // The API server closes an HTTP/2 connection after an anonymous request.
+    let ping = format!("GET /livez HTTP/1.1\r\nHost: any\r\nAuthorization: Bearer {}\r\n\r\n", scene.cluster.admin_token);
+    let request = || bench.median(15, || milliseconds(|| client.borrow_mut().exchange(&ping)));
     let idle = request()?;
     let _download =
         scene.laptop.shell(&format!("exec kubectl {get} > /dev/null")).env("KUBECONFIG", &proxy.kubeconfig).start()?;
