@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 pub use kreach_front::LocalIdentity;
-use kreach_route::hops::{Hop, ViaUrl, azure_bastion, command, proxy, ssm};
+use kreach_route::hops::{Hop, ViaUrl, azure_bastion, command, instance_connect, proxy, ssm};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +54,8 @@ hops! {
     Command(command::CommandSpec),
     /// An Azure Bastion with tunnelling.
     AzureBastion(azure_bastion::AzureBastionSpec),
+    /// An EC2 instance, through an Instance Connect Endpoint. An `ssh` hop must follow it.
+    InstanceConnect(instance_connect::InstanceConnectSpec),
 }
 
 impl HopSpec {

@@ -51,8 +51,9 @@ impl Tools {
             }
         }
         if set == Toolset::Cross {
-            let all = [DEMO_PACKAGES, CONDA_PACKAGES, CROSS_CONDA_PACKAGES].join("\n");
-            tools.ensure("conda", &all, Self::install_programs)?;
+            // Apart, since gnupg brings a SQLite that is too old for Python.
+            let install = |tools: &Self, packages: &[&str]| tools.install_into(&tools.cross_prefix(), packages);
+            tools.ensure("cross", CROSS_CONDA_PACKAGES, install)?;
             tools.ensure("python", CROSS_PIP_PACKAGES, Self::install_python_packages)?;
         }
         Ok(tools)
@@ -65,6 +66,11 @@ impl Tools {
     /// The conda environment: programs in `bin`, Terraform providers in `plugins`.
     pub fn prefix(&self) -> PathBuf {
         self.root.join("conda")
+    }
+
+    /// The conda environment of conda-cross.txt.
+    pub fn cross_prefix(&self) -> PathBuf {
+        self.root.join("cross")
     }
 
     /// The files of the packages in wheels.txt, without the hundreds of packages that they would need to run.
@@ -80,7 +86,7 @@ impl Tools {
     /// The path of an installed program. `python` is the one that has the lab's packages.
     /// One in the folder `KREACH_LAB_PROGRAMS` is used in its place, to try another version.
     pub fn program(&self, name: &str) -> Option<PathBuf> {
-        let own = ["python", "conda"].map(|folder| self.root.join(folder).join("bin"));
+        let own = ["python", "conda", "cross"].map(|folder| self.root.join(folder).join("bin"));
         let chosen = std::env::var_os("KREACH_LAB_PROGRAMS").map(PathBuf::from);
         chosen.into_iter().chain(own).map(|folder| folder.join(name)).find(|path| path.exists())
     }
@@ -98,7 +104,10 @@ impl Tools {
     }
 
     fn install_programs(&self, packages: &[&str]) -> Result<()> {
-        let prefix = self.prefix();
+        self.install_into(&self.prefix(), packages)
+    }
+
+    fn install_into(&self, prefix: &Path, packages: &[&str]) -> Result<()> {
         let present = |name: &&str| Command::new(name).arg("--version").output().is_ok_and(|out| out.status.success());
         if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find(present) {
             let verb = if prefix.join("conda-meta").exists() { "install" } else { "create" };

@@ -14,6 +14,7 @@ use kreach_net::{Direct, Failure, FailureKind, Target, causes};
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, timeout_at};
 
+use crate::websocket;
 use crate::wire::{Ending, Frame, Head, MAX_UNSTREAMED_BYTES, Problem, ProblemKind, Request, Slice};
 
 /// Lambda purges connections while the function is frozen, and tells neither end.
@@ -69,6 +70,19 @@ impl ApiServer {
         let ending = copy(body, slice, deadline, room.saturating_sub(encoded.len() + RESERVED_BYTES), frames).await;
         self.last_used = SystemTime::now();
         ending
+    }
+
+    /// The same for a WebSocket, over which it sends these messages.
+    pub(crate) async fn exchange(
+        &self,
+        request: Request,
+        messages: Vec<Bytes>,
+        deadline: Instant,
+        frames: &Sender<Frame>,
+    ) -> Result<Ending, Problem> {
+        let room = if request.stream { usize::MAX } else { MAX_UNSTREAMED_BYTES - RESERVED_BYTES };
+        let exchange = websocket::exchange(self.pool.connector(), self.addressed(request)?, messages, room, frames);
+        timeout_at(deadline, exchange).await.map_err(|_| out_of_time())?
     }
 
     /// The payload supplies a path and nothing more of the URL.

@@ -6,16 +6,18 @@
 mod api_server;
 mod padding;
 mod runtime;
+mod websocket;
 pub mod wire;
 
 use std::process::ExitCode;
 
+use bytes::Bytes;
 use kreach_net::Failure;
 use tokio::sync::mpsc;
 
 use crate::api_server::ApiServer;
 use crate::runtime::{Invocation, RuntimeApi};
-use crate::wire::{Frame, Problem, ProblemKind, Request};
+use crate::wire::{Exchange, Frame, Problem, ProblemKind, Request};
 
 /// Frames on their way out. Few, so that a slow caller slows the API server instead of filling memory.
 const QUEUED_FRAMES: usize = 4;
@@ -35,9 +37,12 @@ async fn serve() -> Result<std::convert::Infallible, Failure> {
     let mut server = ApiServer::from_environment();
     loop {
         let (invocation, payload) = lambda.next().await?;
-        let request = Request::decode(&payload);
+        let (request, messages) = match Exchange::decode(&payload) {
+            Some(exchange) => (Ok(exchange.request), Some(exchange.messages)),
+            None => (Request::decode(&payload), None),
+        };
         drop(payload);
-        if let Err(failure) = answer(&lambda, &invocation, server.as_mut(), request).await {
+        if let Err(failure) = answer(&lambda, &invocation, server.as_mut(), request, messages).await {
             eprintln!("kreach-relay: {failure}");
         }
     }
@@ -48,12 +53,16 @@ async fn answer(
     invocation: &Invocation,
     server: Result<&mut ApiServer, &mut Failure>,
     request: Result<Request, Problem>,
+    messages: Option<Vec<Bytes>>,
 ) -> Result<(), Failure> {
     let stream = request.as_ref().is_ok_and(|request| request.stream);
     let (frames, reply) = mpsc::channel(QUEUED_FRAMES);
     let carry = async move {
         let outcome = match (server, request) {
-            (Ok(server), Ok(request)) => server.carry(request, invocation.deadline, &frames).await,
+            (Ok(server), Ok(request)) => match messages {
+                Some(messages) => server.exchange(request, messages, invocation.deadline, &frames).await,
+                None => server.carry(request, invocation.deadline, &frames).await,
+            },
             (_, Err(problem)) => Err(problem),
             (Err(failure), _) => Err(Problem::new(ProblemKind::Misconfigured, &*failure)),
         };

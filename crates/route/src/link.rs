@@ -32,6 +32,16 @@ pub trait Connect: Send + Sync {
         Ok(None)
     }
 
+    /// If the cloud can put an SSH key on that machine, the user that its images usually have.
+    fn user_for_new_keys(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Lets this key log in there for a short time.
+    async fn admit_key(&self, _user: &str, _public_key: &str) -> Result<(), Failure> {
+        Err(Failure::invalid("this hop cannot install a key"))
+    }
+
     /// Releases whatever the hop holds besides its links, which are already closed.
     async fn close(&self) {}
 }

@@ -12,6 +12,7 @@ mod key_text;
 mod keyring;
 mod link;
 mod login;
+mod one_time_key;
 mod prompt;
 mod server;
 mod source_address;
@@ -31,15 +32,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct SshSpec {
-    /// A name, an address, or an alias from `~/.ssh/config`. After `ssm` or `azure-bastion` leave it out, for the
-    /// machine that hop ends on.
+    /// A name, an address, or an alias from `~/.ssh/config`. After a hop that ends on a machine, such as `ssm`,
+    /// leave it out for that machine.
     host: Option<Value>,
     /// Without it: from `~/.ssh/config`, else 22.
     port: Option<Value>,
     /// Without it: from `~/.ssh/config`, else your login name.
     user: Option<Value>,
     /// The private key itself, so usually a reference such as `{file: PATH}`. Without it: the `IdentityFile`s or the
-    /// usual files, then ssh-agent.
+    /// usual files, then ssh-agent; after `instance-connect`, a key that is made for one login.
     key: Option<Value>,
     /// The server's public key, or several, one on each line. Without it: known_hosts.
     host_key: Option<Value>,

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use kreach_net::{Backoff, Failure, Target};
 use kreach_os::lock;
 use kreach_route::hops::HopContext;
-use kreach_route::{Connect, Link};
+use kreach_route::{Connect, Link, Pool};
 use kreach_values::Value;
 use kreach_values::spec::parse_port;
 use russh::keys::PublicKey;
@@ -21,6 +21,7 @@ use super::identity::{self, Sources};
 use super::keyring::StoredKey;
 use super::link::SshLink;
 use super::login::{Effort, log_in};
+use super::one_time_key::OneTimeKey;
 use super::prompt::Prompter;
 use super::turns::{Destination, Turn};
 use super::way::Way;
@@ -61,12 +62,18 @@ impl Connect for Ssh {
             return Err(Failure::unreachable("a new SSH login needs a new code, and there is nobody to ask")
                 .with_hint("run the command again; with SSH_ASKPASS, kreach can ask while a command runs"));
         }
-        let sources = Sources::new(&config, chosen)?;
+        let installer = self.key_installer();
+        let one_time_key = installer.map(|_| OneTimeKey::generate()).transpose()?;
+        let sources = Sources::new(&config, chosen.or_else(|| Some(one_time_key.as_ref()?.private.clone())))?;
         log_settings(&config, &sources)?;
 
         let turn = Turn::at(self.destination(&config)?).await;
         let identities = identity::gather(&sources).await?;
         let mut session = self.verified_session(&config, pinned.as_deref(), prompter).await?;
+        // Only now, since it lasts a minute and the host key may have taken a question.
+        if let Some((installer, key)) = installer.zip(one_time_key) {
+            installer.admit_key(config.user(), &key.public).await?;
+        }
         let mut effort = log_in(&mut session, &config, identities, prompter).await?;
         turn.logged_in();
         self.needs_the_user.store(effort == Effort::OneTime, Ordering::Relaxed);
@@ -97,6 +104,7 @@ impl Ssh {
         alias.as_deref().map(check_alias).transpose()?;
         let port = port.as_deref().map(parse_port).transpose()?;
         let alias = alias.map(|alias| alias.trim_matches(['[', ']']).to_owned());
+        let user = user.or_else(|| Some(self.key_installer()?.user_for_new_keys()?.to_owned()));
         let request = Request { alias, user, port, is_first_hop: self.way.hop.before.is_none() };
         let config = config::load(&ThisMachine(context), Account::current(), request).await?;
         if !matches!(config.proxy(), Some(Proxy::Command(_))) {
@@ -104,6 +112,11 @@ impl Ssh {
         }
         self.warned.call_once(|| config.warnings.iter().for_each(|warning| context.ui.warn(warning)));
         Ok(config.into())
+    }
+
+    /// The hop before, if this one has no key and that one can put one on the server.
+    fn key_installer(&self) -> Option<&Pool> {
+        self.way.hop.before.as_ref().filter(|before| self.spec.key.is_none() && before.user_for_new_keys().is_some())
     }
 
     fn destination(&self, config: &HostConfig) -> Result<Destination, Failure> {

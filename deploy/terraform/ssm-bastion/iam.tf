@@ -1,6 +1,7 @@
 resource "aws_iam_role" "bastion" {
-  name = var.name
-  tags = var.tags
+  name                 = var.name
+  permissions_boundary = var.permissions_boundary
+  tags                 = var.tags
 
   assume_role_policy = jsonencode({
     Version   = "2012-10-17"
@@ -38,9 +39,14 @@ resource "aws_iam_instance_profile" "bastion" {
 locals {
   sessions = "arn:${data.aws_partition.current.partition}:ssm:${data.aws_region.current.region}:${data.aws_caller_identity.current.account_id}:session/*"
 
+  wake_statements = [
+    for arn in [aws_instance.bastion.arn] :
+    { Sid = "WakeTheBastion", Effect = "Allow", Action = "ec2:StartInstances", Resource = arn } if var.idle_minutes > 0
+  ]
+
   caller_policy = {
     Version = "2012-10-17"
-    Statement = [
+    Statement = concat(local.wake_statements, [
       { Sid = "FindTheCluster", Effect = "Allow", Action = "eks:DescribeCluster", Resource = var.cluster_arn },
       { Sid = "FindTheBastion", Effect = "Allow", Action = "ec2:DescribeInstances", Resource = "*" },
       {
@@ -59,6 +65,6 @@ locals {
         Resource  = local.sessions
         Condition = { StringLike = { "ssm:resourceTag/aws:ssmmessages:session-id" = "$${aws:userid}*" } }
       },
-    ]
+    ])
   }
 }

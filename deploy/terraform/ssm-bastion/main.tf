@@ -22,6 +22,7 @@ resource "aws_instance" "bastion" {
   vpc_security_group_ids      = [aws_security_group.bastion.id]
   iam_instance_profile        = aws_iam_instance_profile.bastion.name
   associate_public_ip_address = false
+  user_data                   = var.idle_minutes == 0 ? null : replace(file("${path.module}/stop-when-idle.sh"), "IDLE_MINUTES", var.idle_minutes)
   tags                        = merge(var.tags, { Name = var.name })
 
   metadata_options {

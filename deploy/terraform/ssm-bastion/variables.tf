@@ -63,6 +63,23 @@ variable "volume_size" {
   default     = 8
 }
 
+variable "idle_minutes" {
+  description = "The bastion stops itself after this long with no session; give the hop `wake: true`. With 0 it never does. It is read at the first boot, so use -replace to change it."
+  type        = number
+  default     = 0
+
+  validation {
+    condition     = var.idle_minutes >= 0 && floor(var.idle_minutes) == var.idle_minutes
+    error_message = "Give a whole number of minutes."
+  }
+}
+
+variable "permissions_boundary" {
+  description = "The ARN of a permissions boundary for the instance's role."
+  type        = string
+  default     = null
+}
+
 variable "tags" {
   description = "Added to everything made here."
   type        = map(string)

@@ -102,8 +102,10 @@ pub struct Refusal {
 struct ErrorBody {
     #[serde(rename = "__type", alias = "Code", alias = "code")]
     code: Option<String>,
-    #[serde(alias = "Message")]
     message: Option<String>,
+    /// A reply may have both spellings.
+    #[serde(rename = "Message")]
+    capitalised_message: Option<String>,
     #[serde(rename = "Error", alias = "Errors")]
     inner: Option<Box<ErrorBody>>,
 }
@@ -122,7 +124,7 @@ impl Refusal {
             operation: operation.clone(),
             status: reply.status(),
             code: code.map_or_else(|| format!("HTTP {}", reply.status().as_u16()), str::to_owned),
-            message: body.message.unwrap_or_default(),
+            message: body.message.or(body.capitalised_message).unwrap_or_default(),
             headers: reply.headers().clone(),
             received: Timestamp::now(),
         }
@@ -207,6 +209,7 @@ mod tests {
             r#"{"__type":"com.amazon#Nope","Message":"why"}"#,
             r#"{"__type":"Nope:http://internal","message":"why"}"#,
             "<Error><Code>Nope</Code><Message>why</Message></Error>",
+            "<Error><Code>Nope</Code><Message>why</Message><message>why</message></Error>",
             "<ErrorResponse><Error><Type>Sender</Type><Code>Nope</Code><Message>why</Message></Error></ErrorResponse>",
             "<Response><Errors><Error><Code>Nope</Code><Message>why</Message></Error></Errors></Response>",
         ] {

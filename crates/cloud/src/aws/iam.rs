@@ -6,7 +6,7 @@ use super::{Aws, Operation, Service};
 use kreach_net::Failure;
 
 pub const IAM: Service = Service { id: "IAM", name: "iam" };
-const VERSION: &str = "2010-05-08";
+pub const VERSION: &str = "2010-05-08";
 
 /// A role or a user.
 #[derive(Debug, Clone, Deserialize)]

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{Aws, AwsError, Operation, Service};
 
 pub const SSM: Service = Service { id: "SSM", name: "ssm" };
-pub(super) const TARGET_PREFIX: &str = "AmazonSSM";
+pub const TARGET_PREFIX: &str = "AmazonSSM";
 
 /// The right to open one session's data channel, once.
 #[derive(Debug, Deserialize)]
@@ -30,7 +30,9 @@ pub async fn start_session(
 ) -> Result<Ticket, AwsError> {
     let document_arn =
         if document.starts_with("arn:") { document.to_owned() } else { arn(aws, "ssm", "document", document) };
-    let resources = format!("{} and {document_arn}", arn(aws, "ec2", "instance", instance));
+    let target =
+        if instance.starts_with("ecs:") { arn(aws, "ecs", "task", "*") } else { arn(aws, "ec2", "instance", instance) };
+    let resources = format!("{target} and {document_arn}");
     let input = json!({ "Target": instance, "DocumentName": document, "Parameters": parameters, "Reason": "kreach" });
     aws.json(&Operation::write(SSM, "StartSession", resources), TARGET_PREFIX, &input).await
 }

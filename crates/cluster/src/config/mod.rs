@@ -2,7 +2,9 @@
 
 mod cluster;
 mod destination;
+pub mod edit;
 mod faults;
+pub(crate) mod flow;
 mod locate;
 mod schema;
 

@@ -10,17 +10,11 @@ use kreach_net::Failure;
 use kreach_values::input_failure;
 use serde_json::{Value, json};
 
+use crate::config::flow::{HEADER, flow};
 use crate::config::{ClusterSpec, Config};
 use crate::hops::HopSpec;
 use crate::source::users_contexts;
 
-const HEADER: &str = "\
-# Where each cluster is, and how to get there. This file holds no secret, so check it in.
-# Paths are relative to it. Any string may be a reference, such as {file: PATH} or {env: NAME}.
-# `kreach schema` prints a JSON Schema of it for your editor.
-version: 1
-clusters:
-";
 const NO_ROUTE: &str = "    # With no `via`, kreach connects directly. List the hops in order, for example:
     # via:
     #   - ssh: {host: bastion.example.com, user: ops}
@@ -105,29 +99,6 @@ pub fn render(drafts: &[Draft]) -> Result<String, Failure> {
     let read = Text::from_bytes("the new kreach.yaml", text.as_bytes());
     read.and_then(|text| Config::parse(&text, Path::new("."))).map_err(input_failure)?;
     Ok(text)
-}
-
-/// YAML on one line, with quotes around all but the plainest words. Empty keys are left out.
-fn flow(value: &Value) -> String {
-    const KEYWORDS: [&str; 12] =
-        ["true", "false", "null", "yes", "no", "on", "off", "y", "n", "inf", "nan", "infinity"];
-    match value {
-        Value::Object(keys) => {
-            let given = keys.iter().filter(|(_, value)| !value.is_null());
-            format!(
-                "{{ {} }}",
-                given.map(|(key, value)| format!("{key}: {}", flow(value))).collect::<Vec<_>>().join(", ")
-            )
-        }
-        Value::String(word)
-            if word.starts_with(|c: char| c.is_ascii_alphabetic())
-                && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-                && !KEYWORDS.contains(&&*word.to_lowercase()) =>
-        {
-            word.clone()
-        }
-        other => other.to_string(),
-    }
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ use kreach_route::health::{Health, Limits, State};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::exec::Exec;
 use super::relay::Relay;
 use super::throttling::{LONGEST_THROTTLING, Throttling};
 use crate::source::LocalSource;
@@ -24,13 +25,14 @@ use crate::source::LocalSource;
 const TIME_TO_NOTICE: Duration = Duration::from_secs(18);
 /// Each is an invocation that runs, and costs, all the time.
 const MAX_FOLLOWERS: usize = 256;
+const NEEDS_TWO_WAYS: &str = "needs a two-way connection, and a Lambda function accepts none";
 
 pub(super) struct LambdaCarrier {
     source: Arc<LocalSource>,
     ui: Arc<dyn Ui>,
     throttling: Throttling,
     explained_wait: Once,
-    relay: Relay,
+    relay: Arc<Relay>,
     turns: Arc<Semaphore>,
     /// Changes whenever the API server answers anything.
     heard: watch::Sender<()>,
@@ -63,10 +65,11 @@ impl Carrier for LambdaCarrier {
         Ok(reply)
     }
 
-    async fn upgrade(&self, what: &str, _: http::Request<Incoming>, _: &LossNotifier) -> Response<Body> {
-        let why = "needs a two-way connection, and a Lambda function accepts none";
-        let status = Status::new(StatusCode::BAD_REQUEST, format!("{what} {why}; use an `ssm` hop for this"));
-        kreach_front::whole(status.to_response())
+    async fn upgrade(&self, what: &str, request: http::Request<Incoming>, notifier: &LossNotifier) -> Response<Body> {
+        let exec = Exec { relay: self.relay.clone(), notifier: notifier.clone(), patience: self.source.route_timeout };
+        let refuse = |why| Status::new(StatusCode::BAD_REQUEST, format!("{what} {why}; use an `ssm` hop for this"));
+        let answer = if what == "exec" { exec.accept(request) } else { Err(NEEDS_TWO_WAYS) };
+        kreach_front::whole(answer.unwrap_or_else(|why| refuse(why).to_response()))
     }
 
     fn slice_length(&self, age: Duration) -> Duration {
@@ -85,7 +88,7 @@ impl LambdaCarrier {
             ui,
             throttling: Throttling::default(),
             explained_wait: Once::new(),
-            relay,
+            relay: relay.into(),
             turns: Arc::new(Semaphore::new(concurrency)),
             heard: watch::Sender::new(()),
             probing: Default::default(),

@@ -3,6 +3,7 @@
 
 mod carrier;
 mod errors;
+mod exec;
 mod relay;
 mod reply;
 mod throttling;

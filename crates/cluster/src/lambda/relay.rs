@@ -27,6 +27,7 @@ const SHORT_SILENCE: Duration = Duration::from_secs(13);
 const DOUBT_AFTER: Duration = Duration::from_millis(2500);
 /// A reply that takes longer than this may be one that the client follows as it comes.
 const READ_AHEAD_FOR: Duration = Duration::from_secs(2);
+const LONGEST_INVOCATION: Duration = Duration::from_secs(15 * 60);
 const LONGEST_WAKING: Duration = Duration::from_secs(600);
 /// Passing failures in a row that a first request puts up with.
 const FIRST_ATTEMPTS: u32 = 4;
@@ -136,6 +137,15 @@ impl Relay {
             reply.frames.longest_silence = LONG_SILENCE;
         }
         Ok(reply)
+    }
+
+    /// Opens a WebSocket and sends these messages, exactly once. Each piece of the reply is a message of the server's.
+    pub(super) async fn exchange(&self, request: &Request, messages: Vec<Bytes>) -> Result<RelayReply, SendError> {
+        let server = self.source.real_server().await.map_err(SendError::not_sent)?.to_string();
+        let payload = wire::Exchange { request: to_wire(request, server, self.streams()), messages }.encode();
+        let payload = payload.map_err(|error| SendError::not_sent(Failure::invalid(error.to_string())))?;
+        let longest_silence = if self.streams() { LONG_SILENCE } else { LONGEST_INVOCATION };
+        RelayReply::read_head(self.invoke(self.new_pool(), payload, longest_silence).await?).await
     }
 
     async fn invoke_read(&self, payload: Bytes, longest_silence: Duration) -> Result<Frames, SendError> {

@@ -7,6 +7,7 @@ use kreach_cloud::aws::{Aws, eks, sts};
 use kreach_net::Failure;
 use kreach_net::tls::Trust;
 use kreach_route::context::{AwsChoice, Context};
+use kreach_route::hops::ssm::EksName;
 use kreach_values::Value;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -46,13 +47,17 @@ impl SourceSpec for EksSpec {
     }
 
     fn build(&self, context: &Arc<Context>) -> Box<dyn Source> {
-        Box::new(Eks { spec: self.clone(), context: context.clone(), outpost_id: Mutex::default() })
+        let name = Arc::new(EksName(self.name.clone()));
+        context.set_extension(&name);
+        Box::new(Eks { spec: self.clone(), context: context.clone(), _name: name, outpost_id: Mutex::default() })
     }
 }
 
 struct Eks {
     spec: EksSpec,
     context: Arc<Context>,
+    /// The context offers it to hops for as long as this holds it.
+    _name: Arc<EksName>,
     /// From the last look-up. It is locked during one, so that a token that is wanted at the same time waits for it.
     /// A token by itself causes no look-up, and so needs no permission.
     outpost_id: Mutex<Option<String>>,

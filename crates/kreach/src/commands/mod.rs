@@ -19,6 +19,7 @@ mod status;
 mod stop;
 mod token;
 mod validate;
+mod way_in;
 
 use crate::child::guard;
 use crate::error::Result;
@@ -37,6 +38,13 @@ pub(crate) enum Public {
     Shell(shell::Args),
     /// Test each hop, then TLS, then the login, and say who you are
     Check(check::Args),
+    /// Make a way in to a private EKS cluster, prove it, and write it to kreach.yaml
+    ///
+    /// It first offers any way in that exists. Otherwise it shows a plan and its cost, and asks. It keeps no state, so
+    /// running it again finishes an interrupted run, upgrades the relay, or changes nothing.
+    Up(Box<way_in::up::Args>),
+    /// Remove what `kreach up` made for a cluster, and nothing else
+    Down(way_in::down::Args),
     /// Write a first kreach.yaml from your kubeconfig
     Init(init::Args),
     /// Print or merge a context that connects on demand, for plain kubectl, k9s and editors
@@ -104,6 +112,8 @@ impl Public {
             Self::Run(args) => args.run().await,
             Self::Shell(args) => args.run().await,
             Self::Check(args) => args.run().await,
+            Self::Up(args) => args.run().await,
+            Self::Down(args) => args.run().await,
             Self::Init(args) => args.run().await,
             Self::Kubeconfig(args) => args.run().await,
             Self::Status(args) => args.run().await,

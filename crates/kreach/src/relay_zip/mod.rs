@@ -2,12 +2,12 @@
 
 mod executable;
 
-use std::io::{self, Cursor, Write};
+use std::io::{self, Cursor, Read, Write};
 use std::path::Path;
 
 pub(crate) use executable::Architecture;
 use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, DateTime, System, ZipWriter};
+use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};
 
 use crate::error::{Error, Result};
 
@@ -28,6 +28,13 @@ pub(crate) fn pack(path: &Path, architecture: Architecture) -> Result<Vec<u8>> {
     executable::check(&binary, architecture)
         .map_err(|flaw| refuse(format!("Lambda could not start {}: {flaw}", path.display())))?;
     Ok(zip(&binary)?)
+}
+
+/// For a zip that someone else has made. It gives why Lambda could not start that.
+pub(crate) fn check(zip: &[u8], architecture: Architecture) -> std::result::Result<(), Box<dyn std::error::Error>> {
+    let mut binary = Vec::new();
+    ZipArchive::new(Cursor::new(zip))?.by_name("bootstrap")?.take(MAX_BINARY_BYTES).read_to_end(&mut binary)?;
+    Ok(executable::check(&binary, architecture)?)
 }
 
 #[cfg(feature = "carried-relays")]

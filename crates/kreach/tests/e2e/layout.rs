@@ -44,6 +44,7 @@ fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
         "operator",
         "os",
         "provider",
+        "provision",
         "reach",
         "relay",
         "route",

@@ -29,6 +29,7 @@ mod stand_ins;
 mod terraform;
 mod validate;
 mod verdicts;
+mod way_in;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -64,6 +65,7 @@ fn main() -> anyhow::Result<ExitCode> {
         terraform::tests(),
         validate::tests(),
         verdicts::tests(),
+        way_in::tests(),
     ];
     let kreach = std::env::var_os("KREACH_LAB_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_kreach").into());
     kreach_lab::harness::run(Path::new(&kreach), suites.into_iter().flatten().collect())

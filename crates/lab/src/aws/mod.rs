@@ -4,12 +4,15 @@
 mod account;
 mod balancers;
 mod call;
+mod ecs;
 pub mod eks;
+mod instance_connect;
 pub mod lambda;
 mod moto;
 mod nat;
 pub(crate) mod sigv4;
 pub mod ssm;
+mod strict;
 mod sts;
 
 use std::sync::atomic::Ordering;
@@ -20,9 +23,12 @@ pub use account::{ACCOUNT, Account, Keys, REGION};
 use anyhow::Result;
 pub use balancers::{Balancer, Balancers};
 pub use call::Call;
+pub use ecs::{Ecs, Task};
 use futures_util::future::BoxFuture;
+pub use instance_connect::InstanceConnect;
 pub use moto::Moto;
 pub use nat::{NatGateway, NatGateways};
+pub use strict::{Strict, element};
 
 use crate::serve::{self, Request, Response, Server};
 use crate::{Lab, Laptop, lock};

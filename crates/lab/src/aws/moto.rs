@@ -30,9 +30,14 @@ impl Moto {
     }
 
     /// Makes a query-protocol call behind kreach's back, faster than the CLI can, and returns the XML. `parameters` are
-    /// `Name=value` pairs between spaces.
+    /// `Name=value` pairs between spaces, with `+` for a space in a value.
     pub fn query(&self, lab: &Lab, service: &str, parameters: &str) -> Result<String> {
+        lab.runtime().block_on(self.ask(service, parameters))
+    }
+
+    pub(super) async fn ask(&self, service: &str, parameters: &str) -> Result<String> {
         let pairs = parameters.split_whitespace().filter_map(|pair| pair.split_once('='));
+        let pairs = pairs.map(|(name, value)| (name, value.replace('+', " ")));
         let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         // moto takes the service and the region from here, and checks nothing.
         let scope = format!("AWS4-HMAC-SHA256 Credential=lab/20200101/{REGION}/{service}/aws4_request, Signature=0");
@@ -41,12 +46,10 @@ impl Moto {
             .header("authorization", scope)
             .header("content-type", "application/x-www-form-urlencoded")
             .body(form.into())?;
-        lab.runtime().block_on(async {
-            let (head, body) = serve::forward(request, self.address).await?.into_parts();
-            let xml = String::from_utf8(body.collect().await?.to_bytes().into())?;
-            ensure!(head.status.is_success(), "moto refused {parameters}: {xml}");
-            Ok(xml)
-        })
+        let (head, body) = serve::forward(request, self.address).await?.into_parts();
+        let xml = String::from_utf8(body.collect().await?.to_bytes().into())?;
+        ensure!(head.status.is_success(), "moto refused {parameters}: {xml}");
+        Ok(xml)
     }
 }
 

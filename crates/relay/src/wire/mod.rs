@@ -2,9 +2,11 @@
 //!
 //! Both invoke APIs carry the same bytes. A reply always ends in `End` or `Failed`, so a cut one cannot pass for whole.
 
+mod exchange;
 mod reply;
 mod request;
 
+pub use exchange::Exchange;
 use http::{HeaderMap, HeaderName, HeaderValue};
 pub use reply::{DecodeError, Decoder, Ending, Frame, Head, MAX_UNSTREAMED_BYTES, PREAMBLE, Problem, ProblemKind};
 pub use request::{MAX_BODY_BYTES, Request, Slice};

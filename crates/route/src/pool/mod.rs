@@ -127,6 +127,14 @@ impl Pool {
         self.0.connect.machine().await.map_err(|failure| failure.in_step(self.step()))
     }
 
+    pub fn user_for_new_keys(&self) -> Option<&'static str> {
+        self.0.connect.user_for_new_keys()
+    }
+
+    pub async fn admit_key(&self, user: &str, public_key: &str) -> Result<(), Failure> {
+        self.0.connect.admit_key(user, public_key).await.map_err(|failure| failure.in_step(self.step()))
+    }
+
     pub fn outage(&self) -> Option<Outage> {
         let state = lock(&self.0.state);
         let has_replacement = |pooled: &PooledLink| state.links.iter().any(|other| other.serves(&pooled.target));

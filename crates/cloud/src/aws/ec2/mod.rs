@@ -6,7 +6,9 @@ mod security_groups;
 
 use std::collections::BTreeMap;
 
-pub use instances::{Instance, InstanceState, describe_instances};
+pub use instances::{
+    Instance, InstanceDetails, InstanceState, describe_instance_details, describe_instances, start_instance,
+};
 pub use networks::{
     NatAddress, NatGateway, NatGatewayScaling, Vpc, describe_nat_gateway_scaling, describe_nat_gateways, describe_vpcs,
 };
@@ -21,7 +23,7 @@ use super::call::unreadable;
 use super::{Aws, AwsError, Operation, Service};
 
 pub const EC2: Service = Service { id: "EC2", name: "ec2" };
-const VERSION: &str = "2016-11-15";
+pub const VERSION: &str = "2016-11-15";
 
 /// Matches what has any of the values. Several filters must all match.
 #[derive(Debug, Clone)]
@@ -47,15 +49,30 @@ impl Filter {
 #[serde(rename_all = "camelCase", bound = "T: DeserializeOwned")]
 struct Page<T> {
     #[serde(alias = "natGatewaySet", alias = "vpcSet", alias = "securityGroupInfo", alias = "securityGroupRuleSet")]
-    #[serde(alias = "reservationSet")]
+    #[serde(alias = "reservationSet", alias = "subnetSet", alias = "routeTableSet", alias = "networkInterfaceSet")]
+    #[serde(alias = "vpcEndpointSet", alias = "instanceConnectEndpointSet", alias = "instanceTypeOfferingSet")]
     list: Option<List<T>>,
     next_token: Option<String>,
     request_id: Option<IgnoredAny>,
 }
 
 /// Everything that matches, from every page. A page may be empty and still not be the last.
-async fn describe<T: DeserializeOwned>(aws: &Aws, name: &'static str, filters: &[Filter]) -> Result<Vec<T>, AwsError> {
-    let mut parameters = vec![("MaxResults".to_owned(), "1000".to_owned())];
+pub async fn describe<T: DeserializeOwned>(
+    aws: &Aws,
+    name: &'static str,
+    filters: &[Filter],
+) -> Result<Vec<T>, AwsError> {
+    describe_with(aws, name, &[("MaxResults", "1000")], filters).await
+}
+
+/// The same, for a call that has smaller pages or other parameters.
+pub async fn describe_with<T: DeserializeOwned>(
+    aws: &Aws,
+    name: &'static str,
+    options: &[(&str, &str)],
+    filters: &[Filter],
+) -> Result<Vec<T>, AwsError> {
+    let mut parameters: Vec<_> = options.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
     for (n, filter) in (1..).zip(filters) {
         parameters.push((format!("Filter.{n}.Name"), filter.name.clone()));
         parameters.extend((1..).zip(&filter.values).map(|(m, value)| (format!("Filter.{n}.Value.{m}"), value.clone())));
@@ -84,11 +101,11 @@ struct List<T> {
     item: Vec<T>,
 }
 
-pub(super) fn items<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Vec<T>, D::Error> {
+pub fn items<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Vec<T>, D::Error> {
     Ok(List::deserialize(list)?.item)
 }
 
-fn tags<'de, D: Deserializer<'de>>(list: D) -> Result<BTreeMap<String, String>, D::Error> {
+pub fn tags<'de, D: Deserializer<'de>>(list: D) -> Result<BTreeMap<String, String>, D::Error> {
     #[derive(Deserialize)]
     struct Tag {
         key: String,

@@ -1,5 +1,6 @@
 //! What is particular to the Lambda route. The suites that every route runs cover the rest.
 
+mod exec;
 mod faults;
 mod logs;
 mod package;
@@ -31,6 +32,7 @@ const REQUEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/lambda/req
 
 pub(crate) fn tests() -> Vec<Test> {
     [
+        exec::tests(),
         faults::tests(),
         logs::tests(),
         package::tests(),

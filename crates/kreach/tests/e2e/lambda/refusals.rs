@@ -18,9 +18,7 @@ fn what_needs_a_byte_stream_points_to_ssm(lab: &Lab) -> Result<()> {
     let setting = Setting::new(lab, LAMBDA)?;
     setting.admin("run web --image none").ok()?;
     setting.admin(r#"patch pod web --subresource status -p {"status":{"phase":"Running"}}"#).ok()?;
-    for (command, what) in
-        [("exec web -- true", "exec"), ("attach web", "attach"), ("port-forward web :80", "port-forward")]
-    {
+    for (command, what) in [("attach web", "attach"), ("port-forward web :80", "port-forward")] {
         setting
             .kubectl(command)
             .run()?

@@ -62,7 +62,7 @@ pub struct Usage {
 
 pub struct Function {
     code: TempDir,
-    variables: Vec<(OsString, OsString)>,
+    pub(super) variables: Vec<(OsString, OsString)>,
     settings: Mutex<Settings>,
     faults: Mutex<Vec<(String, Fault)>>,
     usage: Mutex<Usage>,

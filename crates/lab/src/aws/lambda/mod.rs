@@ -82,6 +82,15 @@ impl Lambda {
         Ok(())
     }
 
+    fn update_code(&self, call: &Call, name: &str) -> Result<()> {
+        let zip = BASE64_STANDARD.decode(call.json()["ZipFile"].as_str().context("no ZipFile")?)?;
+        let code = package::unpack(&zip, &self.folder)?;
+        if let Some(function) = lock(&self.functions).get_mut(name) {
+            *function = Arc::new(Function::new(code, function.variables.clone()));
+        }
+        Ok(())
+    }
+
     async fn invoke(&self, call: &Call, name: &str, streamed: bool) -> Response {
         let name = name.strip_prefix(&function_arn("")).unwrap_or(name);
         if let Some(refusal) = call.authorize("InvokeFunction", &function_arn(name)) {
@@ -115,6 +124,10 @@ impl Service for Lambda {
                 }
                 ("lambda", "POST", ["2015-03-31", "functions"]) => {
                     let error = self.create(call).err()?;
+                    Some(call.error(400, "InvalidParameterValueException", &error.to_string()))
+                }
+                ("lambda", "PUT", ["2015-03-31", "functions", name, "code"]) => {
+                    let error = self.update_code(call, name).err()?;
                     Some(call.error(400, "InvalidParameterValueException", &error.to_string()))
                 }
                 ("lambda", "DELETE", ["2015-03-31", "functions", name]) => {

@@ -132,6 +132,12 @@ impl Service for Ssm {
                 ("ec2", Some("DescribeInstances"), []) if lock(&self.settings).lists_instances => {
                     Some(instances::describe(&lock(&self.instances), call))
                 }
+                ("ec2", Some("StartInstances"), []) if lock(&self.settings).lists_instances => {
+                    Some(instances::start(&mut lock(&self.instances), call))
+                }
+                ("ssm", Some("DescribeInstanceInformation"), []) => {
+                    Some(instances::describe_agents(&lock(&self.instances), call))
+                }
                 ("ssmmessages" | "", None, [_, channel, id]) if channel == "data-channel" => {
                     Some(api::upgrade(&self, call, id))
                 }

@@ -18,7 +18,8 @@ pub(crate) fn lint() -> Result<()> {
     run(tool("ruff")?.args(["format", "--no-cache", "--check"]))?;
     run(tool("mypy")?.args(["--strict", "--ignore-missing-imports", "--cache-dir=target/mypy", "crates/lab"]))?;
     run(tool("shellcheck")?.args([".ci/run", "crates/fuzz/instrument", "crates/lab/tools/with-qemu"]))?;
-    run(tool("shellcheck")?.arg("crates/kreach/src/commands/provider/launcher.sh"))?;
+    run(tool("shellcheck")?
+        .args(["crates/kreach/src/commands/provider/launcher.sh", "crates/provision/src/plan/stop-when-idle.sh"]))?;
     run(tool("shellcheck")?
         .args(["start.bash", "start.sh"].map(|file| format!("crates/kreach/src/session/shell/{file}"))))?;
     run(tool("actionlint")?.arg("-shellcheck").arg(path("shellcheck")?).args(workflows()?))?;

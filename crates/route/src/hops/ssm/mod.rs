@@ -3,7 +3,7 @@
 //! The layers are a WebSocket, then sequenced and acknowledged [`message`]s, then [`smux`], then each stream's bytes.
 //! Wire facts come from amazon-ssm-agent (`agent/session`) and session-manager-plugin (`src/message`).
 
-mod bastion;
+pub(super) mod bastion;
 mod channel;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
@@ -38,6 +38,12 @@ pub struct SsmSpec {
     #[serde(deserialize_with = "nullable", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "Option<BTreeMap<String, Value>>")]
     tags: BTreeMap<String, Value>,
+    /// In place of `instance`: with `true`, any node of the `eks` cluster whose agent is connected.
+    nodes: Option<bool>,
+    /// In place of `instance`: a task of an ECS service that has ECS Exec turned on.
+    ecs: Option<EcsSpec>,
+    /// With `true`, start the bastion if it is stopped, and wait for it. Only with `instance` or `tags`.
+    wake: Option<bool>,
     /// A `Port` session document of your own, in place of AWS's. It takes `host` and `portNumber`, or fixes both.
     document: Option<Value>,
     /// The bastion's region. Without it: the cluster's.
@@ -48,16 +54,35 @@ pub struct SsmSpec {
     role_arn: Option<Value>,
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct EcsSpec {
+    /// The ECS cluster's name or ARN.
+    cluster: Value,
+    /// The service's name.
+    service: Value,
+}
+
+/// The name in EKS of the cluster that a route leads to. Its source offers this as an extension of the context.
+pub struct EksName(pub Value);
+
 impl Hop for SsmSpec {
     fn label(&self) -> String {
         let tags = self.tags.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.literal()?)));
         let instance = self.instance.as_ref().and_then(Value::literal).map(str::to_owned);
-        ["ssm".to_owned()].into_iter().chain(instance).chain(tags).collect::<Vec<_>>().join(" ")
+        let kind = (self.nodes == Some(true)).then_some("nodes").or(self.ecs.as_ref().map(|_| "ecs"));
+        ["ssm"].into_iter().chain(kind).map(str::to_owned).chain(instance).chain(tags).collect::<Vec<_>>().join(" ")
     }
 
     fn check(&self, _: &Place<'_>) -> Result<(), Problem> {
-        if self.instance.is_some() != self.tags.is_empty() {
-            return Err(Problem::new("`ssm` needs one way to find its bastion", "give either `instance` or `tags`"));
+        let is_one_machine = [self.instance.is_some(), !self.tags.is_empty()];
+        let is_any_of_several = [self.nodes == Some(true), self.ecs.is_some()];
+        if is_one_machine.iter().chain(&is_any_of_several).filter(|is_given| **is_given).count() != 1 {
+            let hint = "give either `instance` or `tags`, or else `nodes` or `ecs`";
+            return Err(Problem::new("`ssm` needs one way to find its bastion", hint));
+        }
+        if self.wake == Some(true) && is_any_of_several.contains(&true) {
+            return Err(Problem::new("`wake` cannot start a node or a task", "remove it"));
         }
         self.instance.iter().try_for_each(|id| id.check(bastion::checked_id))
     }
@@ -68,12 +93,16 @@ impl Hop for SsmSpec {
 
     fn values(&self) -> Vec<&Value> {
         let keys = [&self.instance, &self.document, &self.region, &self.profile, &self.role_arn];
-        keys.into_iter().flatten().chain(self.tags.values()).collect()
+        let ecs = self.ecs.iter().flat_map(|ecs| [&ecs.cluster, &ecs.service]);
+        keys.into_iter().flatten().chain(self.tags.values()).chain(ecs).collect()
     }
 
     fn via_form() -> Option<ViaForm<Self>> {
-        let parse = |url: ViaUrl<'_>| Ok(Self { instance: Some(url.rest.into()), ..Self::default() });
-        Some(ViaForm { schemes: &["ssm"], usage: &["ssm://INSTANCE"], parse })
+        let parse = |url: ViaUrl<'_>| match url.rest {
+            "nodes" => Ok(Self { nodes: Some(true), ..Self::default() }),
+            id => Ok(Self { instance: Some(id.into()), ..Self::default() }),
+        };
+        Some(ViaForm { schemes: &["ssm"], usage: &["ssm://INSTANCE", "ssm://nodes"], parse })
     }
 
     fn build(&self, hop: HopContext) -> Box<dyn Connect> {

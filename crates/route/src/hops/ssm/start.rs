@@ -12,11 +12,11 @@ use kreach_net::{Backoff, Failure, Target};
 use kreach_os::lock;
 use tokio_util::task::TaskTracker;
 
-use super::SsmSpec;
 use super::bastion::Wanted;
 use super::channel::Session;
 use super::lease::{Api, Lease};
 use super::link::{STREAMS_PER_SESSION, SsmLink};
+use super::{EksName, SsmSpec};
 use crate::context::AwsChoice;
 use crate::hops::HopContext;
 use crate::{Connect, Link};
@@ -33,6 +33,8 @@ pub(super) struct Ssm {
     sessions: Mutex<Vec<Weak<Session>>>,
     /// The bastion that last took a session. It is tried first, which saves a look-up and keeps one host key.
     current: Mutex<Option<String>>,
+    /// One that took a session and then did not answer. It is tried last, since SSM is slow to notice a dead machine.
+    silent: Mutex<Option<String>>,
     document_takes_no_parameters: AtomicBool,
 }
 
@@ -47,7 +49,10 @@ impl Connect for Ssm {
                 .with_hint("close some connections, or follow `ssm` with `ssh`, which needs one for all"));
         }
         let (lease, ticket) = self.start(target).await?;
-        let link = SsmLink::establish(lease, ticket, target).await?;
+        let link = SsmLink::establish(lease, ticket, target).await.inspect_err(|_| {
+            *lock(&self.silent) = lock(&self.current).clone();
+        })?;
+        lock(&self.silent).take_if(|silent| Some(&*silent) == lock(&self.current).as_ref());
         lock(&self.sessions).push(Arc::downgrade(&link.session));
         Ok(Arc::new(link))
     }
@@ -74,6 +79,7 @@ impl Ssm {
             tasks: Default::default(),
             sessions: Default::default(),
             current: Default::default(),
+            silent: Default::default(),
             document_takes_no_parameters: Default::default(),
         }
     }
@@ -88,7 +94,8 @@ impl Ssm {
         let api = Api { aws, dial: self.hop.cloud_dial(), ui: context.ui.clone(), tasks: self.tasks.clone() };
         let aws = api.fresh()?;
 
-        let current = lock(&self.current).clone().filter(|_| matches!(wanted, Wanted::Tags(_)));
+        let silent = lock(&self.silent).clone();
+        let current = lock(&self.current).clone().filter(|_| silent.is_none() && !matches!(wanted, Wanted::Id(_)));
         if let Some(instance) = current
             && let Ok(Some(started)) = self.start_on(&api, &instance, document.as_deref(), target).await
         {
@@ -96,18 +103,30 @@ impl Ssm {
         }
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(4));
         let mut progress = None;
+        let mut say_once = |what: String| {
+            progress.get_or_insert_with(|| {
+                context.ui.note(&what);
+                context.ui.progress(&what)
+            });
+        };
         loop {
-            for instance in wanted.candidates(&aws).await? {
+            if spec.wake == Some(true)
+                && let Some(sleeper) = wanted.wake(&aws).await?
+            {
+                say_once(format!("starting the bastion {sleeper}; that takes about a minute"));
+                backoff.wait().await;
+                continue;
+            }
+            let mut candidates = wanted.candidates(&aws).await?;
+            candidates.sort_by_key(|candidate| Some(candidate) == silent.as_ref());
+            for instance in candidates {
                 if let Some(started) = self.start_on(&api, &instance, document.as_deref(), target).await? {
                     *lock(&self.current) = Some(instance);
                     return Ok(started);
                 }
             }
             let booting = wanted.booting(&aws).await?;
-            progress.get_or_insert_with(|| {
-                context.ui.note(&format!("waiting for {booting} to finish booting and connect to Session Manager"));
-                context.ui.progress(&format!("waiting for {booting}"))
-            });
+            say_once(format!("waiting for {booting} to finish booting and connect to Session Manager"));
             backoff.wait().await;
         }
     }
@@ -116,6 +135,16 @@ impl Ssm {
         let resolver = &self.hop.context.resolver;
         if let Some(id) = &self.spec.instance {
             return resolver.text(id).await.map(Wanted::Id);
+        }
+        if let Some(ecs) = &self.spec.ecs {
+            let (cluster, service) = tokio::try_join!(resolver.text(&ecs.cluster), resolver.text(&ecs.service))?;
+            return Ok(Wanted::Tasks { cluster, service });
+        }
+        if self.spec.nodes == Some(true) {
+            let name = self.hop.context.extension::<EksName>().ok_or_else(|| {
+                Failure::invalid("`nodes` needs an `eks` cluster").with_hint("name the cluster with `eks`, or --eks")
+            })?;
+            return resolver.text(&name.0).await.map(Wanted::Nodes);
         }
         let tags =
             self.spec.tags.iter().map(async |(key, value)| resolver.text(value).await.map(|text| (key.clone(), text)));

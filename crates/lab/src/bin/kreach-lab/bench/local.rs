@@ -118,7 +118,8 @@ fn download(bench: &Bench<'_>, scene: &Scene, sshd: &Sshd) -> Result<()> {
     let mut client = proxy.front()?;
     let client = std::cell::RefCell::new(&mut client);
     // The API server closes an HTTP/2 connection after an anonymous request.
-    let ping = format!("GET /livez HTTP/1.1\r\nHost: any\r\nAuthorization: Bearer {}\r\n\r\n", scene.cluster.admin_token);
+    let ping =
+        format!("GET /livez HTTP/1.1\r\nHost: any\r\nAuthorization: Bearer {}\r\n\r\n", scene.cluster.admin_token);
     let request = || bench.median(15, || milliseconds(|| client.borrow_mut().exchange(&ping)));
     let idle = request()?;
     let _download =

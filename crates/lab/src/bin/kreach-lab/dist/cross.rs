@@ -73,6 +73,9 @@ impl Cross {
             // `rustup target add` avoids this, where rustup can download.
             let source = self.tools.prefix().join("lib/rustlib/src/rust/library");
             command.arg("-Zbuild-std").env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
+            // musl's start-up objects come with that download too, so Zig supplies them.
+            let flags = r#"--config=profile.release.package.kreach.rustflags=["-Clink-self-contained=no"]"#;
+            command.args(["-Zprofile-rustflags", flags]);
         }
         Ok(command)
     }

@@ -89,7 +89,7 @@ impl Args {
             prefix::write(release, build, &licences)?;
             wheel::write(release, build, &licences)?;
         }
-        image::write(release, &crates, &tools.prefix().join("ssl/cacert.pem"))?;
+        image::write(release, &crates, &tools.cross_prefix().join("ssl/cacert.pem"))?;
         chart::write(release)?;
         registry::write(release, &crates)?;
         if let Some(key) = &self.signing_key {

@@ -14,7 +14,7 @@ pub(super) fn profile_cannot_change_the_cluster(_: &Files, lab: &Lab) -> Result<
     let laptop = &scene.laptop;
     laptop.write(laptop.home().join(".config/powershell/Microsoft.PowerShell_profile.ps1"), PROFILE)?;
     laptop.set_env("SHELL", lab.tools().program("pwsh").context("the lab has no PowerShell")?);
-    laptop.set_env("DOTNET_ROOT", lab.tools().prefix().join("lib/dotnet"));
+    laptop.set_env("DOTNET_ROOT", lab.tools().cross_prefix().join("lib/dotnet"));
     laptop.set_env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1");
     laptop.set_env("POWERSHELL_TELEMETRY_OPTOUT", "1");
     laptop.set_env("POWERSHELL_UPDATECHECK", "Off");

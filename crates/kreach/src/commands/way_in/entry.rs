@@ -1,0 +1,120 @@
+//! The cluster's entry in kreach.yaml: trying it with another route, and writing that route into it.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kreach_cluster::Cluster;
+use kreach_cluster::cluster::Proof;
+use kreach_cluster::config::{self, Config, Entry, edit};
+use kreach_input::Text;
+use kreach_provision::Site;
+use kreach_reach::Ui;
+use serde_json::{Map, Value, json};
+
+use super::target::Target;
+use crate::error::{Error, Result};
+
+pub(super) struct EntryFile {
+    pub path: PathBuf,
+    pub name: String,
+    /// Those that a new entry gets, and one that exists gets if it lacks them.
+    defaults: Map<String, Value>,
+}
+
+impl EntryFile {
+    /// `source` is what goes under `eks`.
+    pub(super) fn locate(given: Option<&Path>, name: String, source: Value, site: &Site) -> Result<Self> {
+        let path = match given {
+            Some(path) => path.to_owned(),
+            None => config::locate(&std::env::current_dir()?)?.unwrap_or_else(|| config::FILE_NAME.into()),
+        };
+        let defaults = [("eks", source), ("server", json!(site.endpoint)), ("tls", json!("local"))];
+        Ok(Self { path, name, defaults: defaults.into_iter().map(|(key, value)| (key.to_owned(), value)).collect() })
+    }
+
+    /// Fails if the file has an entry of this name for any other cluster.
+    pub(super) async fn check_is_for(&self, site: &Site, ui: Arc<dyn Ui>) -> Result<()> {
+        let text = self.read()?;
+        if edit::keys_of(&text, &self.name)?.is_none() {
+            return Ok(());
+        }
+        let entry = self.entry_in(&text)?;
+        let is_same = entry.spec.eks.is_some() && {
+            let target = Target::of(entry, ui).await?;
+            Site::arn_of(&target.aws, &target.name).await? == site.arn
+        };
+        if !is_same {
+            return Err(Error::usage(format!("`{}` in {} is not {}", self.name, self.path.display(), site.arn))
+                .with_hint("check your profile and region, or give the new entry another name with --name"));
+        }
+        Ok(())
+    }
+
+    /// `None` if there is no entry, or it has no hops.
+    pub(super) fn route(&self) -> Result<Option<Value>> {
+        let via = edit::keys_of(&self.read()?, &self.name)?.and_then(|keys| keys.get("via").cloned());
+        Ok(via.filter(|via| via.as_array().is_some_and(|hops| !hops.is_empty())))
+    }
+
+    /// Fails if this route could not be written, or does not fit the entry's other keys.
+    pub(super) fn check(&self, via: &Value) -> Result<()> {
+        self.entry_in(&self.edited(via)?).map(drop)
+    }
+
+    pub(super) async fn prove(&self, via: &Value, ui: Arc<dyn Ui>) -> Result<Proof> {
+        let cluster = Cluster::new(self.entry_in(&self.edited(via)?)?, ui);
+        let proof = cluster.prove().await;
+        cluster.close().await;
+        Ok(proof)
+    }
+
+    /// Reads the file anew, since minutes may have passed. Returns whether it changed.
+    pub(super) fn write(&self, via: &Value) -> Result<bool> {
+        let edited = self.edited(via)?;
+        if edited.as_str() == self.read()?.as_str() {
+            return Ok(false);
+        }
+        if !self.path.exists() {
+            fs_err::write(&self.path, edited.as_str())?;
+            return Ok(true);
+        }
+        // A link stays a link, and the file keeps its mode and its line ends.
+        let real = fs_err::canonicalize(&self.path)?;
+        let line_end = if fs_err::read(&real)?.contains(&b'\r') { "\r\n" } else { "\n" };
+        let mut new = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(&real))?;
+        new.write_all(edited.as_str().replace('\n', line_end).as_bytes())?;
+        new.as_file().set_permissions(fs_err::metadata(&real)?.permissions())?;
+        new.persist(&real).map_err(|error| error.error)?;
+        Ok(true)
+    }
+
+    fn edited(&self, via: &Value) -> Result<Text> {
+        let text = self.read()?;
+        let written = edit::keys_of(&text, &self.name)?.unwrap_or_default();
+        let is_direct = *via == json!([]) && written.is_object() && written["via"].is_null();
+        if written["via"] == *via || is_direct {
+            return Ok(text);
+        }
+        let mut keys = self.defaults.clone();
+        keys.retain(|key, _| written.get(key).is_none());
+        keys.insert("via".to_owned(), via.clone());
+        Ok(edit::set_keys(&text, &self.name, &keys)?)
+    }
+
+    fn read(&self) -> Result<Text> {
+        if self.path.symlink_metadata().is_ok() {
+            return Ok(Text::read(&self.path)?);
+        }
+        let folder = std::path::absolute(&self.path)?.with_file_name("");
+        if !folder.is_dir() {
+            return Err(Error::usage(format!("there is no folder {}", folder.display())).with_hint("check --config"));
+        }
+        Ok(Text::from_bytes(&self.path.display().to_string(), b"")?)
+    }
+
+    fn entry_in(&self, text: &Text) -> Result<Entry> {
+        let root = std::path::absolute(&self.path)?.with_file_name("");
+        Ok(Config::parse(text, &root)?.entry(Some(&self.name))?)
+    }
+}

@@ -1,0 +1,69 @@
+//! Shows a plan, and what is left of one that could not be finished.
+
+use kreach_provision::existing::Existing;
+use kreach_provision::plan::{Action, Step};
+use kreach_provision::{Cost, Unfinished};
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result};
+use crate::output;
+
+#[derive(Default)]
+pub(super) struct Report<'a> {
+    pub cluster_arn: &'a str,
+    pub existing: &'a [Existing],
+    pub steps: &'a [Step],
+    pub cost: Option<Cost>,
+    /// The hops that kreach.yaml will have.
+    pub via: Option<&'a Value>,
+}
+
+impl Report<'_> {
+    pub(super) fn show(&self, as_json: bool) -> Result<()> {
+        if as_json {
+            return Ok(output::json(&self.to_json())?);
+        }
+        let mut lines = vec![match self.steps {
+            [] => format!("Nothing needs to change in AWS for {}.", self.cluster_arn),
+            _ => format!("Plan for {}:", self.cluster_arn),
+        }];
+        lines.extend(self.steps.iter().map(|step| format!("  {} {step}", sign(step.action))));
+        if let Some(Cost { idle_usd, explanation }) = self.cost.as_ref().filter(|_| !self.steps.is_empty()) {
+            lines.push(format!(
+                "Monthly cost when idle, at us-east-1's list prices: about ${idle_usd:.2} {explanation}."
+            ));
+        }
+        lines.extend(self.existing.iter().map(|way| format!("This could serve instead: {}.", way.description)));
+        Ok(lines.into_iter().map(output::printable).try_for_each(output::data)?)
+    }
+
+    fn to_json(&self) -> Value {
+        let step = |step: &Step| json!({ "action": step.action, "resource": step.resource, "call": step.iam_action() });
+        let existing = |way: &Existing| json!({ "description": way.description, "via": way.via });
+        json!({
+            "cluster": self.cluster_arn,
+            "existing": self.existing.iter().map(existing).collect::<Vec<_>>(),
+            "steps": self.steps.iter().map(step).collect::<Vec<_>>(),
+            "monthly-cost": self.cost,
+            "via": self.via,
+        })
+    }
+}
+
+fn sign(action: Action) -> char {
+    match action {
+        Action::Create => '+',
+        Action::Change => '~',
+        Action::Remove => '-',
+        Action::Wait => '.',
+    }
+}
+
+/// `next` says how to go on from here.
+pub(super) fn unfinished(Unfinished { failure, steps }: Unfinished, next: &str) -> Error {
+    for step in steps {
+        output::warning(format!("not done: {step}"));
+    }
+    let hints: Vec<_> = failure.hint.as_deref().into_iter().chain([next]).collect();
+    Error::failed(&failure).with_hint(hints.join("; "))
+}
