@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 makes a draft release. Started by hand, this builds the same files and publishes nothing.
+# A tag such as v0.2.0 makes a draft release. Started by hand, this builds the same files and publishes nothing.
 name: Release
 
 on:
@@ -17,44 +17,29 @@ jobs:
     uses: ./.github/workflows/ci.yml
 
   build:
-    strategy:
-      fail-fast: false
-      matrix:
-        include:
-          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-musl }
-          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl }
-          - { runner: macos-15-intel, target: x86_64-apple-darwin }
-          - { runner: macos-15, target: aarch64-apple-darwin }
-    runs-on: ${{ matrix.runner }}
-    timeout-minutes: 90
+    runs-on: ubuntu-24.04
+    timeout-minutes: 150
     env:
-      PLATFORM: ${{ matrix.target }}
+      HOMEPAGE: ${{ github.server_url }}/${{ github.repository }}
       TAG: ${{ github.ref_type == 'tag' && github.ref_name || '' }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$PLATFORM"
-      - name: Install a C compiler for musl
-        if: runner.os == 'Linux'
-        run: |
-          sudo apt-get update
-          sudo apt-get install --yes musl-tools
-          echo "CC_${PLATFORM//-/_}=musl-gcc" >> "$GITHUB_ENV"
-      - run: .ci/release.py "$PLATFORM" --tag "$TAG"
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy
+      - run: rustup target add {x86_64,aarch64}-{unknown-linux-musl,apple-darwin} x86_64-pc-windows-gnu
+      - run: cargo lab dist --tag "$TAG" --homepage "$HOMEPAGE"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
-          name: ${{ matrix.target }}
+          name: dist
           path: target/dist
           if-no-files-found: error
-      # After the upload, so that the programs that the lab installs cannot change what is released.
-      - name: Run the main job with the binaries that were built
-        if: matrix.target == 'x86_64-unknown-linux-musl'
-        env:
-          KREACH_LAB_ISOLATION: loopback
+      - name: Install what the checks need, and let the lab make namespaces without root
         run: |
-          cargo lab demo ssh --binary "target/$PLATFORM/release/kreach"
-          cargo lab demo lambda --binary "target/$PLATFORM/release/kreach"
+          sudo apt-get update
+          sudo apt-get install --yes --no-install-recommends qemu-user-static skopeo umoci wine wine64
+          sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
+      - run: cargo lab platforms --dist target/dist
 
   # The only job that may write, and it runs none of the repository's code.
   draft:
@@ -68,10 +53,8 @@ jobs:
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           merge-multiple: true
-      - run: |
-          cat ./*.sha256 > SHA256SUMS
-          sha256sum --check --strict SHA256SUMS
+      - run: sha256sum --check --strict SHA256SUMS
       - env:
           GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes ./*.tar.gz ./*.zip SHA256SUMS
+        run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes ./*

@@ -797,7 +797,7 @@ spec:
             app: kreach-operator
       containers:
       - name: operator
-        image: kreach:0.1.0
+        image: kreach:0.2.0
         command:
         - kreach
         - operator

@@ -23,7 +23,8 @@ pub struct Cost {
 
 pub fn monthly_cost(design: &Design) -> Cost {
     let Machine::Bastion(bastion) = &design.machine else {
-        let explanation = format!("plus ${FUNCTION_PER_HOUR} for each hour of requests or of one open watch");
+        let explanation =
+            format!("for the function, plus ${FUNCTION_PER_HOUR} for each hour of requests or of one open watch");
         return Cost { idle_usd: 0.0, explanation };
     };
     let mut idle_usd = f64::from(DISK_GIB) * DISK_PER_GIB;

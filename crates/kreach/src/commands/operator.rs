@@ -57,7 +57,7 @@ enum Command {
     Manifests {
         #[command(flatten)]
         duties: Duties,
-        /// The container image. The default is published nowhere: build deploy/Dockerfile, push it, and name it here
+        /// The container image. The default is published nowhere: push the release's image to your registry, and name it here
         #[arg(long, default_value = concat!("kreach:", env!("CARGO_PKG_VERSION")))]
         image: String,
         /// Use the names of coveo's aws-auth operator, so that applying replaces it in place

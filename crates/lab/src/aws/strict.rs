@@ -160,7 +160,11 @@ impl Strict {
                 lock(&self.ssm.instances).push(Instance::new(id, ""));
             }
             "StartInstances" => set_connected(true),
-            "StopInstances" | "TerminateInstances" => set_connected(false),
+            "StopInstances" => set_connected(false),
+            "TerminateInstances" => {
+                set_connected(false);
+                self.remove_interface_of(&call.parameter("InstanceId.1").unwrap_or_default()).await?;
+            }
             "CreateDocument" => {
                 let content: Value = serde_json::from_str(input["Content"].as_str().context("no Content")?)?;
                 let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -174,6 +178,12 @@ impl Strict {
             _ => {}
         }
         Ok(())
+    }
+
+    async fn remove_interface_of(&self, instance: &str) -> Result<()> {
+        let described = self.moto.ask("ec2", &format!("Action=DescribeInstances InstanceId.1={instance}")).await?;
+        let interface = element(&described, "networkInterfaceId").context("no interface")?;
+        self.moto.ask("ec2", &format!("Action=DeleteNetworkInterface NetworkInterfaceId={interface}")).await.map(drop)
     }
 
     async fn attach(&self, function: &Value) -> Result<()> {

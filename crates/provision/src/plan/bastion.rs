@@ -159,6 +159,7 @@ fn launch(design: &Design, bastion: &Bastion, observed: &Observed) -> Step {
         .with("NetworkInterface.1.SubnetId", &design.subnets[0])
         .with("NetworkInterface.1.SecurityGroupId.1", GroupName::new(observed.group.as_ref(), "").id)
         .with("NetworkInterface.1.AssociatePublicIpAddress", false)
+        .with("NetworkInterface.1.DeleteOnTermination", true)
         .with("MetadataOptions.HttpEndpoint", "enabled")
         .with("MetadataOptions.HttpTokens", "required")
         .with("MetadataOptions.HttpPutResponseHopLimit", 1)

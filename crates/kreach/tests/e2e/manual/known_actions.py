@@ -7,7 +7,13 @@ from botocore.session import get_session
 
 MODELS = {"elasticloadbalancing": ["elb", "elbv2"]}
 # Names in IAM that are not the name of a call.
-NOT_CALLS = {"iam:PassRole", "lambda:InvokeFunction", "ssm:SessionDocumentAccessCheck", "ssmmessages:OpenDataChannel"}
+NOT_CALLS = {
+    "iam:PassRole",
+    "iam:PermissionsBoundary",
+    "lambda:InvokeFunction",
+    "ssm:SessionDocumentAccessCheck",
+    "ssmmessages:OpenDataChannel",
+}
 
 session = get_session()
 services = session.get_available_services()

@@ -43,18 +43,17 @@ fn what_exists_is_offered_first(lab: &Lab) -> Result<()> {
     account.kreach("run -- kubectl get namespace default").ok()?;
     start_again()?;
 
-    let public = format!("https://{}", account.cluster.host_and_port()).replace(kreach_lab::API_HOST, "127.0.0.1");
     let on_the_far_side =
-        lab.program(lab.kreach())?.args(["up", "--eks", "prod", "--yes"]).current_dir(laptop.project());
+        lab.private_program(lab.kreach())?.args(["up", "--eks", "prod", "--yes"]).current_dir(laptop.project());
     let logged_in = account.cloud.env(&account.cloud.admin).into_iter();
     let on_the_far_side = logged_in.fold(on_the_far_side, |program, (name, value)| program.env(name, value));
     account.change_network(&json!({ "endpointPublicAccess": true }));
-    lock(&account.eks.clusters).get_mut("prod").context("no cluster")?["endpoint"] = json!(public);
     on_the_far_side.run()?.exited(0)?.says("trying the public endpoint")?;
     ensure!(account.strict.writes() == writes);
 
     // The entry now names a server that this login's `prod` does not have.
-    lock(&account.eks.clusters).get_mut("prod").context("no cluster")?["endpoint"] = json!(account.cluster.url());
+    lock(&account.eks.clusters).get_mut("prod").context("no cluster")?["endpoint"] =
+        json!("https://inner.lab.internal");
     for command in ["up prod --yes", "up --eks prod --yes", "down prod --yes"] {
         account.kreach(command).run()?.exited(2)?.says("but `server` is")?;
     }

@@ -21,7 +21,7 @@ def tags(given):
 def policy(document):
     """IAM takes one string for a list of one, and a list in any order."""
     if isinstance(document, dict):
-        return {key: policy(value) for key, value in document.items() if value != ""}
+        return {key: policy(value) for key, value in sorted(document.items()) if value != ""}
     return sorted(map(policy, document), key=str) if isinstance(document, list) else document
 
 
