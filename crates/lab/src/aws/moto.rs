@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
+use serde_json::Value;
 
 use super::{Call, REGION, Service};
 use crate::serve::{self, Response};
@@ -39,17 +40,25 @@ impl Moto {
         let pairs = parameters.split_whitespace().filter_map(|pair| pair.split_once('='));
         let pairs = pairs.map(|(name, value)| (name, value.replace('+', " ")));
         let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        let request = http::Request::post("/").header("content-type", "application/x-www-form-urlencoded");
+        self.send(service, request, form).await
+    }
+
+    pub(super) async fn ask_logs(&self, action: &str, input: Value) -> Result<Value> {
+        let request = http::Request::post("/")
+            .header("content-type", "application/x-amz-json-1.1")
+            .header("x-amz-target", format!("Logs_20140328.{action}"));
+        Ok(serde_json::from_str(&self.send("logs", request, input.to_string()).await?)?)
+    }
+
+    async fn send(&self, service: &str, request: http::request::Builder, input: String) -> Result<String> {
         // moto takes the service and the region from here, and checks nothing.
         let scope = format!("AWS4-HMAC-SHA256 Credential=lab/20200101/{REGION}/{service}/aws4_request, Signature=0");
-        let request = http::Request::post("/")
-            .header("host", self.address.to_string())
-            .header("authorization", scope)
-            .header("content-type", "application/x-www-form-urlencoded")
-            .body(form.into())?;
-        let (head, body) = serve::forward(request, self.address).await?.into_parts();
-        let xml = String::from_utf8(body.collect().await?.to_bytes().into())?;
-        ensure!(head.status.is_success(), "moto refused {parameters}: {xml}");
-        Ok(xml)
+        let request = request.header("host", self.address.to_string()).header("authorization", scope);
+        let (head, body) = serve::forward(request.body(input.clone().into())?, self.address).await?.into_parts();
+        let reply = String::from_utf8(body.collect().await?.to_bytes().into())?;
+        ensure!(head.status.is_success(), "moto refused {input}: {reply}");
+        Ok(reply)
     }
 }
 

@@ -9,10 +9,10 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::ssm::{Instance, Ssm};
-use super::{Call, Moto, Service};
+use super::{ACCOUNT, Call, Moto, REGION, Service};
 use crate::lock;
 use crate::serve::{self, Response};
 
@@ -160,11 +160,8 @@ impl Strict {
                 lock(&self.ssm.instances).push(Instance::new(id, ""));
             }
             "StartInstances" => set_connected(true),
-            "StopInstances" => set_connected(false),
-            "TerminateInstances" => {
-                set_connected(false);
-                self.remove_interface_of(&call.parameter("InstanceId.1").unwrap_or_default()).await?;
-            }
+            "StopInstances" | "TerminateInstances" => set_connected(false),
+            "DeleteLogGroup" => self.forget_tags(input["logGroupName"].as_str().unwrap_or_default()).await?,
             "CreateDocument" => {
                 let content: Value = serde_json::from_str(input["Content"].as_str().context("no Content")?)?;
                 let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -180,10 +177,12 @@ impl Strict {
         Ok(())
     }
 
-    async fn remove_interface_of(&self, instance: &str) -> Result<()> {
-        let described = self.moto.ask("ec2", &format!("Action=DescribeInstances InstanceId.1={instance}")).await?;
-        let interface = element(&described, "networkInterfaceId").context("no interface")?;
-        self.moto.ask("ec2", &format!("Action=DeleteNetworkInterface NetworkInterfaceId={interface}")).await.map(drop)
+    /// moto would give them to the next log group of that name.
+    async fn forget_tags(&self, log_group: &str) -> Result<()> {
+        let arn = format!("arn:aws:logs:{REGION}:{ACCOUNT}:log-group:{log_group}");
+        let listed = self.moto.ask_logs("ListTagsForResource", json!({ "resourceArn": arn })).await?;
+        let keys: Vec<_> = listed["tags"].as_object().into_iter().flat_map(|tags| tags.keys()).collect();
+        self.moto.ask_logs("UntagResource", json!({ "resourceArn": arn, "tagKeys": keys })).await.map(drop)
     }
 
     async fn attach(&self, function: &Value) -> Result<()> {
