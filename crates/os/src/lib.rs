@@ -4,9 +4,12 @@
 //! `unix` and `windows` have the same modules, with the same items. `tests` holds what both must do.
 
 pub mod awake;
+mod environment;
 pub mod locked_folder;
 pub mod paths;
+mod pid;
 pub mod process;
+mod records;
 pub mod roots;
 pub mod socket;
 #[cfg(any(test, not(target_os = "linux")))]

@@ -3,15 +3,12 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+pub use crate::environment::{absolute_variable, find_program, home, program_name};
 use crate::system::folders;
 pub use crate::system::folders::{state_folder, system_ssh_folder};
 
 /// Starts the name of every tunnel's folder.
 pub const RUN_FOLDER_PREFIX: &str = "kreach-run-";
-
-pub fn home() -> PathBuf {
-    std::env::home_dir().unwrap_or_else(|| "/".into())
-}
 
 /// A path as the user wrote it: `~` is their home, and a relative one starts at `base`.
 pub fn resolve(base: &Path, written: &str) -> PathBuf {
@@ -26,24 +23,9 @@ pub fn program(base: &Path, written: &str) -> PathBuf {
     if written.contains(std::path::is_separator) { resolve(base, written) } else { written.into() }
 }
 
-/// The executable file that a shell would run for this name or path.
-pub fn find_program(command: &Path) -> Option<PathBuf> {
-    which::which_in_global(command, std::env::var_os("PATH")).ok()?.next()
-}
-
-/// The name by which a shell would run this file: `kubectl` for `/bin/kubectl`, and on Windows for `kubectl.exe`.
-pub fn program_name(program: &Path) -> String {
-    let name = program.file_name().unwrap_or_default().to_string_lossy();
-    if cfg!(windows) { name.to_lowercase().trim_end_matches(".exe").to_owned() } else { name.into_owned() }
-}
-
 /// Whether this is a file in some tunnel's folder.
 pub fn is_generated(path: &Path) -> bool {
     path.parent().and_then(Path::file_name).is_some_and(|name| name.to_string_lossy().starts_with(RUN_FOLDER_PREFIX))
-}
-
-pub fn absolute_variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
 /// Also creates the folders above it. One that exists is left as it is.

@@ -1,30 +1,19 @@
 //! Reads the process table. A table that cannot be read is an error, and never an empty one.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+pub use crate::pid::{Pid, current, number, pid};
+pub use crate::records::{Launch, Process};
+#[cfg(not(target_os = "linux"))]
+pub use crate::sysinfo_table::*;
 pub use crate::system::process::*;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Process {
-    pub pid: Pid,
-    pub parent: Pid,
-    pub group: Pid,
-    pub is_suspended: bool,
-}
-
-/// How a process was started, and where it works now.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Launch {
-    pub program: PathBuf,
-    pub folder: PathBuf,
-    pub arguments: Vec<OsString>,
-    pub environment: BTreeMap<OsString, OsString>,
-}
-
-pub fn current() -> Pid {
-    pid(std::process::id())
+/// It changes when the parent exits.
+pub fn parent() -> Pid {
+    #[cfg(unix)]
+    return Pid::parent();
+    #[cfg(windows)]
+    return ancestors(current()).next().unwrap_or(pid(0));
 }
 
 /// Whether it is the process that adopts orphans, or no process at all.
@@ -60,8 +49,4 @@ pub fn program_name(pid: Pid) -> String {
 pub fn holder_of_socket(inode: u32) -> Option<Pid> {
     // Clients are among the youngest processes.
     ids().ok()?.into_iter().rev().find(|pid| holds_socket(*pid, inode))
-}
-
-pub(crate) fn variables(entries: &[OsString]) -> BTreeMap<OsString, OsString> {
-    entries.iter().filter_map(|entry| crate::system::split_variable(entry)).collect()
 }

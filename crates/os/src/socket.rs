@@ -1,10 +1,10 @@
 //! What only the system can say about a TCP socket, or do with one.
 
-use std::net::IpAddr;
 use std::net::SocketAddr::V4;
 
 use tokio::net::TcpStream;
 
+pub use crate::records::LocalAddress;
 use crate::system::socket::look_up;
 pub use crate::system::socket::{SharedListener, acknowledge_now, allow_rebinding, local_addresses, share};
 use crate::user::UserId;
@@ -12,17 +12,7 @@ use crate::user::UserId;
 /// Whether [`peer_owner`] works on this system.
 pub const CAN_CHECK_OWNER: bool = true;
 
-pub struct Owner {
-    pub user: UserId,
-    /// [`process::holds_socket`](crate::process::holds_socket) finds the socket by this. Only on Linux is it an inode;
-    /// elsewhere it is the ID of the process that holds the socket.
-    pub inode: u32,
-}
-
-pub struct LocalAddress {
-    pub interface: String,
-    pub address: IpAddr,
-}
+pub type Owner = crate::records::Owner<UserId>;
 
 /// Who holds the other end of a loopback connection. `None` if there is any doubt.
 pub fn peer_owner(socket: &TcpStream) -> Option<Owner> {

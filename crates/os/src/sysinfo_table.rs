@@ -6,9 +6,10 @@ use std::path::Path;
 
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
-use crate::paths;
-use crate::process::{self, Launch, Pid, Process};
-use crate::system::{group_of, has_suspended, with_spare_files};
+use crate::environment;
+use crate::pid::{self, Pid};
+use crate::records::{Launch, Process};
+use crate::system::{group_of, has_suspended, split_variable, with_spare_files};
 
 pub fn running() -> io::Result<Vec<Process>> {
     let table = read_with_self(ProcessesToUpdate::All)?;
@@ -17,7 +18,7 @@ pub fn running() -> io::Result<Vec<Process>> {
 
 /// `None` if it has exited.
 pub fn find(pid: Pid) -> io::Result<Option<Process>> {
-    let this = id(process::current());
+    let this = id(pid::current());
     let wanted = if id(pid) == this { vec![this] } else { vec![this, id(pid)] };
     let mut table = read_with_self(ProcessesToUpdate::Some(&wanted))?;
     if let Some(parent) = table.process(id(pid)).and_then(sysinfo::Process::parent) {
@@ -37,7 +38,7 @@ pub fn environment(pid: Pid) -> Vec<OsString> {
 
 /// The first 15 letters of the name of the file that it runs.
 pub fn short_name(pid: Pid) -> String {
-    let name = inspect(pid, basics(), |process| Some(paths::program_name(Path::new(process.name()))));
+    let name = inspect(pid, basics(), |process| Some(environment::program_name(Path::new(process.name()))));
     name.unwrap_or_default().chars().take(15).collect()
 }
 
@@ -49,20 +50,20 @@ pub fn launch(pid: Pid) -> io::Result<Launch> {
             program: process.exe()?.to_owned(),
             folder: process.cwd()?.to_owned(),
             arguments: process.cmd().to_vec(),
-            environment: process::variables(process.environ()),
+            environment: process.environ().iter().filter_map(|entry| split_variable(entry)).collect(),
         })
     });
     launch.ok_or_else(|| io::Error::other(format!("cannot inspect process {pid}")))
 }
 
 fn describe(process: &sysinfo::Process, table: &System) -> Option<Process> {
-    let pid = process::pid(process.pid().as_u32());
+    let pid = pid::pid(process.pid().as_u32());
     // Windows goes on naming a parent that has exited, though a stranger may have its ID by now. A start of 0 is unknown.
     let may_be_parent = |parent: &sysinfo::Process| (1..=process.start_time()).contains(&parent.start_time());
     let parent = process.parent().filter(|parent| cfg!(unix) || table.process(*parent).is_some_and(may_be_parent));
     let described = Process {
         pid,
-        parent: process::pid(parent.map_or(0, sysinfo::Pid::as_u32)),
+        parent: pid::pid(parent.map_or(0, sysinfo::Pid::as_u32)),
         group: group_of(pid)?,
         is_suspended: process.status() == ProcessStatus::Stop || has_suspended(pid),
     };
@@ -77,7 +78,7 @@ fn inspect<T>(pid: Pid, details: ProcessRefreshKind, pick: impl FnOnce(&sysinfo:
 fn read_with_self(which: ProcessesToUpdate<'_>) -> io::Result<System> {
     with_spare_files(|| {
         let table = read(which, basics());
-        if table.process(id(process::current())).is_some() { Ok(table) } else { Err(io::Error::last_os_error()) }
+        if table.process(id(pid::current())).is_some() { Ok(table) } else { Err(io::Error::last_os_error()) }
     })
 }
 
@@ -92,12 +93,13 @@ fn basics() -> ProcessRefreshKind {
 }
 
 fn id(pid: Pid) -> sysinfo::Pid {
-    sysinfo::Pid::from_u32(process::number(pid))
+    sysinfo::Pid::from_u32(pid::number(pid))
 }
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
+    use crate::process;
     use crate::tests::Sleeper;
 
     #[test]

@@ -9,8 +9,8 @@ use std::sync::OnceLock;
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
-use super::process::{self, Pid};
 use super::{terminal, user};
+use crate::pid::{self, Pid};
 
 /// The soft and hard limits on open files that kreach was started with.
 static FILE_LIMITS: OnceLock<(rlim_t, rlim_t)> = OnceLock::new();
@@ -106,7 +106,7 @@ pub fn withhold_inherited_files() {
 
 /// `None` once it has been waited for.
 pub fn pid(child: &tokio::process::Child) -> Option<Pid> {
-    child.id().map(process::pid)
+    child.id().map(pid::pid)
 }
 
 /// As a shell reports it: the child's own code, or 128 plus the signal that ended it.

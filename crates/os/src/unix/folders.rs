@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use etcetera::BaseStrategy;
 use nix::unistd::{AccessFlags, access};
 
-use crate::paths;
+use crate::environment;
 
 /// Leaves room for a socket's name in `sun_path`, which is 104 bytes on macOS.
 const LONGEST_TEMPORARY: usize = 70;
@@ -21,7 +21,7 @@ pub fn system_ssh_folder() -> PathBuf {
 /// The folder for what kreach remembers between runs.
 pub fn state_folder() -> PathBuf {
     let base = etcetera::choose_base_strategy().ok().and_then(|folders| folders.state_dir());
-    base.unwrap_or_else(|| paths::home().join(".local/state")).join("kreach")
+    base.unwrap_or_else(|| environment::home().join(".local/state")).join("kreach")
 }
 
 pub(crate) fn temporary() -> PathBuf {
@@ -30,7 +30,7 @@ pub(crate) fn temporary() -> PathBuf {
             && !path.to_string_lossy().contains(':')
             && access(path, AccessFlags::W_OK).is_ok()
     };
-    let mut candidates = ["XDG_RUNTIME_DIR", "TMPDIR"].into_iter().filter_map(paths::absolute_variable);
+    let mut candidates = ["XDG_RUNTIME_DIR", "TMPDIR"].into_iter().filter_map(environment::absolute_variable);
     candidates.find(usable).unwrap_or_else(|| "/tmp".into())
 }
 

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 
-use crate::socket::LocalAddress;
+use crate::records::LocalAddress;
 
 /// Those of the interfaces that are up.
 pub fn local_addresses() -> io::Result<Vec<LocalAddress>> {

@@ -10,9 +10,9 @@ use libproc::proc_pid::{listpidinfo, pidinfo};
 use libproc::processes::{ProcFilter, pids_by_type};
 use nix::libc::AF_INET;
 
-use super::process::{Pid, number, pid};
 use super::user::UserId;
-use crate::socket::Owner;
+use crate::pid::{Pid, number, pid};
+use crate::records::Owner;
 
 /// The IDs of all processes, which is cheap enough to ask many times a second.
 pub fn ids() -> io::Result<Vec<Pid>> {
@@ -25,7 +25,7 @@ pub fn holds_socket(pid: Pid, inode: u32) -> bool {
 }
 
 /// Another user's socket is not found.
-pub(crate) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner> {
+pub(crate) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner<UserId>> {
     let uid = nix::unistd::geteuid().as_raw();
     let mut processes = pids_by_type(ProcFilter::ByUID { uid }).ok()?;
     // Clients are among the youngest processes.

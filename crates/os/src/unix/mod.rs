@@ -25,13 +25,13 @@ use std::os::unix::ffi::OsStrExt;
 pub(crate) use spare_files::with_spare_files;
 
 #[cfg(any(test, target_os = "macos"))]
-pub(crate) fn group_of(pid: process::Pid) -> Option<process::Pid> {
+pub(crate) fn group_of(pid: crate::pid::Pid) -> Option<crate::pid::Pid> {
     nix::unistd::getpgid(Some(pid)).ok()
 }
 
 /// The process table itself says that here.
 #[cfg(any(test, target_os = "macos"))]
-pub(crate) fn has_suspended(_: process::Pid) -> bool {
+pub(crate) fn has_suspended(_: crate::pid::Pid) -> bool {
     false
 }
 

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::spare_files::{is_out_of_files, with_spare_files};
-use crate::process::{Launch, Pid, Process, variables};
+use super::split_variable;
+use crate::pid::Pid;
+use crate::records::{Launch, Process};
 
 /// Every process that has not exited.
 pub fn running() -> io::Result<Vec<Process>> {
@@ -60,7 +62,7 @@ pub fn launch(pid: Pid) -> io::Result<Launch> {
     };
     let link = |name| std::fs::read_link(format!("/proc/{pid}/{name}"));
     Ok(Launch {
-        environment: variables(&whole("environ")?),
+        environment: whole("environ")?.iter().filter_map(|entry| split_variable(entry)).collect(),
         arguments: whole("cmdline")?,
         program: link("exe")?,
         folder: link("cwd")?,

@@ -7,7 +7,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use tokio::sync::mpsc;
 
-use super::process::Pid;
+use crate::pid::Pid;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Signal(Native);

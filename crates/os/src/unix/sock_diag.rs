@@ -7,9 +7,9 @@ use nix::libc::{AF_INET, AF_NETLINK, IPPROTO_TCP, NETLINK_SOCK_DIAG, NLM_F_REQUE
 use socket2::{Socket, Type};
 
 use super::user::UserId;
-use crate::socket::Owner;
+use crate::records::Owner;
 
-pub(crate) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner> {
+pub(crate) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner<UserId>> {
     match Socket::new(AF_NETLINK.into(), Type::DGRAM.nonblocking(), Some(NETLINK_SOCK_DIAG.into())) {
         Ok(netlink) => ask(&netlink, client, server),
         // Emulators and sandboxes, such as qemu-user and gVisor, lack it.
@@ -18,7 +18,7 @@ pub(crate) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owne
 }
 
 /// Slow, since it lists every socket.
-fn search_procfs(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner> {
+fn search_procfs(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner<UserId>> {
     let written = |end: SocketAddrV4| format!("{:08X}:{:04X}", u32::from_ne_bytes(end.ip().octets()), end.port());
     let ends = [written(client), written(server)];
     std::fs::read_to_string("/proc/net/tcp").ok()?.lines().find_map(|line| {
@@ -30,7 +30,7 @@ fn search_procfs(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner> {
     })
 }
 
-fn ask(mut netlink: &Socket, client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner> {
+fn ask(mut netlink: &Socket, client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner<UserId>> {
     const SOCK_DIAG_BY_FAMILY: u16 = 20;
 
     let ports = [client.port().to_be_bytes(), server.port().to_be_bytes()].concat();

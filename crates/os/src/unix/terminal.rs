@@ -10,7 +10,7 @@ use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, getpgrp, setsid, tcgetpgrp};
 
 use super::files::NULL_DEVICE;
-use super::process::Pid;
+use crate::pid::Pid;
 
 const TERMINAL: &str = "/dev/tty";
 

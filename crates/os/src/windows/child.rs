@@ -10,10 +10,10 @@ use std::process::{Command, ExitStatus};
 use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, STATUS_CONTROL_C_EXIT, SetHandleInformation};
 use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW};
 
-use super::process::{self, Pid};
 use super::signal::Signal;
 use super::{job, terminal, user};
-use crate::paths;
+use crate::environment;
+use crate::pid::{self, Pid};
 
 /// Whether a backslash in a command line takes the next character literally.
 pub const BACKSLASH_ESCAPES: bool = false;
@@ -22,7 +22,7 @@ pub const BACKSLASH_ESCAPES: bool = false;
 /// but it does quote a batch file's arguments safely.
 pub fn command(program: impl AsRef<OsStr>) -> tokio::process::Command {
     let program = Path::new(&program);
-    tokio::process::Command::new(paths::find_program(program).as_deref().unwrap_or(program))
+    tokio::process::Command::new(environment::find_program(program).as_deref().unwrap_or(program))
 }
 
 /// Has cmd.exe run a line.
@@ -82,7 +82,7 @@ pub fn withhold_inherited_files() {
 
 /// `None` once it has been waited for.
 pub fn pid(child: &tokio::process::Child) -> Option<Pid> {
-    child.id().map(process::pid)
+    child.id().map(pid::pid)
 }
 
 /// A code that does not fit in a byte becomes 1, since cutting 256 short would make it a success.

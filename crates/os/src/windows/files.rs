@@ -8,9 +8,8 @@ use std::path::Path;
 
 use windows_sys::Win32::Storage::FileSystem::{FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, READ_CONTROL};
 
-use super::ipc::PIPES;
-use super::security;
 use super::user::UserId;
+use super::{PIPES, security};
 
 /// For a symbolic link, the owner of the link itself.
 pub fn owner(path: &Path) -> io::Result<UserId> {

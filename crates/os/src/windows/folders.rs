@@ -13,20 +13,20 @@ use windows_sys::Win32::Storage::FileSystem::{
 
 use super::security::with_private_access;
 use super::{checked, owned, wide};
-use crate::paths;
+use crate::environment;
 
 /// A folder is locked while this file in it is open.
 const LOCK: &str = "lock";
 
 /// The folder of OpenSSH's system-wide files.
 pub fn system_ssh_folder() -> PathBuf {
-    paths::absolute_variable("ProgramData").unwrap_or_else(|| r"C:\ProgramData".into()).join("ssh")
+    environment::absolute_variable("ProgramData").unwrap_or_else(|| r"C:\ProgramData".into()).join("ssh")
 }
 
 /// The folder for what kreach remembers between runs.
 pub fn state_folder() -> PathBuf {
-    let base = ["XDG_STATE_HOME", "LOCALAPPDATA"].into_iter().find_map(paths::absolute_variable);
-    base.unwrap_or_else(|| paths::home().join(r"AppData\Local")).join("kreach")
+    let base = ["XDG_STATE_HOME", "LOCALAPPDATA"].into_iter().find_map(environment::absolute_variable);
+    base.unwrap_or_else(|| environment::home().join(r"AppData\Local")).join("kreach")
 }
 
 pub(crate) fn temporary() -> PathBuf {

@@ -12,9 +12,9 @@ use windows_sys::Win32::Foundation::ERROR_PIPE_BUSY;
 use windows_sys::Win32::System::Pipes::{GetNamedPipeClientProcessId, GetNamedPipeServerProcessId};
 
 use super::user::{self, UserId};
-use super::{checked, files, process, security};
+use super::{PIPES, checked, files, security};
+use crate::pid;
 
-pub(super) const PIPES: &str = r"\\.\pipe\";
 const BUSY_RETRY: Duration = Duration::from_millis(5);
 
 /// It cannot be half closed.
@@ -66,7 +66,7 @@ pub fn check_peer(stream: &Stream) -> io::Result<()> {
             Either::Right(client) => GetNamedPipeServerProcessId(client.as_raw_handle(), &mut peer),
         }
     })?;
-    let peer = UserId(security::user_of(process::pid(peer))?);
+    let peer = UserId(security::user_of(pid::pid(peer))?);
     if peer.is_trusted() { Ok(()) } else { Err(io::ErrorKind::PermissionDenied.into()) }
 }
 

@@ -10,9 +10,10 @@ use windows_sys::Win32::System::JobObjects::{
 };
 use windows_sys::Win32::System::Threading::PROCESS_QUERY_LIMITED_INFORMATION;
 
-use super::process::{self, Pid};
+use super::process;
 use super::{checked, owned};
 use crate::lock;
+use crate::pid::{self, Pid};
 
 /// Those that this process has made. Closing one ends nothing, since Terraform must never be killed unawares.
 static JOBS: Mutex<Vec<Job>> = Mutex::new(Vec::new());
@@ -71,5 +72,5 @@ pub(super) fn terminate(leader: Pid, status: u32) -> bool {
 pub(crate) fn group_of(pid: Pid) -> Option<Pid> {
     let process = process::open(pid, PROCESS_QUERY_LIMITED_INFORMATION).ok();
     let leader = process.and_then(|process| Some(lock(&JOBS).iter().find(|job| job.has(&process))?.leader));
-    leader.or(Some(process::pid(0)))
+    leader.or(Some(pid::pid(0)))
 }

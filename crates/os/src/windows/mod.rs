@@ -24,6 +24,8 @@ pub(crate) use signal::has_suspended;
 use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE};
 use windows_sys::core::BOOL;
 
+const PIPES: &str = r"\\.\pipe\";
+
 /// Windows has no limit on open files to run into.
 pub(crate) fn with_spare_files<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
     read()

@@ -15,8 +15,9 @@ use windows_sys::Win32::Security::{
 };
 use windows_sys::Win32::System::Threading::{OpenProcessToken, PROCESS_QUERY_LIMITED_INFORMATION};
 
-use super::process::{self, Pid};
+use super::process;
 use super::{checked, owned, wide};
+use crate::pid::Pid;
 
 /// Memory that a system call has allocated for its caller.
 struct Allocated(*mut c_void);
@@ -83,7 +84,7 @@ unsafe fn to_text(sid: PSID) -> io::Result<String> {
 
 /// Calls `create` with attributes that admit only this user and the system, and inherit nothing from a folder above.
 pub(super) fn with_private_access<T>(create: impl FnOnce(&mut SECURITY_ATTRIBUTES) -> io::Result<T>) -> io::Result<T> {
-    let user = user_of(crate::process::current())?;
+    let user = user_of(crate::pid::current())?;
     let rules = wide(format!("D:P(A;OICI;FA;;;{user})(A;OICI;FA;;;SY)"));
     let mut descriptor = Allocated(ptr::null_mut());
     // SAFETY: `rules` ends with a zero, and the descriptor's size is not asked for.

@@ -11,8 +11,9 @@ use windows_sys::Win32::Foundation::{HANDLE, NTSTATUS};
 use windows_sys::Win32::System::Threading::{PROCESS_SUSPEND_RESUME, PROCESS_TERMINATE, TerminateProcess};
 
 use super::job;
-use super::process::{self, Pid};
+use super::process;
 use crate::lock;
+use crate::pid::Pid;
 
 /// Windows counts suspensions, so each process is suspended only once. The handle keeps its ID from being reused.
 static SUSPENDED: Mutex<BTreeMap<Pid, OwnedHandle>> = Mutex::new(BTreeMap::new());

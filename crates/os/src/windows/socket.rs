@@ -9,9 +9,10 @@ use windows_sys::Win32::Foundation::{ERROR_INSUFFICIENT_BUFFER, NO_ERROR};
 use windows_sys::Win32::NetworkManagement::IpHelper::{GetExtendedTcpTable, TCP_TABLE_OWNER_PID_CONNECTIONS};
 use windows_sys::Win32::Networking::WinSock::AF_INET;
 
+use super::security;
 use super::user::UserId;
-use super::{process, security};
-use crate::socket::{LocalAddress, Owner};
+use crate::pid;
+use crate::records::{LocalAddress, Owner};
 
 /// Keeps a port open, and can be given to another process.
 pub type SharedListener = OwnedHandle;
@@ -34,7 +35,7 @@ pub fn local_addresses() -> io::Result<Vec<LocalAddress>> {
     Ok(interfaces.map(|interface| LocalAddress { address: interface.ip(), interface: interface.name }).collect())
 }
 
-pub(crate) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner> {
+pub(crate) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owner<UserId>> {
     let table = connections()?;
     let (count, rows) = table.split_first()?;
     let end =
@@ -44,7 +45,7 @@ pub(crate) fn look_up(client: SocketAddrV4, server: SocketAddrV4) -> Option<Owne
         let [_state, local_address, local_port, remote_address, remote_port, pid] = *row;
         (end(local_address, local_port) == client && end(remote_address, remote_port) == server).then_some(pid)
     })?;
-    Some(Owner { user: UserId(security::user_of(process::pid(holder)).ok()?), inode: holder })
+    Some(Owner { user: UserId(security::user_of(pid::pid(holder)).ok()?), inode: holder })
 }
 
 /// A MIB_TCPTABLE_OWNER_PID, which is made of nothing but words.

@@ -12,7 +12,7 @@ use windows_sys::Win32::System::Console::{
 };
 
 use super::checked;
-use super::process::Pid;
+use crate::pid::Pid;
 
 /// What the user types and what they see, even when input and output are redirected.
 pub fn keyboard_and_screen() -> Option<(File, File)> {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::security;
-use crate::{paths, process};
+use crate::{environment, pid};
 
 const SYSTEM: &str = "S-1-5-18";
 const ADMINISTRATORS: &str = "S-1-5-32-544";
@@ -18,7 +18,7 @@ impl UserId {
     /// Whether this process acts as that user, or creates its files under that name.
     pub fn is_current(&self) -> bool {
         let mut ours = [security::user_of, security::default_owner_of].into_iter();
-        ours.any(|read| read(process::current()).is_ok_and(|sid| sid == self.0))
+        ours.any(|read| read(pid::current()).is_ok_and(|sid| sid == self.0))
     }
 
     /// Administrators are trusted too, since they can already run anything as anyone.
@@ -44,13 +44,13 @@ pub fn name() -> Option<String> {
 }
 
 pub fn home_of(other: &str) -> Option<PathBuf> {
-    (name()? == other.to_lowercase()).then(paths::home)
+    (name()? == other.to_lowercase()).then(environment::home)
 }
 
 /// `SHELL` if that names a program, as under Git Bash, and else PowerShell.
 pub fn shell() -> OsString {
     let mut names = std::env::var_os("SHELL").into_iter().chain(["pwsh".into(), "powershell".into()]);
-    names.find_map(|name| paths::find_program(Path::new(&name))).map_or_else(command_interpreter, Into::into)
+    names.find_map(|name| environment::find_program(Path::new(&name))).map_or_else(command_interpreter, Into::into)
 }
 
 pub(super) fn command_interpreter() -> OsString {

@@ -121,5 +121,5 @@ fn a_lock_file_fits_every_build_and_platform(lab: &Lab) -> Result<()> {
     ensure!(teammate.read(".terraform.lock.hcl")? == committed, "a Mac needs a checksum of its own");
 
     fs_err::remove_dir_all(teammate.home().join(".terraform.d/kreach"))?;
-    teammate.program("terraform validate").run()?.failed()?.says("kreach provider install").map(drop)
+    teammate.program("terraform validate").run()?.failed()?.says("is not installed; run:").map(drop)
 }
