@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{Command, Public};
 
@@ -36,7 +36,12 @@ pub(crate) type Cli = Top<Command>;
 impl Cli {
     /// Exits after a usage error, or after printing the help or version.
     pub(crate) fn parse_or_exit() -> Self {
-        Self::try_parse().unwrap_or_else(|mut error| {
+        let mut definition = Self::command();
+        // Scripts unset a variable by making it empty.
+        if std::env::var_os("KREACH_CONFIG").is_some_and(|file| file.is_empty()) {
+            definition = definition.mut_arg("config", |option| option.env(None));
+        }
+        definition.try_get_matches().and_then(|matches| Self::from_arg_matches(&matches)).unwrap_or_else(|mut error| {
             if matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::MissingRequiredArgument) && lacks_dashes()
             {
                 let tip = "put `--` before the command, as in `kreach run prod -- kubectl get namespaces`";

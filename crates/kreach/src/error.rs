@@ -44,9 +44,24 @@ impl Error {
         Self { status, ..self }
     }
 
+    pub(crate) fn is_from_signal(&self) -> bool {
+        self.status > 128
+    }
+
+    /// Says where the failure was met.
+    pub(crate) fn within(self, place: impl Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
     pub(crate) fn report(self) -> ExitCode {
         crate::output::error(&self.message, self.excerpt.as_deref(), self.hint.as_deref());
         self.status.into()
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
     }
 }
 

@@ -15,6 +15,8 @@ use crate::plan::Step;
 use crate::way::Way;
 
 const PAUSES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
+/// Most refusals pass sooner, and are not worth a warning.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(5);
 /// A step was planned from a look that was out of date, or its service has yet to hear of an earlier step.
 const PASSING_CODES: [&str; 12] = [
     "DeleteConflict",
@@ -31,8 +33,9 @@ const PASSING_CODES: [&str; 12] = [
     "ResourceConflictException",
 ];
 /// These come with codes that also stand for real mistakes, so only the text can tell.
-const PASSING_MESSAGES: [&str; 7] = [
+const PASSING_MESSAGES: [&str; 8] = [
     "cannot be assumed by Lambda",
+    "conflicting DNS domain",
     "execution role does not have permissions",
     "has no associated IAM Roles",
     "InstanceSessionsPerInstanceProfile",
@@ -78,7 +81,8 @@ struct Run<'a> {
 
 struct Current {
     step: String,
-    deadline: Instant,
+    started: Instant,
+    is_explained: bool,
     pauses: Backoff,
     _progress: Box<dyn Send>,
 }
@@ -88,8 +92,8 @@ impl Run<'_> {
         let name = step.to_string();
         let mut current = self.current.take().filter(|current| current.step == name).unwrap_or_else(|| {
             self.ui.note(&name);
-            let deadline = Instant::now() + step.patience;
-            Current { step: name.clone(), deadline, pauses: PAUSES, _progress: self.ui.progress(&name) }
+            let _progress = self.ui.progress(&name);
+            Current { step: name.clone(), started: Instant::now(), is_explained: false, pauses: PAUSES, _progress }
         });
         let minutes = step.patience.as_secs() / 60;
         let mut obstacle = Failure::unreachable(format!("cannot {name}: AWS has not finished after {minutes} minutes"));
@@ -101,11 +105,17 @@ impl Run<'_> {
                     self.current = Some(current);
                     return Ok(());
                 }
-                Err(Refusal::Passing(failure)) => obstacle = failure,
+                Err(Refusal::Passing(failure)) => {
+                    if !current.is_explained && current.started.elapsed() > EXPLAIN_AFTER {
+                        current.is_explained = true;
+                        self.ui.warn(&format!("trying again for up to {minutes} minutes: {}", failure.one_line()));
+                    }
+                    obstacle = failure;
+                }
                 Err(Refusal::Final(failure)) => return Err(Failure { kind: FailureKind::Rejected, ..failure }),
             }
         }
-        if Instant::now() > current.deadline {
+        if current.started.elapsed() > step.patience {
             return Err(Failure { kind: FailureKind::Unreachable, ..obstacle });
         }
         tracing::debug!("waiting: {obstacle}");
@@ -163,7 +173,15 @@ enum Refusal {
 impl From<AwsError> for Refusal {
     fn from(error: AwsError) -> Self {
         let has_passing_code = error.code().is_some_and(|code| PASSING_CODES.contains(&code));
-        let failure = Failure::from(error);
+        let user = match error.code() {
+            Some("DependencyViolation") => Some("a network interface, or a rule in another security group"),
+            Some("DeleteConflict") => Some("a policy or an instance profile"),
+            _ => None,
+        };
+        let mut failure = Failure::from(error);
+        if let Some(user) = user {
+            failure = failure.with_hint(format!("{user} that `kreach up` did not make may still use it; remove that"));
+        }
         let may_pass = has_passing_code
             || matches!(failure.kind, FailureKind::Unreachable | FailureKind::Missing)
             || PASSING_MESSAGES.iter().any(|text| failure.message.contains(text));

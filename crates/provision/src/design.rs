@@ -5,6 +5,7 @@ use base64::prelude::*;
 use kreach_cloud::aws::Aws;
 use kreach_net::Failure;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::call::Call;
@@ -87,6 +88,9 @@ impl Design {
     ) -> Result<Self, Failure> {
         check_site(site, observed)?;
         check_unchanged(&options, observed)?;
+        if let Some(arn) = &options.role {
+            check_role_exists(aws, arn).await?;
+        }
         let (subnets, machine) = match way.route {
             Route::Lambda => relay(aws, site, &options, observed).await?,
             Route::Ssm => bastion(aws, site, &options, observed).await?,
@@ -104,7 +108,7 @@ impl Design {
             site: site.clone(),
             subnets,
             tags,
-            permissions_boundary: options.permissions_boundary,
+            permissions_boundary: options.permissions_boundary.or_else(|| observed.role.as_ref()?.boundary().cloned()),
             given_role: options.role.or(role_in_use.cloned()),
             machine,
             client_token: uuid::Uuid::new_v4().simple().to_string(),
@@ -150,6 +154,13 @@ fn check_site(site: &Site, observed: &Observed) -> Result<(), Failure> {
         }
         None => Ok(()),
     }
+}
+
+/// AWS would refuse it only halfway through, and with the words that it uses for a role that is too new.
+async fn check_role_exists(aws: &Aws, arn: &str) -> Result<(), Failure> {
+    let call = Call::iam("GetRole").with("RoleName", arn.rsplit('/').next().unwrap_or_default());
+    let found = call.read::<IgnoredAny>(aws, arn).await?;
+    found.map(drop).ok_or_else(|| Failure::invalid(format!("there is no role {arn}")).with_hint("check --role"))
 }
 
 /// These are set only when a resource is made, and an option that does nothing must not look as if it had.

@@ -42,7 +42,10 @@ fn role(way: &Way, given_role: Option<&str>) -> Vec<Value> {
     let arn = given_role.map_or_else(|| way.role_arn(), str::to_owned);
     let pass = only_if(allow("PassTheRole", "iam:PassRole", json!(arn)), "iam:PassedToService", json!(service));
     let manage = "iam:CreateRole iam:DeleteRole iam:DeleteRolePolicy iam:PutRolePolicy iam:TagRole";
-    [pass].into_iter().chain(given_role.is_none().then(|| allow("ManageTheRole", manage, json!(arn)))).collect()
+    match given_role {
+        Some(_) => vec![pass, allow("FindTheRole", "iam:GetRole", json!(arn))],
+        None => vec![pass, allow("ManageTheRole", manage, json!(arn))],
+    }
 }
 
 /// The cluster's own group lacks the tag, so the rights on ingress rules cannot depend on it.

@@ -19,11 +19,11 @@ pub fn keys_of(text: &Text, cluster: &str) -> Result<Option<Value>, InputError> 
 /// Adds the entry if there is none. The lines of a key that is replaced are kept as comments.
 pub fn set_keys(text: &Text, cluster: &str, keys: &Map<String, Value>) -> Result<Text, InputError> {
     let mut intended = document(text)?;
-    let start = if intended.is_null() { format!("{}{HEADER}", text.as_str()) } else { text.as_str().to_owned() };
+    let mut lines = Lines(text.as_str().lines().map(str::to_owned).collect());
     if intended.is_null() {
         intended = json!({ "version": 1 });
+        lines.0.extend(HEADER.lines().map(str::to_owned));
     }
-    let mut lines = Lines(start.lines().map(str::to_owned).collect());
     let clusters = lines.find_or_add(None, "clusters");
     let entry = lines.find_or_add(Some(clusters), cluster);
     let mut has_changed = false;
@@ -138,8 +138,10 @@ mod tests {
 
     #[test]
     fn an_entry_or_a_whole_file_is_added() {
-        for before in ["", "# only a comment\n", "version: 1", "clusters:\n  production: {}\nversion: 1\n"] {
-            assert!(set(before).unwrap().contains("\n  prod:\n    tls: local\n    via:\n"), "{before}");
+        for before in ["", "# only a comment", "version: 1", "clusters:\n  production: {}\nversion: 1\n"] {
+            let after = set(before).unwrap();
+            assert!(after.contains("\n  prod:\n    tls: local\n    via:\n"), "{before}");
+            assert!(before.lines().all(|line| after.lines().any(|kept| kept == line)), "{after}");
         }
     }
 

@@ -15,6 +15,11 @@ pub fn locate(start: &Path) -> Result<Option<PathBuf>, InputError> {
     else {
         return Ok(None);
     };
+    if !path.exists() {
+        return Err(
+            InputError::new(format!("{} is a link that leads nowhere", path.display())).with_hint("mend or remove it")
+        );
+    }
     // A link and the file that it leads to may have different owners.
     for file in [Ok(path.clone()), fs_err::canonicalize(&path)] {
         let owner = file.and_then(|file| files::owner(&file)).map_err(|error| InputError::new(error.to_string()))?;

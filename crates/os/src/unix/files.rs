@@ -27,3 +27,8 @@ pub fn is_endless_device(path: &Path) -> bool {
 pub fn make_executable(path: &Path) -> io::Result<()> {
     fs_err::set_permissions(path, PermissionsExt::from_mode(0o755))
 }
+
+/// As far as this user may. It is root's edits that would otherwise take a file from its owner.
+pub fn copy_owner(from: &Path, to: &std::fs::File) {
+    let _ = from.metadata().and_then(|old| std::os::unix::fs::fchown(to, Some(old.uid()), Some(old.gid())));
+}

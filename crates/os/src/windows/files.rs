@@ -34,3 +34,6 @@ pub fn is_endless_device(_: &Path) -> bool {
 pub fn make_executable(_: &Path) -> io::Result<()> {
     Ok(())
 }
+
+/// A new file takes its access from its folder here.
+pub fn copy_owner(_: &Path, _: &File) {}

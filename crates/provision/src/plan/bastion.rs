@@ -9,7 +9,7 @@ use super::{removal, role};
 use crate::call::Call;
 use crate::design::{Bastion, Design, IDLE_TAG};
 use crate::network::AGENT_SERVICES;
-use crate::observed::Observed;
+use crate::observed::{Endpoint, Observed};
 
 const STOP_WHEN_IDLE: &str = include_str!("stop-when-idle.sh");
 pub(crate) const DISK_GIB: u32 = 8;
@@ -114,6 +114,10 @@ fn endpoints(design: &Design, observed: &Observed) -> Vec<Step> {
     };
     let is_missing = |service: &&str| observed.endpoints.iter().all(|endpoint| endpoint.service() != *service);
     let mut steps: Vec<_> = AGENT_SERVICES.into_iter().filter(is_missing).map(create).collect();
+    // Two runs at once may each have made one. Both keep the same.
+    let living = || observed.endpoints.iter().filter(|endpoint| !endpoint.is("deleting"));
+    let is_spare = |one: &&Endpoint| living().any(|other| other.service() == one.service() && other.id < one.id);
+    steps.extend(living().filter(is_spare).map(removal::endpoint));
     // An agent that starts before it can reach Session Manager backs off for minutes.
     if observed.endpoints.iter().any(|endpoint| !endpoint.is("available")) {
         steps.push(Step::wait("the endpoints to become available, which takes a few minutes", 15));

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::firewall;
 use super::step::Step;
 use crate::call::Call;
-use crate::observed::Observed;
+use crate::observed::{Endpoint, Observed};
 use crate::way::Way;
 
 /// Empty if nothing of the way exists.
@@ -44,10 +44,7 @@ fn machines(observed: &Observed) -> Vec<Step> {
     let (ending, living): (Vec<_>, Vec<_>) = observed.instances.iter().partition(|it| it.is_in(&["shutting-down"]));
     steps.extend(living.into_iter().map(instance));
     let (going, staying): (Vec<_>, Vec<_>) = observed.endpoints.iter().partition(|endpoint| endpoint.is("deleting"));
-    steps.extend(staying.into_iter().map(|endpoint| {
-        let call = Call::ec2("DeleteVpcEndpoints").with("VpcEndpointId.1", &endpoint.id);
-        Step::remove(format!("the {} endpoint {}, which the whole VPC uses", endpoint.service(), endpoint.id), call)
-    }));
+    steps.extend(staying.into_iter().map(endpoint));
     steps.extend(ending.iter().map(|instance| Step::wait(format!("{} to terminate", instance.instance_id), 15)));
     steps.extend(going.iter().map(|endpoint| Step::wait(format!("{} to be deleted", endpoint.id), 15)));
     steps
@@ -81,6 +78,11 @@ pub(super) fn function(way: &Way) -> Step {
 
 pub(super) fn document(way: &Way) -> Step {
     Step::remove(format!("the session document {}", way.name), Call::ssm("DeleteDocument", json!({ "Name": way.name })))
+}
+
+pub(super) fn endpoint(endpoint: &Endpoint) -> Step {
+    let call = Call::ec2("DeleteVpcEndpoints").with("VpcEndpointId.1", &endpoint.id);
+    Step::remove(format!("the {} endpoint {}, which the whole VPC uses", endpoint.service(), endpoint.id), call)
 }
 
 pub(super) fn instance(instance: &InstanceDetails) -> Step {

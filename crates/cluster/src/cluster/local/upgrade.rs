@@ -62,7 +62,7 @@ async fn join(client: OnUpgrade, server: OnUpgrade) -> Result<(), Failure> {
         match copy_buf(&mut BufReader::with_capacity(CHUNK_BYTES, from_server), &mut to_client).await {
             // The route gives an end only when its target has closed, which some do without ending TLS first.
             Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(broken(&error)),
-            _ => Ok(to_client.shutdown().await.unwrap_or_default()),
+            _ => to_client.shutdown().await.or(Ok(())),
         }
     };
     tokio::select! {

@@ -12,6 +12,8 @@ use crate::output;
 use crate::signals::Signals;
 use crate::terminal::Terminal;
 
+const NEXT: &str = "run `kreach down` again to finish";
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kreach down prod
@@ -34,7 +36,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self) -> Result {
-        Signals::catch()?.interrupt(self.go_down()).await
+        Signals::catch()?.interrupt(self.go_down()).await.map_err(|error| report::with_next_if_stopped(error, NEXT))
     }
 
     async fn go_down(&self) -> Result {
@@ -64,10 +66,13 @@ impl Args {
         for (index, (_, way)) in plans.iter().enumerate() {
             converge(&aws, way, |observed| Ok(plan::down(way, observed)), &*ui).await.map_err(|mut unfinished| {
                 unfinished.steps.extend(plans[index + 1..].iter().flat_map(|(steps, _)| steps.clone()));
-                report::unfinished(unfinished, "run `kreach down` again to finish")
+                report::unfinished(unfinished, NEXT)
             })?;
         }
-        output::note("the way in is gone; kreach.yaml is unchanged, and `kreach up` would make it again");
+        for (_, Way { route, .. }) in &plans {
+            output::note(format!("the `{route}` way in is gone; `kreach up --route {route}` would make it again"));
+        }
+        output::note("kreach.yaml is unchanged");
         Ok(ExitCode::SUCCESS)
     }
 }

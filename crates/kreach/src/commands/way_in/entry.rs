@@ -15,6 +15,8 @@ use serde_json::{Map, Value, json};
 use super::target::Target;
 use crate::error::{Error, Result};
 
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
 pub(super) struct EntryFile {
     pub path: PathBuf,
     pub name: String,
@@ -40,12 +42,16 @@ impl EntryFile {
             return Ok(());
         }
         let entry = self.entry_in(&text)?;
-        let is_same = entry.spec.eks.is_some() && {
-            let target = Target::of(entry, ui).await?;
-            Site::arn_of(&target.aws, &target.name).await? == site.arn
-        };
-        if !is_same {
-            return Err(Error::usage(format!("`{}` in {} is not {}", self.name, self.path.display(), site.arn))
+        let place = format!("`{}` in {}", self.name, self.path.display());
+        if entry.spec.eks.is_none() {
+            return Err(Error::usage(format!("{place} is not an `eks` cluster"))
+                .with_hint("give it an `eks` key, or give the new entry another name with --name"));
+        }
+        // The entry's own login counts here, whatever the options say, because that is what its users will have.
+        let target = Target::of(entry, ui).await.map_err(|error| error.within(&place))?;
+        let arn = Site::arn_of(&target.aws, &target.name).await.map_err(|error| Error::from(error).within(&place))?;
+        if arn != site.arn {
+            return Err(Error::usage(format!("{place} is not {}", site.arn))
                 .with_hint("check your profile and region, or give the new entry another name with --name"));
         }
         Ok(())
@@ -59,7 +65,13 @@ impl EntryFile {
 
     /// Fails if this route could not be written, or does not fit the entry's other keys.
     pub(super) fn check(&self, via: &Value) -> Result<()> {
-        self.entry_in(&self.edited(via)?).map(drop)
+        let edited = self.edited(via)?;
+        let is_read_only = self.path.metadata().is_ok_and(|file| file.permissions().readonly());
+        if is_read_only && edited.as_str() != self.read()?.as_str() {
+            return Err(Error::usage(format!("{} is read-only", self.path.display()))
+                .with_hint("make it writable, or name another file with --config"));
+        }
+        self.entry_in(&edited).map(drop)
     }
 
     pub(super) async fn prove(&self, via: &Value, ui: Arc<dyn Ui>) -> Result<Proof> {
@@ -79,11 +91,14 @@ impl EntryFile {
             fs_err::write(&self.path, edited.as_str())?;
             return Ok(true);
         }
-        // A link stays a link, and the file keeps its mode and its line ends.
+        // A link stays a link, and the file keeps its owner, its mode, its byte order mark and its line ends.
         let real = fs_err::canonicalize(&self.path)?;
-        let line_end = if fs_err::read(&real)?.contains(&b'\r') { "\r\n" } else { "\n" };
+        let old = fs_err::read(&real)?;
+        let mark = if old.starts_with(BYTE_ORDER_MARK.as_bytes()) { BYTE_ORDER_MARK } else { "" };
+        let line_end = if old.contains(&b'\r') { "\r\n" } else { "\n" };
         let mut new = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(&real))?;
-        new.write_all(edited.as_str().replace('\n', line_end).as_bytes())?;
+        write!(new, "{mark}{}", edited.as_str().replace('\n', line_end))?;
+        kreach_os::files::copy_owner(&real, new.as_file());
         new.as_file().set_permissions(fs_err::metadata(&real)?.permissions())?;
         new.persist(&real).map_err(|error| error.error)?;
         Ok(true)
@@ -108,7 +123,8 @@ impl EntryFile {
         }
         let folder = std::path::absolute(&self.path)?.with_file_name("");
         if !folder.is_dir() {
-            return Err(Error::usage(format!("there is no folder {}", folder.display())).with_hint("check --config"));
+            return Err(Error::usage(format!("there is no folder {}", folder.display()))
+                .with_hint("check --config and KREACH_CONFIG"));
         }
         Ok(Text::from_bytes(&self.path.display().to_string(), b"")?)
     }

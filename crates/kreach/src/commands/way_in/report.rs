@@ -33,21 +33,32 @@ impl Report<'_> {
                 "Monthly cost when idle, at us-east-1's list prices: about ${idle_usd:.2} {explanation}."
             ));
         }
-        lines.extend(self.existing.iter().map(|way| format!("This could serve instead: {}.", way.description)));
+        lines.extend(
+            self.existing
+                .iter()
+                .map(|way| format!("Before it makes anything, `up` offers to try {}.", way.description)),
+        );
         Ok(lines.into_iter().map(output::printable).try_for_each(output::data)?)
     }
 
     fn to_json(&self) -> Value {
         let step = |step: &Step| json!({ "action": step.action, "resource": step.resource, "call": step.iam_action() });
-        let existing = |way: &Existing| json!({ "description": way.description, "via": way.via });
+        let existing = |way: &Existing| json!({ "description": way.description, "via": without_secrets(&way.via) });
         json!({
             "cluster": self.cluster_arn,
             "existing": self.existing.iter().map(existing).collect::<Vec<_>>(),
             "steps": self.steps.iter().map(step).collect::<Vec<_>>(),
             "monthly-cost": self.cost,
-            "via": self.via,
+            "via": self.via.map(without_secrets),
         })
     }
+}
+
+/// Plans end up in logs. A hop of a kind that `up` never writes may hold a password, so only its kind is shown.
+fn without_secrets(via: &Value) -> Value {
+    let hops = via.as_array().into_iter().flatten().filter_map(Value::as_object).flatten();
+    let shown = hops.map(|(kind, keys)| (kind, ["lambda", "ssm"].contains(&kind.as_str()).then_some(keys)));
+    shown.map(|(kind, keys)| json!({ kind: keys })).collect()
 }
 
 fn sign(action: Action) -> char {
@@ -66,4 +77,9 @@ pub(super) fn unfinished(Unfinished { failure, steps }: Unfinished, next: &str) 
     }
     let hints: Vec<_> = failure.hint.as_deref().into_iter().chain([next]).collect();
     Error::failed(&failure).with_hint(hints.join("; "))
+}
+
+/// A signal may have cut the work short anywhere.
+pub(super) fn with_next_if_stopped(error: Error, next: &str) -> Error {
+    if error.is_from_signal() { error.with_hint(next) } else { error }
 }

@@ -68,7 +68,8 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self) -> Result {
-        Signals::catch()?.interrupt(self.go_up(Terminal::new())).await
+        let outcome = Signals::catch()?.interrupt(self.go_up(Terminal::new())).await;
+        outcome.map_err(|error| report::with_next_if_stopped(error, NEXT))
     }
 
     async fn go_up(&self, ui: Arc<dyn Ui>) -> Result {
@@ -80,7 +81,7 @@ impl Args {
         let source = self.target.source(&name, Some(aws.region()));
         let file = EntryFile::locate(self.target.config.as_deref(), self.name.clone().unwrap_or(entry), source, &site)?;
         file.check_is_for(&site, ui.clone()).await?;
-        let (way, observed) = self.way(&aws, &site, &file).await?;
+        let (way, observed) = self.way(&aws, &site.arn, &file.route()?.unwrap_or_default()).await?;
         let options = self.overrides.options(way.route)?;
 
         let is_first_time = self.route.is_none() && plan::down(&way, &observed).is_empty();
@@ -118,11 +119,11 @@ impl Args {
     }
 
     /// Of the routes that have been made, the one in kreach.yaml goes first.
-    async fn way(&self, aws: &Aws, site: &Site, file: &EntryFile) -> Result<(Way, Observed)> {
-        let written = file.route()?.unwrap_or_default().to_string();
+    async fn way(&self, aws: &Aws, cluster_arn: &str, written: &Value) -> Result<(Way, Observed)> {
+        let written = written.to_string();
         let mut found = Vec::new();
         for route in Route::ALL.into_iter().filter(|route| self.route.is_none_or(|chosen| chosen == *route)) {
-            let way = Way::to(&site.arn, route);
+            let way = Way::to(cluster_arn, route);
             let observed = Observed::read(aws, &way).await?;
             found.push((way, observed));
         }
@@ -132,15 +133,21 @@ impl Args {
     }
 
     async fn print(&self, what: Print, aws: &Aws, name: &str) -> Result {
-        let route = self.route.unwrap_or(Route::Lambda);
-        let options = self.overrides.options(route)?;
+        let arn = Site::arn_of(aws, name).await?;
+        let new = || (Way::to(&arn, self.route.unwrap_or(Route::Lambda)), Observed::default());
+        let (way, observed) = match what {
+            Print::Policy if self.route.is_some() => new(),
+            // Whoever asks for either may have no permission to look.
+            _ => self.way(aws, &arn, &Value::Null).await.unwrap_or_else(|error| {
+                output::warning(format!("cannot see what `up` has made, so this is for a new way in: {error}"));
+                new()
+            }),
+        };
+        let options = self.overrides.options(way.route)?;
         if what == Print::Policy {
-            // Whoever asks for it may have no permission yet.
-            let way = Way::to(&Site::arn_of(aws, name).await?, route);
             output::json(&policy::for_way(&way, self.overrides.role.as_deref()))?;
         } else {
-            let site = Site::describe(aws, name).await?;
-            let design = Design::work_out(aws, &site, Way::to(&site.arn, route), options, &Observed::default()).await?;
+            let design = Design::work_out(aws, &Site::describe(aws, name).await?, way, options, &observed).await?;
             output::data(terraform::module_call(&design)?)?;
         }
         Ok(ExitCode::SUCCESS)
@@ -167,8 +174,9 @@ async fn prove(file: &EntryFile, via: &Value, ui: &Arc<dyn Ui>) -> Result<Proof>
 
 /// The route has reached the API server, so it is written even if the login was refused.
 fn finish(file: &EntryFile, via: &Value, proof: Proof) -> Result {
+    let new = if file.path.exists() { "" } else { "the new file " };
     if file.write(via)? {
-        output::note(format!("wrote the route of `{}` to {}", file.name, file.path.display()));
+        output::note(format!("wrote the route of `{}` to {new}{}", file.name, file.path.display()));
     }
     if let Some(failure) = proof.failure {
         return Err(Error::failed(format!("the route works, but the login does not: {failure}"))

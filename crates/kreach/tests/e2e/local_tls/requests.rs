@@ -125,7 +125,7 @@ fn a_server_with_a_path_and_no_http2_works_and_no_reply_is_kept(lab: &Lab) -> Re
         let header = |name| serve::header(&request, name).unwrap_or_default().to_owned();
         let seen = json!([request.uri().to_string(), header("host"), header("authorization"), fastrand::u64(..)]);
         let mut reply = serve::json(200, &seen);
-        reply.headers_mut().insert("cache-control", "max-age=600".parse().unwrap());
+        reply.headers_mut().insert("cache-control", http::HeaderValue::from_static("max-age=600"));
         reply
     })?;
     let host = format!("{API_HOST}:{}", server.address.port());

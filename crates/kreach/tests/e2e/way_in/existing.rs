@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use kreach_lab::aws::eks::cluster_arn;
+use kreach_lab::aws::lambda::relay_zip;
 use kreach_lab::harness::Test;
 use kreach_lab::{Lab, Terminal, lock, tests};
 use serde_json::json;
@@ -61,6 +62,12 @@ fn what_exists_is_offered_first(lab: &Lab) -> Result<()> {
     account.kreach("up --eks prod --yes").run()?.exited(2)?.says(&format!("is not {}", cluster_arn("prod")))?;
     laptop.write("kreach.yaml", "clusters: {prod: {eks: {name: prod}}}")?;
     account.up("ssm", "")?.run()?.exited(2)?.says("cannot edit `prod`")?;
+    let entry = "clusters:\n  prod:\n    eks: {name: prod}\n    via: [{proxy: 'http://me:hunter2@localhost:1'}]\n";
+    let file = laptop.write("kreach.yaml", entry)?;
+    let plan = account.kreach("up prod --dry-run --json --package").arg(relay_zip(lab)?).env("KREACH_CONFIG", "");
+    plan.run()?.exited(0)?.says("\"proxy\": null")?.never_says("hunter2")?;
+    laptop.program("chmod a-w").arg(file).ok()?;
+    account.up("ssm", "")?.run()?.exited(2)?.says("is read-only")?;
     ensure!(account.strict.writes() == writes);
 
     let group = account.create("DescribeNetworkInterfaces", "groupId")?;

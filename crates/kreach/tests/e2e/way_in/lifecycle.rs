@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use kreach_lab::aws::lambda::relay_zip;
 use kreach_lab::harness::Test;
 use kreach_lab::{Lab, Laptop, tests};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::account::Account;
@@ -25,11 +26,12 @@ fn whole_life(lab: &Lab, route: &str) -> Result<()> {
     let account = Account::new(lab)?;
     let laptop = &account.laptop;
     let before = account.inventory()?;
-    laptop.write("kreach.yaml", "# Ours.\r\nclusters:\r\n  dev: {} # no route\r\n")?;
+    laptop.write("kreach.yaml", "\u{feff}# Ours.\r\nclusters:\r\n  dev: {} # no route\r\n")?;
     let plan: Value = serde_json::from_str(&account.up(route, "--dry-run --json")?.ok()?)?;
     let cost = if route == "lambda" { 0.0 } else { 15.24 };
     ensure!(plan["monthly-cost"]["idle-usd"] == cost && plan["steps"].to_string().contains("iam:CreateRole"), "{plan}");
     account.up(route, "--subnet subnet-0")?.run()?.exited(2)?.says("not a subnet of the cluster's VPC")?;
+    account.up(route, "--role arn:aws:iam::123456789012:role/typo")?.run()?.exited(2)?.says("there is no role")?;
     ensure!(account.strict.writes() == 0);
 
     account.cloud.account.deny("iam:PutRolePolicy");
@@ -44,7 +46,7 @@ fn whole_life(lab: &Lab, route: &str) -> Result<()> {
     account.up(route, OPTIONS)?.run()?.exited(0)?.says("Monthly cost")?.says("user/admin")?;
     let written = laptop.read("kreach.yaml")?;
     ensure!(
-        written.starts_with("# Ours.\r\nclusters:\r\n  dev: {} # no route\r\n  prod:\r\n")
+        written.starts_with("\u{feff}# Ours.\r\nclusters:\r\n  dev: {} # no route\r\n  prod:\r\n")
             && written.contains("tls: local")
     );
     let made = account.inventory()?;
@@ -53,8 +55,11 @@ fn whole_life(lab: &Lab, route: &str) -> Result<()> {
     account.up(route, "--tag team=other")?.run()?.exited(2)?.says("--tag cannot change")?;
     ensure!(account.strict.writes() == writes && laptop.read("kreach.yaml")? == written);
 
+    let printed = account.kreach("up prod --print terraform").ok()?;
+
     clients_work(&account)?;
     if route == "lambda" { upgrades(&account) } else { wakes(&account) }?;
+    a_strangers_rule_holds_up_the_removal(&account)?;
     account.cloud.account.deny("iam:DeleteRole");
     account
         .kreach("down prod --yes")
@@ -69,7 +74,7 @@ fn whole_life(lab: &Lab, route: &str) -> Result<()> {
     account.kreach("down --eks prdo --yes").run()?.exited(1)?.says("there is no EKS cluster prdo")?;
     policy_covers_every_call(&account, route)?;
 
-    apply_the_module(&account, route)?;
+    apply_the_module(&account, route, &printed)?;
     account.holds(&made)?;
     account.up(route, "")?.run()?.exited(2)?.says("`kreach up` did not make it")?;
     account.kreach("down prod --yes").run()?.exited(0)?.says("leaving the IAM role")?;
@@ -119,9 +124,26 @@ fn policy_covers_every_call(account: &Account<'_>, route: &str) -> Result<()> {
     Ok(())
 }
 
-fn apply_the_module(account: &Account<'_>, route: &str) -> Result<()> {
+fn a_strangers_rule_holds_up_the_removal(account: &Account<'_>) -> Result<()> {
+    let named = |name: &str| format!("DescribeSecurityGroups Filter.1.Name=group-name Filter.1.Value.1={name}");
+    let plan = account.kreach("down prod --dry-run").ok()?;
+    let name = plan.split("the security group ").nth(1).and_then(|rest| rest.split(' ').next()).context("no group")?;
+    let ours = account.create(&named(name), "groupId")?;
+    let theirs = account.create(&named("eks"), "groupId")?;
+    let rule = format!("--group-id {theirs} --protocol tcp --port 5432 --source-group {ours}");
+    account.aws(&format!("ec2 authorize-security-group-ingress {rule}"))?.exited(0)?;
+    let mut down = account.kreach("down prod --yes").start()?;
+    down.wait_for_output("a rule in another security group")?;
+    down.signal(Signal::SIGTERM)?;
+    down.wait()?.failed()?.says("run `kreach down` again")?;
+    account.aws(&format!("ec2 revoke-security-group-ingress {rule}"))?.exited(0).map(drop)
+}
+
+/// `call` was printed while the way in existed, and with no options.
+fn apply_the_module(account: &Account<'_>, route: &str, call: &str) -> Result<()> {
     let laptop = &account.laptop;
-    let call = account.kreach(&format!("up prod --print terraform --route {route} {OPTIONS}")).ok()?;
+    let fresh = account.kreach(&format!("up prod --print terraform --route {route} {OPTIONS}")).ok()?;
+    ensure!(fresh == call, "{fresh}\nis not\n{call}");
     let root = laptop.write("root/main.tf", call)?.with_file_name("");
     fs_err::copy(relay_zip(account.lab)?, root.join("relay.zip"))?;
     let script = format!(
