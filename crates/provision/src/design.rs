@@ -243,7 +243,10 @@ async fn bastion(
     let existing = observed.instances.first();
     let instance_type = options.instance_type.as_ref().or(existing.and_then(|it| it.instance_type.as_ref()));
     let instance_type = instance_type.map_or(DEFAULT_INSTANCE_TYPE, String::as_str).to_owned();
-    let chosen = existing.and_then(|it| it.subnet_id.clone()).map_or_else(|| options.subnets.clone(), |id| vec![id]);
+    // An endpoint takes an address, so a run that finishes another's work could otherwise prefer another subnet.
+    let of_endpoint = observed.endpoints.first().and_then(|endpoint| endpoint.subnets.first());
+    let chosen = existing.and_then(|it| it.subnet_id.as_ref()).or(options.subnets.first()).or(of_endpoint);
+    let chosen = Vec::from_iter(chosen.cloned());
     let placement = network::place(aws, site, &network::subnets(aws, site, &chosen).await?, &instance_type).await?;
     let needs_endpoints = match options.vpc_endpoints {
         Some(wanted) => wanted,

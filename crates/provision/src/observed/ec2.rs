@@ -69,6 +69,8 @@ pub(crate) struct Endpoint {
     state: String,
     #[serde(default)]
     pub private_dns_enabled: bool,
+    #[serde(rename = "subnetIdSet", default, deserialize_with = "ec2::items")]
+    pub subnets: Vec<String>,
     #[serde(rename = "tagSet", default, deserialize_with = "ec2::tags")]
     pub tags: Tags,
 }
