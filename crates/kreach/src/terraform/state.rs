@@ -177,7 +177,8 @@ async fn output_of(invocation: &Invocation, arguments: &[&str]) -> io::Result<Ve
     });
     let mut command = Command::new(&invocation.program);
     // It runs under another name, so that kreach does not take it for one of the user's Terraforms.
-    command.arg0("kreach-state-reader").args(arguments).current_dir(&invocation.folder);
+    kreach_os::child::set_name(command.as_std_mut(), "kreach-state-reader");
+    command.args(arguments).current_dir(&invocation.folder);
     command.env_clear().envs(environment).env("CHECKPOINT_DISABLE", "1");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
     kreach_os::child::own_group(command.as_std_mut());
