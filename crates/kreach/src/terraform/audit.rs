@@ -8,13 +8,13 @@ use std::time::Duration;
 use kreach_net::Failure;
 use kreach_os::process::Pid;
 use kreach_reach::Cluster;
+use kreach_terraform::invocation::Invocation;
+use kreach_terraform::module::{Configuration, ProviderBlock};
+use kreach_terraform::state::{self, Release};
 use tokio::sync::{mpsc, oneshot};
 
 use super::check::{Expected, LOGIN_VARIABLES, SERVER_VARIABLES};
 use super::inventory::{self, Inventory, Storage};
-use super::invocation::Invocation;
-use super::module::{Configuration, ProviderBlock};
-use super::state::{self, Release};
 
 /// Terraform gives up on a provider that has not started within a minute.
 const LONGEST_HOLD: Duration = Duration::from_secs(45);

@@ -14,13 +14,13 @@ use kreach_os::process::Pid;
 use kreach_os::signal::Signal;
 use kreach_provider::{Observer, tell_terraforms_user};
 use kreach_reach::Tunnel;
+use kreach_terraform::invocation::Invocation;
+use kreach_terraform::module::{Configuration, Module};
+use kreach_terraform::state::{self, Release};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::clients::{Clients, lock};
-use super::invocation::Invocation;
-use super::module::{Configuration, Module};
-use super::state::{self, Release};
 use crate::child::terraform::Provider;
 
 const POLL: Duration = Duration::from_millis(20);
@@ -102,7 +102,7 @@ impl Observer for DeferredTunnels {
         lock(&self.watching).take();
         let helm_providers = std::mem::take(&mut *lock(&self.helm_providers));
         let stranded = helm_providers.into_iter().find(|helm| !connected.contains(helm));
-        let Some(Ok(invocation)) = stranded.map(Invocation::of_provider) else { return };
+        let Some(Ok(invocation)) = stranded.map(|provider| Invocation::of_running(provider.terraform)) else { return };
         if !self.is_plan_harmful(&invocation, connected.iter().filter(|provider| provider.is_helm).count()).await {
             return;
         }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use kreach_reach::Cluster;
+use kreach_terraform::state::Release;
 use serde_json::Value;
 
-use super::state::Release;
 use crate::api_client::api_client;
 
 /// The same run may have destroyed the cluster or its route.

@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use kreach_os::process::{self, Pid};
 use kreach_reach::{Cluster, Tunnel};
+use kreach_terraform::invocation::Invocation;
+use kreach_terraform::module::Configuration;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::audit::{Audit, Finding};
 use super::check::Expected;
 use super::hold::Hold;
-use super::invocation::Invocation;
-use super::module::Configuration;
 use super::protector::Protector;
 use crate::child::terraform::Provider;
 
@@ -104,7 +104,7 @@ impl Watch {
     fn look(&mut self) {
         for provider in self.protector.clients.running() {
             if !self.runs.contains_key(&provider.terraform)
-                && let Ok(invocation) = Invocation::of_provider(provider)
+                && let Ok(invocation) = Invocation::of_running(provider.terraform)
             {
                 let run = self.is_ours(provider, &invocation).then(|| self.start_run(provider.terraform, invocation));
                 self.runs.insert(provider.terraform, run);

@@ -49,6 +49,7 @@ fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
         "relay",
         "route",
         "ssh",
+        "terraform",
         "upstream",
         "values",
     ] {

@@ -9,9 +9,9 @@ use hcl::Value;
 use kreach_net::Failure;
 use kreach_reach::Tunnel;
 use kreach_reach::tunnel::Names;
+use kreach_terraform::invocation::Invocation;
+use kreach_terraform::module::{Configuration, Module, ProviderBlock};
 
-use super::invocation::Invocation;
-use super::module::{Configuration, Module, ProviderBlock};
 use crate::output;
 
 /// On an argument's line, it says that the user has checked the argument.

@@ -3,7 +3,7 @@
 use hcl::eval::{Context, FuncArgs, FuncDef, ParamType};
 use hcl::{Map, Value};
 
-pub(super) fn declare(context: &mut Context<'_>) {
+pub(crate) fn declare(context: &mut Context<'_>) {
     for name in ["toset", "tolist", "tomap", "sensitive", "nonsensitive"] {
         context.declare_func(name, FuncDef::new(|arguments| Ok(arguments[0].clone()), [ParamType::Any]));
     }

@@ -8,14 +8,14 @@ use hcl::{Expression, Map, Value};
 use kreach_input::{InputError, Text};
 use serde::Deserialize;
 
-use super::files::{self, Arguments, Block, Place};
-use super::invocation::Invocation;
-use super::{functions, variables};
+use crate::files::{self, Arguments, Block, Place};
+use crate::invocation::Invocation;
+use crate::{functions, variables};
 
 const LONGEST_CHAIN_OF_LOCALS: usize = 16;
 
 /// The root module, and the modules that `terraform init` has installed for it.
-pub(super) struct Configuration {
+pub struct Configuration {
     pub modules: Vec<Module>,
     /// The files that could not be read.
     pub problems: Vec<InputError>,
@@ -24,7 +24,7 @@ pub(super) struct Configuration {
 }
 
 #[derive(Default)]
-pub(super) struct Module {
+pub struct Module {
     /// Those of override files come last.
     blocks: Vec<Block>,
     /// Known for the root module only.
@@ -33,7 +33,7 @@ pub(super) struct Module {
 }
 
 /// One configuration of a provider, with its overrides applied.
-pub(super) struct ProviderBlock<'a> {
+pub struct ProviderBlock<'a> {
     /// The provider's own name, whatever the module calls it.
     pub provider: String,
     pub alias: Option<String>,
@@ -47,7 +47,7 @@ pub(super) struct ProviderBlock<'a> {
 
 impl Configuration {
     /// Parses only the modules that have a provider block or one of `also_wanted`, since that is slow.
-    pub(super) fn read(invocation: &Invocation, also_wanted: &[&str]) -> Self {
+    pub fn read(invocation: &Invocation, also_wanted: &[&str]) -> Self {
         let mut configuration =
             Self { modules: Vec::new(), problems: Vec::new(), lacks_variables: invocation.saved_plan().is_some() };
         let mut root = configuration.read_module(invocation, &invocation.folder, also_wanted);
@@ -61,7 +61,7 @@ impl Configuration {
     }
 
     /// Takes those of a saved plan.
-    pub(super) fn assign_variables(&mut self, mut values: Map<String, Value>) {
+    pub fn assign_variables(&mut self, mut values: Map<String, Value>) {
         if let Some(root) = self.modules.first_mut() {
             variables::fill_optional_attributes(&mut values, root.blocks("variable"));
             root.variables = values;
@@ -95,11 +95,11 @@ impl Configuration {
 }
 
 impl Module {
-    pub(super) fn blocks(&self, kind: &str) -> impl Iterator<Item = &Block> {
+    pub fn blocks(&self, kind: &str) -> impl Iterator<Item = &Block> {
         self.blocks.iter().filter(move |block| block.kind == kind)
     }
 
-    pub(super) fn providers(&self) -> Vec<ProviderBlock<'_>> {
+    pub fn providers(&self) -> Vec<ProviderBlock<'_>> {
         let mut found: Vec<ProviderBlock> = Vec::new();
         for block in self.blocks("provider") {
             let alias = block.arguments.get("alias").and_then(|alias| Some(self.value(alias)?.as_str()?.to_owned()));
@@ -178,12 +178,12 @@ impl Module {
     }
 
     /// `None` if only Terraform can tell.
-    pub(super) fn value(&self, expression: &Expression) -> Option<Value> {
+    pub fn value(&self, expression: &Expression) -> Option<Value> {
         self.value_with(expression, None)
     }
 
     /// The same, within one instance of a block that has `for_each`.
-    pub(super) fn value_with(&self, expression: &Expression, each: Option<&Value>) -> Option<Value> {
+    pub fn value_with(&self, expression: &Expression, each: Option<&Value>) -> Option<Value> {
         let mut context = Context::new();
         context.declare_var("var", self.variables.clone());
         context.declare_var("terraform", Map::from([("workspace".to_owned(), Value::from(self.workspace.clone()))]));
@@ -221,7 +221,7 @@ impl Module {
     }
 
     /// Whether the expression, or a local behind it, has a reference that starts with `prefix`.
-    pub(super) fn refers_to(&self, expression: &Expression, prefix: &str) -> bool {
+    pub fn refers_to(&self, expression: &Expression, prefix: &str) -> bool {
         let locals = self.locals_behind(expression);
         let mut expressions = locals.iter().filter_map(|name| self.local(name)).chain([expression]);
         expressions.any(|expression| !names_after(expression, prefix).is_empty())
@@ -239,7 +239,7 @@ impl Module {
     }
 
     /// The value of `each` in every instance of a block. `None` if only Terraform can tell.
-    pub(super) fn instances(&self, for_each: &Expression) -> Option<Vec<Value>> {
+    pub fn instances(&self, for_each: &Expression) -> Option<Vec<Value>> {
         let each =
             |key: Value, value: Value| Value::from(Map::from([("key".to_owned(), key), ("value".to_owned(), value)]));
         match self.value(for_each)? {
@@ -251,14 +251,14 @@ impl Module {
 }
 
 impl ProviderBlock<'_> {
-    pub(super) fn place_of(&self, argument: &str) -> Place {
+    pub fn place_of(&self, argument: &str) -> Place {
         let find = |name| self.blocks.iter().rev().find_map(|block| block.place_of(name));
         // The argument may be written in a local.
         find(argument).or_else(|| find("kubernetes")).unwrap_or_else(|| self.blocks[0].start())
     }
 
     /// Whether it logs in by itself, and not with kreach's login.
-    pub(super) fn has_own_login(&self) -> bool {
+    pub fn has_own_login(&self) -> bool {
         ["token", "exec", "client_certificate", "username", "config_path"]
             .iter()
             .any(|name| self.connection.contains_key(*name))

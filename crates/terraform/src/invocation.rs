@@ -6,9 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use kreach_input::Text;
-use kreach_os::process::{self, Launch};
-
-use crate::child::terraform::Provider;
+use kreach_os::process::{self, Launch, Pid};
 
 /// These never ask a provider about a cluster. Any other subcommand may, including one that is yet to be invented.
 const OFFLINE_SUBCOMMANDS: [&str; 19] = [
@@ -50,20 +48,20 @@ const OPTIONS_WITH_VALUE: [&str; 13] = [
 ];
 
 #[derive(Clone)]
-pub(crate) struct Invocation {
-    pub(super) program: PathBuf,
+pub struct Invocation {
+    pub program: PathBuf,
     /// The root module.
-    pub(super) folder: PathBuf,
-    pub(super) environment: BTreeMap<OsString, OsString>,
-    pub(super) subcommand: String,
+    pub folder: PathBuf,
+    pub environment: BTreeMap<OsString, OsString>,
+    pub subcommand: String,
     /// In order, without their dashes. A flag's value is empty.
-    pub(super) options: Vec<(String, String)>,
+    pub options: Vec<(String, String)>,
     operands: Vec<String>,
 }
 
 impl Invocation {
     /// `None` unless the command is Terraform or OpenTofu itself.
-    pub(crate) fn of_command(command: &std::process::Command) -> Option<Self> {
+    pub fn of_command(command: &std::process::Command) -> Option<Self> {
         let program = PathBuf::from(command.get_program());
         if !["terraform", "tofu"].contains(&&*kreach_os::paths::program_name(&program)) {
             return None;
@@ -81,20 +79,15 @@ impl Invocation {
         Some(Self::new(program, folder, environment, &words))
     }
 
-    /// Read from the running processes.
-    pub(super) fn of_provider(provider: Provider) -> io::Result<Self> {
-        let Launch { program, folder, arguments, environment } = process::launch(provider.terraform)?;
+    /// Read from a Terraform that has started a provider.
+    pub fn of_running(terraform: Pid) -> io::Result<Self> {
+        let Launch { program, folder, arguments, environment } = process::launch(terraform)?;
         let words: Vec<_> = arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
         // By the time that it starts a provider, Terraform has obeyed `-chdir`.
         Ok(Self::new(program, folder, environment, &words))
     }
 
-    pub(super) fn new(
-        program: PathBuf,
-        folder: PathBuf,
-        environment: BTreeMap<OsString, OsString>,
-        words: &[String],
-    ) -> Self {
+    pub fn new(program: PathBuf, folder: PathBuf, environment: BTreeMap<OsString, OsString>, words: &[String]) -> Self {
         let mut words = words.iter().skip_while(|word| word.starts_with('-')).cloned();
         let subcommand = words.next().unwrap_or_default();
         let mut invocation =
@@ -119,59 +112,59 @@ impl Invocation {
     }
 
     /// `None` if it is not set, or is empty.
-    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+    pub fn variable(&self, name: &str) -> Option<&str> {
         self.environment.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
     }
 
-    pub(super) fn is_opentofu(&self) -> bool {
+    pub fn is_opentofu(&self) -> bool {
         self.program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"tofu"))
     }
 
     /// Where `terraform init` keeps its files.
-    pub(super) fn data_folder(&self) -> PathBuf {
+    pub fn data_folder(&self) -> PathBuf {
         self.folder.join(Path::new(self.variable("TF_DATA_DIR").unwrap_or(".terraform")))
     }
 
-    pub(super) fn workspace(&self) -> String {
+    pub fn workspace(&self) -> String {
         let selected = || Some(Text::read(&self.data_folder().join("environment")).ok()?.as_str().trim().to_owned());
         self.variable("TF_WORKSPACE").map(str::to_owned).or_else(selected).unwrap_or_else(|| "default".to_owned())
     }
 
-    pub(super) fn may_use_cluster(&self) -> bool {
+    pub fn may_use_cluster(&self) -> bool {
         !self.subcommand.is_empty()
             && !OFFLINE_SUBCOMMANDS.contains(&&*self.subcommand)
             && !self.has_option(&["help", "h"])
     }
 
-    pub(super) fn writes_state(&self) -> bool {
+    pub fn writes_state(&self) -> bool {
         ["apply", "destroy", "refresh"].contains(&&*self.subcommand)
     }
 
     /// The file of the plan that it applies.
-    pub(super) fn saved_plan(&self) -> Option<&str> {
+    pub fn saved_plan(&self) -> Option<&str> {
         self.operands.last().map(String::as_str).filter(|_| self.subcommand == "apply")
     }
 
-    pub(super) fn plan_to_save(&self) -> Option<&str> {
+    pub fn plan_to_save(&self) -> Option<&str> {
         self.option("out").filter(|_| self.subcommand == "plan")
     }
 
-    pub(super) fn option(&self, name: &str) -> Option<&str> {
+    pub fn option(&self, name: &str) -> Option<&str> {
         self.options.iter().rfind(|(other, _)| other == name).map(|(_, value)| value.as_str())
     }
 
     /// Whether it reads resources that are in the state from their providers.
-    pub(super) fn refreshes(&self) -> bool {
+    pub fn refreshes(&self) -> bool {
         let is_off = self.options.iter().any(|(name, value)| name == "refresh" && value.eq_ignore_ascii_case("false"));
         (self.writes_state() || self.subcommand == "plan") && self.saved_plan().is_none() && !is_off
     }
 
     /// Whether it may leave some resources alone.
-    pub(super) fn is_targeted(&self) -> bool {
+    pub fn is_targeted(&self) -> bool {
         self.has_option(&["target", "target-file", "exclude", "exclude-file"])
     }
 
-    pub(super) fn has_option(&self, names: &[&str]) -> bool {
+    pub fn has_option(&self, names: &[&str]) -> bool {
         self.options.iter().any(|(name, _)| names.contains(&name.as_str()))
     }
 }

@@ -16,9 +16,9 @@ const KINDS: [(&str, usize); 6] =
     [("terraform", 0), ("provider", 1), ("variable", 1), ("locals", 0), ("ephemeral", 2), ("removed", 0)];
 
 /// A nested block counts as an argument whose value is an object.
-pub(super) type Arguments = hcl::Map<String, Expression>;
+pub type Arguments = hcl::Map<String, Expression>;
 
-pub(super) struct Block {
+pub struct Block {
     pub kind: String,
     pub labels: Vec<String>,
     pub arguments: Arguments,
@@ -29,7 +29,7 @@ pub(super) struct Block {
 
 /// One line of a file.
 #[derive(Clone)]
-pub(super) struct Place {
+pub struct Place {
     pub file: String,
     pub line: usize,
     /// Never shown, since it may hold a token.
@@ -37,12 +37,12 @@ pub(super) struct Place {
 }
 
 impl Block {
-    pub(super) fn label(&self) -> &str {
+    pub fn label(&self) -> &str {
         self.labels.first().map_or("", String::as_str)
     }
 
     /// The first line of the block that names this argument.
-    pub(super) fn place_of(&self, argument: &str) -> Option<Place> {
+    pub fn place_of(&self, argument: &str) -> Option<Place> {
         let text = self.file.as_str();
         let first_line = text.get(..self.span.start)?.matches('\n').count();
         let line_count = text.get(self.span.clone())?.lines().count();
@@ -55,13 +55,13 @@ impl Block {
         Some(Place { file: self.file.name().to_owned(), line: index + 1, text: line.to_owned() })
     }
 
-    pub(super) fn start(&self) -> Place {
+    pub fn start(&self) -> Place {
         let line = self.file.as_str().get(..self.span.start).map_or(0, |before| before.matches('\n').count()) + 1;
         Place { file: self.file.name().to_owned(), line, text: String::new() }
     }
 }
 
-pub(super) fn blocks(file: Text) -> Result<Vec<Block>, InputError> {
+pub fn blocks(file: Text) -> Result<Vec<Block>, InputError> {
     let file = Arc::new(file);
     let mut blocks = Vec::new();
     if file.name().ends_with(".json") {
@@ -88,7 +88,7 @@ pub(super) fn blocks(file: Text) -> Result<Vec<Block>, InputError> {
 }
 
 /// The assignments of a .tfvars or .tfvars.json file.
-pub(super) fn assignments(path: &Path) -> Result<Arguments, InputError> {
+pub fn assignments(path: &Path) -> Result<Arguments, InputError> {
     let file = Text::read(path)?;
     if !file.name().ends_with(".json") {
         return Ok(arguments(native(&file)?.into()));
@@ -99,7 +99,7 @@ pub(super) fn assignments(path: &Path) -> Result<Arguments, InputError> {
 }
 
 /// The members of an object that is written out, or of a nested block.
-pub(super) fn members(expression: &Expression) -> Option<Arguments> {
+pub fn members(expression: &Expression) -> Option<Arguments> {
     match expression {
         Expression::Object(object) => {
             let name = |key: &ObjectKey| key.to_string().trim_matches('"').to_owned();

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use hcl::eval::{Context, Evaluate};
 use hcl::{Expression, Map, Value};
 
-use super::files::{self, Block};
-use super::invocation::Invocation;
+use crate::files::{self, Block};
+use crate::invocation::Invocation;
 
 /// A variable whose value cannot be told is left out.
-pub(super) fn values<'a>(invocation: &Invocation, declared: impl Iterator<Item = &'a Block>) -> Map<String, Value> {
+pub(crate) fn values<'a>(invocation: &Invocation, declared: impl Iterator<Item = &'a Block>) -> Map<String, Value> {
     // A saved plan has the values that it was made with.
     if invocation.saved_plan().is_some() {
         return Map::new();
@@ -55,7 +55,7 @@ pub(super) fn values<'a>(invocation: &Invocation, declared: impl Iterator<Item =
 }
 
 /// Gives each `optional(TYPE, DEFAULT)` attribute that a value leaves out its default, or null.
-pub(super) fn fill_optional_attributes<'a>(values: &mut Map<String, Value>, declared: impl Iterator<Item = &'a Block>) {
+pub(crate) fn fill_optional_attributes<'a>(values: &mut Map<String, Value>, declared: impl Iterator<Item = &'a Block>) {
     for block in declared {
         if let (Some(value), Some(kind)) = (values.get_mut(block.label()), block.arguments.get("type")) {
             fill(value, kind);

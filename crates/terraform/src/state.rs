@@ -9,13 +9,13 @@ use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
-use super::invocation::Invocation;
+use crate::invocation::Invocation;
 
 const MAX_STATE_BYTES: u64 = 128 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
-pub(super) struct Release {
+pub struct Release {
     pub name: String,
     pub namespace: String,
     /// The resource's address, as `terraform import` takes it.
@@ -25,7 +25,7 @@ pub(super) struct Release {
 }
 
 impl Release {
-    pub(super) fn is_same(&self, other: &Self) -> bool {
+    pub fn is_same(&self, other: &Self) -> bool {
         self.name == other.name && self.namespace == other.namespace
     }
 }
@@ -65,7 +65,7 @@ struct Attributes {
 }
 
 /// What a saved plan starts from.
-pub(super) struct SavedPlan {
+pub struct SavedPlan {
     /// Those that its refresh left in the state.
     pub releases: Vec<Release>,
     pub variables: hcl::Map<String, hcl::Value>,
@@ -121,7 +121,7 @@ impl Attributes {
 
 /// Takes no lock, and so can run beside the Terraform that holds it. The first of `file_options` that Terraform was
 /// given names a file to read in place of the backend.
-pub(super) async fn releases(invocation: &Invocation, file_options: &[&str]) -> io::Result<Vec<Release>> {
+pub async fn releases(invocation: &Invocation, file_options: &[&str]) -> io::Result<Vec<Release>> {
     if let Some(file) = file_options.iter().find_map(|name| invocation.option(name)) {
         return releases_in(&invocation.folder.join(file)).await;
     }
@@ -129,13 +129,13 @@ pub(super) async fn releases(invocation: &Invocation, file_options: &[&str]) -> 
     tokio::task::spawn_blocking(move || parse(&json)).await?
 }
 
-pub(super) async fn releases_in(file: &Path) -> io::Result<Vec<Release>> {
+pub async fn releases_in(file: &Path) -> io::Result<Vec<Release>> {
     let json = read_bounded(tokio::fs::File::open(file).await?).await?;
     tokio::task::spawn_blocking(move || parse(&json)).await?
 }
 
 /// The state's file, for a root with no backend. It must list what was `pulled`, which an encrypted one does not.
-pub(super) async fn local_file(invocation: &Invocation, pulled: &[Release]) -> Option<PathBuf> {
+pub async fn local_file(invocation: &Invocation, pulled: &[Release]) -> Option<PathBuf> {
     const NAME: &str = "terraform.tfstate";
     // The file of that name in the data folder records the backend.
     if invocation.data_folder().join(NAME).exists() || invocation.has_option(&["state", "state-out"]) {
@@ -149,7 +149,7 @@ pub(super) async fn local_file(invocation: &Invocation, pulled: &[Release]) -> O
 }
 
 /// `None` if it cannot be read.
-pub(super) async fn saved_plan(invocation: &Invocation, file: &str) -> Option<SavedPlan> {
+pub async fn saved_plan(invocation: &Invocation, file: &str) -> Option<SavedPlan> {
     let path = invocation.folder.join(file);
     let arguments = ["show", "-json", path.to_str().filter(|_| path.is_file())?];
     let json = tokio::time::timeout(READ_TIMEOUT, output_of(invocation, &arguments)).await.ok()?.ok()?;
