@@ -1,21 +1,27 @@
 //! The kinds of hop that kreach.yaml and `--via` can name.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
+use async_trait::async_trait;
 pub use kreach_front::LocalIdentity;
-use kreach_route::hops::{Hop, ViaUrl, azure_bastion, command, instance_connect, proxy, ssm};
+use kreach_net::{Failure, Target};
+use kreach_route::hops::{Hop, HopContext, Place, ViaUrl, azure_bastion, command, instance_connect, proxy, ssm};
+use kreach_route::{Connect, Link};
+use kreach_ssh::SshSpec;
+use kreach_values::spec::{Problem, keys_or_text};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::lambda;
 
 /// Makes `HopSpec` from the list of kinds, so that a new kind is named once.
 macro_rules! hops {
-    ($($(#[doc = $doc:literal])* $kind:ident($spec:ty),)*) => {
+    ($($(#[$attribute:meta])* $kind:ident($spec:ty),)*) => {
         #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "kebab-case")]
         pub enum HopSpec {
-            $($(#[doc = $doc])* $kind($spec),)*
+            $($(#[$attribute])* $kind($spec),)*
         }
 
         impl HopSpec {
@@ -41,8 +47,10 @@ macro_rules! hops {
 }
 
 hops! {
-    /// An SSH server.
-    Ssh(kreach_ssh::SshSpec),
+    /// An SSH server. Text stands for `[USER@]HOST[:PORT]`.
+    #[serde(deserialize_with = "ssh")]
+    #[schemars(with = "TextOr<SshSpec>")]
+    Ssh(SshSpec),
     /// An EC2 instance, through AWS Systems Manager.
     Ssm(ssm::SsmSpec),
     /// A Lambda function that runs kreach-relay. Only as the last hop.
@@ -56,6 +64,48 @@ hops! {
     AzureBastion(azure_bastion::AzureBastionSpec),
     /// An EC2 instance, through an Instance Connect Endpoint. An `ssh` hop must follow it.
     InstanceConnect(instance_connect::InstanceConnectSpec),
+    /// The name of one of the file's `routes`, which stands for its hops.
+    Route(RouteName),
+}
+
+fn ssh<'de, D: Deserializer<'de>>(from: D) -> Result<SshSpec, D::Error> {
+    keys_or_text(from, |text| SshSpec::from_authority(text.trim_start_matches("ssh://")))
+}
+
+/// For the schema, of a key that takes text in place of its usual form.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[schemars(inline, description = "")]
+#[expect(dead_code, reason = "only its shape is used")]
+pub(crate) enum TextOr<T> {
+    Usual(T),
+    Text(String),
+}
+
+/// Reading a file replaces it with the route's hops, so one that is left names no route.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct RouteName(pub String);
+
+impl Hop for RouteName {
+    fn label(&self) -> String {
+        format!("route {}", self.0)
+    }
+
+    fn check(&self, _: &Place<'_>) -> Result<(), Problem> {
+        Err(Problem::new(format!("there is no route `{}`", self.0), "add it under `routes`"))
+    }
+
+    fn build(&self, _: HopContext) -> Box<dyn Connect> {
+        Box::new(self.clone())
+    }
+}
+
+#[async_trait]
+impl Connect for RouteName {
+    async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
+        Err(Failure::invalid(format!("there is no route `{}`", self.0)))
+    }
 }
 
 impl HopSpec {

@@ -45,6 +45,13 @@ impl InputError {
         &self.message[self.line.map_or(0, |(_, start)| start)..]
     }
 
+    /// For text that was put together from `file`, and so has other lines.
+    #[must_use]
+    pub fn without_line(self, file: &str) -> Self {
+        let message = if self.line.is_some() { format!("{file}: {}", self.reason()) } else { self.message };
+        Self { message, hint: self.hint, line: None, place: None }
+    }
+
     pub(crate) fn shown_in(mut self, source: NamedSource<String>, span: SourceSpan) -> Self {
         self.place = Some((Arc::new(source), span));
         self

@@ -26,9 +26,6 @@ impl Text {
         let mut options = options();
         options.duplicate_keys = DuplicateKeyPolicy::LastWins;
         options.strict_booleans = false;
-        if let Some(budget) = &mut options.budget {
-            budget.enforce_alias_anchor_ratio = false;
-        }
         let mut bytes = self.as_str().as_bytes();
         let first = serde_saphyr::read_with_options(&mut bytes, options).next().transpose();
         first.map_err(|error| self.misplaced_no_break_space().unwrap_or_else(|| self.explain(&error)))
@@ -129,6 +126,8 @@ fn options() -> Options {
     options.underscored_numbers_as_strings = true;
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
     if let Some(budget) = &mut options.budget {
+        // One route may be the alias of every entry. The limit on replayed events is what stops a bomb.
+        budget.enforce_alias_anchor_ratio = false;
         budget.max_documents = MAX_DOCUMENTS;
         budget.max_nodes = 1_000_000;
         budget.max_events = 2_000_000;

@@ -23,7 +23,8 @@ Exit status: 0 for success, 1 for a failure, 2 for bad usage or configuration, 3
 pub(crate) struct Top<Commands: Subcommand> {
     #[command(subcommand)]
     pub command: Commands,
-    /// The kreach.yaml that names the clusters [default: the nearest one, from this folder upward]
+    /// The kreach.yaml that names the clusters [default: the nearest one, from this folder upward, else the one in
+    /// ~/.config/kreach]
     #[arg(long, global = true, env = "KREACH_CONFIG", value_name = "FILE", help_heading = "Global options")]
     config: Option<PathBuf>,
     /// Log what kreach does to stderr; twice for more. Secrets are never logged

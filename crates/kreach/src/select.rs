@@ -46,35 +46,61 @@ pub(crate) struct WaitOptions {
     route_timeout: Option<RouteTimeout>,
 }
 
+impl WaitOptions {
+    pub(crate) fn cluster(&self, mut entry: Entry, ui: Arc<dyn Ui>) -> Arc<Cluster> {
+        entry.spec.lazy |= self.lazy;
+        entry.spec.route_timeout = self.route_timeout.or(entry.spec.route_timeout);
+        Cluster::new(entry, ui)
+    }
+}
+
+/// For the commands that take several clusters.
+#[derive(Debug, Clone, clap::Args)]
+pub(crate) struct Several {
+    /// A cluster from kreach.yaml, a pattern such as 'prod-*', or several with commas between; optional when the file
+    /// has only one
+    #[arg(value_name = "CLUSTER")]
+    clusters: Option<String>,
+    /// Take every cluster of kreach.yaml
+    #[arg(long, conflicts_with = "clusters")]
+    all: bool,
+}
+
+impl Several {
+    pub(crate) fn names(&self) -> Option<&str> {
+        if self.all { Some("*") } else { self.clusters.as_deref() }
+    }
+
+    /// Whether the answer must be a list, however many clusters there turn out to be.
+    pub(crate) fn is_list(&self) -> bool {
+        self.names().is_some_and(config::is_pattern)
+    }
+}
+
 impl Selection {
     /// Nothing is connected yet. Close the cluster when done.
     pub(crate) fn cluster(&self, name: Option<&str>, ui: Arc<dyn Ui>) -> Result<Arc<Cluster>> {
-        match <[Entry; 1]>::try_from(self.entries(name)?) {
-            Ok([entry]) => {
-                let cluster = Cluster::new(entry, ui);
-                lend_route_to_plugin(&cluster);
-                Ok(cluster)
-            }
-            Err(_) => Err(Error::usage("this command takes one cluster").with_hint("run it once for each")),
-        }
+        let cluster = Cluster::new(only_one(self.entries(name)?)?, ui);
+        lend_route_to_plugin(&cluster);
+        Ok(cluster)
     }
 
-    /// `names` is a comma-separated list.
+    /// The file that was named, for a kreach that the child starts in another folder.
+    pub(crate) fn named_file(&self) -> Option<PathBuf> {
+        std::path::absolute(self.config.as_ref()?).ok()
+    }
+
+    /// `names` is a comma-separated list of names and patterns.
     pub(crate) fn clusters(
         &self,
         names: Option<&str>,
         wait: &WaitOptions,
         ui: &Arc<dyn Ui>,
     ) -> Result<Vec<Arc<Cluster>>> {
-        let clusters = self.entries(names)?.into_iter().map(|mut entry| {
-            entry.spec.lazy |= wait.lazy;
-            entry.spec.route_timeout = wait.route_timeout.or(entry.spec.route_timeout);
-            Cluster::new(entry, ui.clone())
-        });
-        Ok(clusters.collect())
+        Ok(self.entries(names)?.into_iter().map(|entry| wait.cluster(entry, ui.clone())).collect())
     }
 
-    fn entries(&self, names: Option<&str>) -> Result<Vec<Entry>> {
+    pub(crate) fn entries(&self, names: Option<&str>) -> Result<Vec<Entry>> {
         let here = std::env::current_dir()?;
         let mut entries = match (&self.eks, names) {
             (Some(_), Some(_)) => {
@@ -105,23 +131,30 @@ impl Selection {
     }
 }
 
-/// The kreach.yaml that was given, else the nearest.
+pub(crate) fn only_one(entries: Vec<Entry>) -> Result<Entry> {
+    let refusal = |_| Error::usage("this command takes one cluster").with_hint("run it once for each");
+    <[Entry; 1]>::try_from(entries).map(|[entry]| entry).map_err(refusal)
+}
+
+/// The kreach.yaml that was given, else the nearest, else the user's own.
 pub(crate) fn config_file(given: Option<&Path>) -> Result<PathBuf> {
     match given {
         Some(path) => Ok(path.to_owned()),
-        None => config::locate(&std::env::current_dir()?)?.ok_or_else(no_file),
+        None => config::locate_or_users(&std::env::current_dir()?)?.ok_or_else(no_file),
     }
 }
 
-fn from_file(config: &Config, names: Option<&str>) -> Result<Vec<Entry>> {
+pub(crate) fn from_file(config: &Config, names: Option<&str>) -> Result<Vec<Entry>> {
     // Under `kreach run` or `kreach shell`, the clusters are chosen already.
     let outer = std::env::var("KREACH_CLUSTER").ok();
     let outer = outer.as_deref().filter(|outer| outer.split(',').all(|name| config.entry(Some(name)).is_ok()));
     let Some(names) = names.or(outer) else { return Ok(vec![config.entry(None)?]) };
     let mut entries: Vec<Entry> = Vec::new();
     for name in names.split(',').map(str::trim) {
-        if entries.iter().all(|entry| entry.name != name) {
-            entries.push(config.entry(Some(name))?);
+        for entry in config.matching(name)? {
+            if entries.iter().all(|other| other.name != entry.name) {
+                entries.push(entry);
+            }
         }
     }
     Ok(entries)

@@ -53,7 +53,7 @@ impl SshSpec {
     }
 
     /// Reads `[USER@]HOST[:PORT]`, as `--via` and ProxyJump write it. The host may be empty.
-    fn from_authority(text: &str) -> Result<Self, String> {
+    pub fn from_authority(text: &str) -> Result<Self, String> {
         let text = text.trim_end_matches('/');
         let (user, server) = text.rsplit_once('@').map_or((None, text), |(user, server)| (Some(user), server));
         if user.is_some_and(|user| user.contains(':')) {

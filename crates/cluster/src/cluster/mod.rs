@@ -34,7 +34,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{Destination, Entry};
 use crate::hops::LocalIdentity;
 pub use crate::source::{ApiServer, Credential, EksSpec};
-use crate::source::{ExpectedServer, KubeconfigSpec, LendProxy, LocalSource, Origin, Source};
+use crate::source::{Described, ExpectedServer, KubeconfigSpec, LendProxy, LocalSource, Origin, Source};
 
 /// The least time between two look-ups of the same cluster.
 const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
@@ -74,10 +74,7 @@ impl Cluster {
     pub fn with_identity(entry: Entry, ui: Arc<dyn Ui>, identity: Option<LocalIdentity>) -> Arc<Self> {
         let spec = &entry.spec;
         let context = Context::new(&entry.root, ui, spec.source().aws(), spec.source().azure());
-        let mut real: Arc<dyn Source> = spec.source().build(&context).into();
-        if let Some(url) = spec.server.clone() {
-            real = Arc::new(ExpectedServer { source: real, url, context: context.clone() });
-        }
+        let real = real_source(&entry, &context);
         let local = spec.ends_tls().then(|| {
             let identity = identity.clone().unwrap_or_else(|| LocalIdentity::generate(&entry.name));
             Arc::new(LocalSource::new(real.clone(), identity, spec.route_timeout()))
@@ -115,6 +112,11 @@ impl Cluster {
     /// The folder of kreach.yaml.
     pub fn root(&self) -> &Path {
         &self.entry.root
+    }
+
+    /// Its entry's, else its source's once that is known.
+    pub fn namespace(&self) -> Option<String> {
+        self.entry.spec.namespace.clone().or_else(|| self.known_server()?.namespace.clone())
     }
 
     /// Whether it is allowed not to exist yet.
@@ -257,7 +259,7 @@ impl Cluster {
     /// Where a cluster that comes from a kubeconfig is found now. Runs no plugin.
     pub async fn origin(&self) -> Result<Option<Origin>, Failure> {
         let spec = &self.entry.spec;
-        if spec.eks.is_some() || spec.aks.is_some() {
+        if spec.eks.is_some() || spec.aks.is_some() || spec.login.is_some() {
             return Ok(None);
         }
         spec.kubeconfig.clone().unwrap_or(KubeconfigSpec::CURRENT).origin(&self.context).await.map(Some)
@@ -287,7 +289,16 @@ impl Cluster {
                 return Ok(true);
             }
         }
-        Ok(false)
+        Ok(self.forwards().await?.iter().any(|(_, forwarded)| forwarded == target))
+    }
+
+    /// The cluster's `forwards`, with references resolved.
+    pub async fn forwards(&self) -> Result<Vec<(&str, Target)>, Failure> {
+        try_join_all(self.entry.spec.forwards.iter().map(async |(name, value)| {
+            let target = self.context.resolver.text(value).await?.trim().parse();
+            Ok((name.as_str(), target.map_err(|failure: Failure| failure.in_step(&format!("forward `{name}`")))?))
+        }))
+        .await
     }
 
     pub async fn close(&self) {
@@ -296,6 +307,15 @@ impl Cluster {
         self.context.programs.close();
         let _ = tokio::time::timeout(PROGRAMS_GRACE, self.context.programs.wait()).await;
     }
+}
+
+fn real_source(Entry { name, spec, .. }: &Entry, context: &Arc<Context>) -> Arc<dyn Source> {
+    let context = context.clone();
+    let ca = spec.ca.clone();
+    if let Some((login, server)) = spec.login.clone().zip(spec.server.clone()) {
+        return Arc::new(Described { name: name.clone(), server, ca, login, context, plugin_proxy: OnceLock::new() });
+    }
+    Arc::new(ExpectedServer { source: spec.source().build(&context).into(), url: spec.server.clone(), ca, context })
 }
 
 #[async_trait]

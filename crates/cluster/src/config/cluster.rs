@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use kreach_input::InputError;
+use kreach_net::Target;
 use kreach_net::tls::Trust;
 pub use kreach_route::health::limits::DEFAULT_ROUTE_TIMEOUT;
 use kreach_route::health::limits::LONGEST_ROUTE_TIMEOUT;
@@ -18,8 +19,8 @@ use serde_saphyr::{Location, Spanned};
 
 use super::Destination;
 use crate::digest::digest;
-use crate::hops::HopSpec;
-use crate::source::{AksSpec, ApiServer, EksSpec, KubeconfigSpec, SourceSpec};
+use crate::hops::{HopSpec, TextOr};
+use crate::source::{AksSpec, ApiServer, EksSpec, KubeconfigSpec, SourceSpec, read_authority};
 
 /// What `Tunnel::env` sets, in order, and so what a cluster's `env` may not.
 pub const EXPORTED_VARIABLES: [&str; 5] =
@@ -32,13 +33,23 @@ pub struct ClusterSpec {
     pub eks: Option<EksSpec>,
     /// An AKS cluster, looked up with your Azure login.
     pub aks: Option<AksSpec>,
-    /// A context of a kubeconfig. With none of `eks`, `aks` and `kubeconfig`: your current context.
+    /// A context of a kubeconfig. Text stands for its `path`. With none of `eks`, `aks`, `kubeconfig` and `login`:
+    /// your current context.
+    #[serde(deserialize_with = "KubeconfigSpec::read")]
+    #[schemars(with = "Option<TextOr<KubeconfigSpec>>")]
     pub kubeconfig: Option<KubeconfigSpec>,
+    /// An exec plugin and its arguments. With `server` and `ca`, it describes a cluster without any kubeconfig.
+    pub login: Option<Vec<Value>>,
     /// The API server's URL. If the source leads to any other, as it may with a stale login, kreach refuses it.
     pub server: Option<Value>,
-    /// The hops, in order. With none: direct.
-    #[serde(deserialize_with = "nullable")]
-    #[schemars(with = "Option<Vec<HopSpec>>")]
+    /// The API server's CA, in PEM or in base64. If the source trusts only others, kreach refuses it. With `login` and
+    /// without this: the system's roots.
+    pub ca: Option<Value>,
+    /// The namespace of the cluster's context. Without it: the source's.
+    pub namespace: Option<String>,
+    /// The hops, in order, or the name of one of `routes`. With none: direct.
+    #[serde(deserialize_with = "super::routes::hops")]
+    #[schemars(with = "Option<TextOr<Vec<HopSpec>>>")]
     pub via: Vec<Spanned<HopSpec>>,
     /// Where a client's TLS ends. Without it: `end-to-end`, unless the route has a `lambda` hop. `--tls` overrides it.
     pub tls: Option<TlsMode>,
@@ -47,6 +58,10 @@ pub struct ClusterSpec {
     #[serde(deserialize_with = "nullable")]
     #[schemars(with = "Option<Vec<Value>>")]
     pub destinations: Vec<Spanned<Value>>,
+    /// Servers that get a local port, each as `NAME: HOST:PORT`. The child finds it in `KREACH_FORWARD_NAME`.
+    #[serde(deserialize_with = "nullable")]
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
+    pub forwards: BTreeMap<String, Value>,
     /// Variables for the child of `run` and `shell`.
     #[serde(deserialize_with = "nullable")]
     #[schemars(with = "Option<BTreeMap<String, Value>>")]
@@ -60,6 +75,14 @@ pub struct ClusterSpec {
     /// overrides it.
     #[schemars(with = "Option<super::schema::Time>")]
     pub route_timeout: Option<RouteTimeout>,
+    /// The file or folder that `kreach identity plan` and `apply` read when you give no `--file`.
+    #[serde(skip_serializing)]
+    #[schemars(!skip_serializing)]
+    pub mappings: Option<String>,
+    /// The file or folder that `kreach allowlist` reads when you name this cluster.
+    #[serde(skip_serializing)]
+    #[schemars(!skip_serializing)]
+    pub allowlist: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +113,19 @@ impl ClusterSpec {
     pub fn set_route(&mut self, hops: Vec<HopSpec>) -> Result<(), InputError> {
         self.via = hops.into_iter().map(|hop| Spanned::new(hop, Location::UNKNOWN, Location::UNKNOWN)).collect();
         self.check().map_err(|problem| InputError::new(format!("--via: {}", problem.message)).with_hint(problem.hint))
+    }
+
+    /// Adds one from the command line.
+    pub fn add_forward(&mut self, name: &str, target: &str) -> Result<(), InputError> {
+        self.forwards.insert(name.to_owned(), target.into());
+        let refusal =
+            |problem: Problem| InputError::new(format!("--forward: {}", problem.message)).with_hint(problem.hint);
+        self.check().map_err(refusal)
+    }
+
+    /// Says where the cluster comes from, and resolves nothing.
+    pub fn source_label(&self) -> String {
+        if self.login.is_some() { "login".to_owned() } else { self.source().label() }
     }
 
     /// The same for entries that mean the same, however they are written. It is stored, so a key that is added later
@@ -137,9 +173,20 @@ impl ClusterSpec {
 
     pub(super) fn problems(&self) -> Vec<Problem> {
         let mut problems = Vec::new();
-        if self.sources().count() > 1 {
-            problems.push(Problem::new("it has more than one source", "keep one of `eks`, `aks` and `kubeconfig`"));
+        if self.sources().count() + usize::from(self.login.is_some()) > 1 {
+            let hint = "keep one of `eks`, `aks`, `kubeconfig` and `login`";
+            problems.push(Problem::new("it has more than one source", hint));
         }
+        match &self.login {
+            Some(words) if words.is_empty() => {
+                problems.push(Problem::new("`login` names no program", "write it as [PROGRAM, ARG, ...]"));
+            }
+            Some(_) if self.server.is_none() => {
+                problems.push(Problem::new("`login` needs `server`", "add the API server's URL, and its `ca`"));
+            }
+            _ => {}
+        }
+        problems.extend(self.ca.iter().filter_map(|ca| ca.check(read_authority).err()));
         problems.extend(self.source().check().err());
         problems.extend(self.server.iter().filter_map(|url| url.check(|url| ApiServer::new(url, Trust::System)).err()));
         for (index, hop) in self.via.iter().enumerate() {
@@ -148,7 +195,7 @@ impl ClusterSpec {
                 before: neighbour(index.checked_sub(1)),
                 after: neighbour(Some(index + 1)),
                 to_aks: self.aks.is_some(),
-                has_destinations: !self.destinations.is_empty(),
+                has_destinations: !self.destinations.is_empty() || !self.forwards.is_empty(),
             };
             problems.extend(hop.value.hop().check(&place).err().map(|problem| {
                 Problem { message: format!("hop {}: {}", index + 1, problem.message), ..problem }.at(hop.referenced)
@@ -158,6 +205,11 @@ impl ClusterSpec {
             let hint = "remove `destinations`, or use an `ssm` hop";
             problems.push(Problem::new("a `lambda` hop leads only to the API server", hint).at(destination.referenced));
         }
+        if !self.forwards.is_empty() && self.ends_tls() {
+            let hint = "remove `forwards`, or use an `ssm` hop";
+            problems.push(Problem::new("a `lambda` hop leads only to the API server", hint));
+        }
+        problems.extend(self.forwards.iter().filter_map(|(name, target)| check_forward(name, target).err()));
         if self.tls == Some(TlsMode::EndToEnd) && self.ends_tls() {
             let hint = "use `tls: local`, or an `ssm` hop";
             problems.push(Problem::new("a `lambda` hop cannot carry TLS from end to end", hint));
@@ -180,6 +232,18 @@ fn remove_unset(value: &mut serde_json::Value) {
         serde_json::Value::Array(items) => items.iter_mut().for_each(remove_unset),
         _ => {}
     }
+}
+
+fn check_forward(name: &str, target: &Value) -> Result<(), Problem> {
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Err(Problem::new(
+            format!("{name:?} cannot be part of a variable's name"),
+            "use letters, digits and `_`",
+        ));
+    }
+    let named =
+        |problem: Problem| Problem::new(format!("forward `{name}`: {}", problem.message), "write it as HOST:PORT");
+    target.check(Target::from_str).map_err(named)
 }
 
 fn check_variable(name: &str) -> Result<(), Problem> {

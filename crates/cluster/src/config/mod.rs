@@ -6,7 +6,10 @@ pub mod edit;
 mod faults;
 pub(crate) mod flow;
 mod locate;
+mod personal;
+mod routes;
 mod schema;
+mod shared;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,12 +20,17 @@ pub(crate) use destination::Destination;
 use kreach_input::{InputError, Text, nearest};
 use kreach_values::Value;
 use kreach_values::spec::{Problem, nullable};
-pub use locate::{FILE_NAME, locate};
+pub use locate::{FILE_NAME, locate, locate_or_users};
+pub use personal::personal_file;
 pub use schema::json_schema;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_saphyr::{Location, Spanned};
+use shared::Shared;
+use wildmatch::WildMatch;
+
+use crate::hops::HopSpec;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -34,6 +42,14 @@ struct File<Cluster = ClusterSpec> {
     #[serde(default, rename = "version")]
     #[schemars(with = "Option<u32>", range(min = 1, max = FORMAT_VERSION))]
     _version: Option<Value>,
+    /// Keys for every entry. An entry's own key replaces the default whole.
+    #[serde(default, rename = "defaults")]
+    #[schemars(with = "Option<ClusterSpec>")]
+    _defaults: Option<IgnoredAny>,
+    /// Lists of hops, by name, for `via` to refer to.
+    #[serde(default, rename = "routes")]
+    #[schemars(with = "Option<BTreeMap<String, Vec<HopSpec>>>")]
+    _routes: Option<IgnoredAny>,
     /// The clusters, by name.
     #[serde(default, deserialize_with = "nullable")]
     #[schemars(with = "BTreeMap<String, Option<ClusterSpec>>")]
@@ -55,9 +71,21 @@ pub struct Config {
 }
 
 impl Config {
+    /// With the [personal file](personal_file) laid over it, if there is one.
     pub fn load(path: &Path) -> Result<Self, InputError> {
+        Self::parse_as(&Text::read(path)?, path)
+    }
+
+    /// As [`Config::load`] would read `text` if it were at `path`.
+    pub fn parse_as(text: &Text, path: &Path) -> Result<Self, InputError> {
         let absolute = std::path::absolute(path).map_err(|error| InputError::new(error.to_string()))?;
-        Self::parse(&Text::read(path)?, absolute.parent().unwrap_or(&absolute))
+        let root = absolute.parent().unwrap_or(&absolute);
+        let shared = Self::parse(text, root)?;
+        let Some(personal) = personal_file(path) else { return Ok(shared) };
+        let whole = personal::lay_over(text, &personal)?;
+        // The shared file is sound by itself, and the lines of the whole are not those that anyone wrote.
+        let entries = Self::parse(&whole, root).map_err(|fault| fault.without_line(whole.name()))?.entries;
+        Ok(Self { entries, ..shared })
     }
 
     pub fn parse(text: &Text, root: &Path) -> Result<Self, InputError> {
@@ -68,9 +96,11 @@ impl Config {
                 InputError::new(format!("{} lists no cluster", text.name())).with_hint("add one under `clusters:`")
             );
         }
+        let shared = Shared::read(text)?;
         let mut entries = Vec::new();
-        for (name, spec) in clusters {
-            if let Some(fault) = entry_faults(text, &name, &spec.value, spec.referenced).into_iter().next() {
+        for (name, mut spec) in clusters {
+            if let Some(fault) = entry_faults(text, &shared, &name, &mut spec.value, spec.referenced).into_iter().next()
+            {
                 return Err(fault);
             }
             entries.push(Entry { name, root: root.to_owned(), spec: spec.value });
@@ -85,8 +115,14 @@ impl Config {
             return vec![first];
         }
         let (mut faults, entries) = faults::read_entries(text);
-        for (name, spec) in entries {
-            faults.extend(entry_faults(text, &name.value, &spec, name.referenced));
+        match Shared::read(text) {
+            Ok(shared) => faults.extend(
+                entries
+                    .into_iter()
+                    .flat_map(|(name, mut spec)| entry_faults(text, &shared, &name.value, &mut spec, name.referenced)),
+            ),
+            Err(fault) if faults.iter().any(|known| known.reason() == fault.reason()) => {}
+            Err(fault) => faults.push(fault),
         }
         for fault in [Some(first), text.yaml::<File<IgnoredAny>>().err()].into_iter().flatten() {
             if faults.iter().all(|known| known.reason() != fault.reason()) {
@@ -95,6 +131,25 @@ impl Config {
         }
         faults.sort_by_key(InputError::line);
         faults
+    }
+
+    /// In the order of their names.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// The cluster of this name, or else those that it matches as a pattern with `*` and `?`. Never none.
+    pub fn matching(&self, pattern: &str) -> Result<Vec<Entry>, InputError> {
+        if !is_pattern(pattern) || self.entries.iter().any(|entry| entry.name == pattern) {
+            return Ok(vec![self.entry(Some(pattern))?]);
+        }
+        let matcher = WildMatch::new(pattern);
+        let found: Vec<_> = self.entries.iter().filter(|entry| matcher.matches(&entry.name)).cloned().collect();
+        if found.is_empty() {
+            return Err(InputError::new(format!("no cluster of {} matches `{pattern}`", self.name))
+                .with_hint("`kreach list` shows them"));
+        }
+        Ok(found)
     }
 
     /// The named cluster, or with no name the only one.
@@ -112,12 +167,17 @@ impl Config {
     }
 }
 
-/// What an entry's shape alone does not show.
-fn entry_faults(text: &Text, name: &str, spec: &ClusterSpec, entry: Location) -> Vec<InputError> {
+pub fn is_pattern(name: &str) -> bool {
+    name.contains(['*', '?'])
+}
+
+/// Completes an entry, and gives what its shape alone does not show.
+fn entry_faults(text: &Text, shared: &Shared, name: &str, spec: &mut ClusterSpec, entry: Location) -> Vec<InputError> {
     let fault = |Problem { message, hint, place }| {
         text.error_in(place.unwrap_or(entry), &format!("cluster `{name}`: {message}")).with_hint(hint)
     };
-    check_name(name).err().into_iter().chain(spec.problems()).map(fault).collect()
+    let problems = shared.complete(name, spec).map_or_else(|problem| vec![problem], |()| spec.problems());
+    check_name(name).err().into_iter().chain(problems).map(fault).collect()
 }
 
 /// Read first, so that a newer file is reported as newer and not as misspelt.
@@ -167,6 +227,11 @@ mod tests {
             ("via: [{ssh: {host: a, host-key: nonsense}}]", "host-key"),
             ("via:\n      - proxy: http://p\n      - ssh: {user: ops}", "kreach.yaml:5: cluster `prod`: hop 2"),
             ("via: [{proxy: 'http://p'}, {command: [nc]}]", "can only come first"),
+            ("via: {ssh: {host: a}}", "put `- ` before each hop"),
+            ("via: office", "there is no route `office`"),
+            ("login: [get-token]", "`login` needs `server`"),
+            ("forwards: {db-1: 'a:1'}", "cannot be part of a variable's name"),
+            ("forwards: {DB: main.db}", "forward `DB`"),
             ("via: [{command: []}]", "names no program"),
             ("via: [{proxy: 'ftp://p'}]", "unknown scheme"),
             ("destinations: [db.example]", "HOST:PORT"),
@@ -194,6 +259,44 @@ mod tests {
     fn keys_left_empty_are_the_same_as_absent() {
         let config = parse("clusters:\n  prod:\n    kubeconfig:\n    via:\n    env:\n    destinations:\n").unwrap();
         assert!(config.entry(Some("prod")).unwrap().spec.via.is_empty());
+    }
+
+    #[test]
+    fn an_entry_means_the_same_through_defaults_routes_and_short_forms() {
+        let config = parse(
+            "defaults: {tls: local, lazy: true, via: office, kubeconfig: team}
+routes:
+  proxy: [{proxy: 'http://p'}]
+  office: [{route: proxy}, {ssh: 'ops@a:22'}]
+clusters:
+  a: {}
+  a-in-full:
+    tls: local
+    lazy: true
+    kubeconfig: {path: team}
+    via: [{proxy: 'http://p'}, {ssh: {user: ops, host: a, port: 22}}]
+  b: {via: [], lazy: false, tls: end-to-end, eks: {name: b}}
+",
+        );
+        let config = config.unwrap();
+        let digest = |config: &Config, name| config.entry(Some(name)).unwrap().spec.digest();
+        assert_eq!(digest(&config, "a"), digest(&config, "a-in-full"));
+        assert_eq!(digest(&config, "b"), digest(&parse("clusters: {b: {eks: {name: b}}}").unwrap(), "b"));
+        assert_eq!(config.matching("a*").unwrap().len(), 2);
+        assert!(config.matching("c*").is_err());
+    }
+
+    #[test]
+    fn routes_that_name_each_other_are_refused() {
+        let error = parse("routes: {a: [{route: b}, {route: b}], b: a}\nclusters: {prod: {via: a}}").err().unwrap();
+        assert!(error.hint().unwrap().contains("names itself"), "{error}");
+    }
+
+    #[test]
+    fn a_whole_fleet_can_share_one_alias() {
+        let entries: String = (1..500).map(|n| format!("  c{n}: {{via: *via}}\n")).collect();
+        let config = parse(&format!("clusters:\n  c0: {{via: &via [{{ssh: {{host: a}}}}]}}\n{entries}")).unwrap();
+        assert_eq!(config.entries().len(), 500);
     }
 
     #[test]

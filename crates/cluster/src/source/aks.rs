@@ -32,6 +32,10 @@ pub struct AksSpec {
 }
 
 impl SourceSpec for AksSpec {
+    fn label(&self) -> String {
+        super::label("aks", [&self.name])
+    }
+
     fn check(&self) -> Result<(), Problem> {
         match self.name.literal() {
             Some(name) if name.starts_with('/') => self.name.check(str::parse::<ResourceId>),

@@ -42,6 +42,10 @@ impl EksSpec {
 }
 
 impl SourceSpec for EksSpec {
+    fn label(&self) -> String {
+        super::label("eks", [&self.name].into_iter().chain(&self.region))
+    }
+
     fn aws(&self) -> AwsChoice {
         AwsChoice { region: self.region.clone(), profile: self.profile.clone(), role_arn: self.role_arn.clone() }
     }

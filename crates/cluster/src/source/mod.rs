@@ -19,13 +19,15 @@ use base64::engine::general_purpose::{GeneralPurpose, PAD};
 pub use credential::Credential;
 pub(crate) use credential::REST_AFTER_REFUSAL;
 pub use eks::EksSpec;
-pub(crate) use expected::ExpectedServer;
+pub(crate) use expected::{ExpectedServer, read_authority};
 pub use kreach_front::{PLACEHOLDER_DOMAIN, placeholder_host};
 use kreach_net::proxy::ProxyUrl;
 use kreach_net::tls::Trust;
 use kreach_net::{Failure, Target};
 use kreach_route::context::{AwsChoice, AzureChoice, Context};
+use kreach_values::Value;
 use kreach_values::spec::{Problem, nullable};
+pub(crate) use kubeconfig::Described;
 pub use kubeconfig::{
     ContextSummary, KubeconfigSpec, ON_DEMAND_EXTENSION, OUTER_KUBECONFIG, Origin, contexts_at_hand, users_contexts,
     users_kubeconfigs,
@@ -37,6 +39,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 /// A source as it is written in kreach.yaml.
 pub(crate) trait SourceSpec {
+    /// What lists call it, such as `eks prod`.
+    fn label(&self) -> String;
+
     fn check(&self) -> Result<(), Problem> {
         Ok(())
     }
@@ -183,6 +188,12 @@ impl Impersonation {
         }
         headers
     }
+}
+
+/// A kind of source, and then those of its names that are written out.
+fn label<'a>(kind: &'a str, names: impl IntoIterator<Item = &'a Value>) -> String {
+    let names = names.into_iter().map(Value::literal);
+    std::iter::once(Some(kind)).chain(names).flatten().collect::<Vec<_>>().join(" ")
 }
 
 /// PEM as kubeconfigs and cloud APIs carry it: in base64, perhaps wrapped over lines.

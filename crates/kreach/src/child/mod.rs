@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use kreach_os::child;
 use kreach_os::process::Pid;
 pub(crate) use stop::{StopTargets, stop_cluster_provider};
-use tokio::process::Command;
+use tokio::process::{ChildStderr, ChildStdout, Command};
 
 use crate::error::{Error, Result};
 use crate::signals::Signals;
@@ -43,10 +43,14 @@ impl Child {
 
     /// Passes signals on until the child exits. Returns its status, or 128 plus its signal. May be cancelled.
     pub(crate) async fn wait(&mut self, signals: &mut Signals) -> io::Result<ExitCode> {
+        self.wait_for_status(signals).await.map(ExitCode::from)
+    }
+
+    pub(crate) async fn wait_for_status(&mut self, signals: &mut Signals) -> io::Result<u8> {
         loop {
             tokio::select! {
                 biased;
-                status = self.process.wait() => return Ok(child::exit_code(status?).into()),
+                status = self.process.wait() => return Ok(child::exit_code(status?)),
                 received = signals.next() => {
                     if self.own_group {
                         received.signal.send_to_group(self.pid);
@@ -56,6 +60,11 @@ impl Child {
                 }
             }
         }
+    }
+
+    /// `None` unless both are pipes.
+    pub(crate) fn take_output(&mut self) -> Option<(ChildStdout, ChildStderr)> {
+        self.process.stdout.take().zip(self.process.stderr.take())
     }
 
     pub(crate) fn pid(&self) -> Pid {

@@ -1,21 +1,29 @@
 //! `kreach check`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use kreach_reach::Cluster;
 use kreach_reach::cluster::Proof;
+use kreach_reach::tunnel::lend_route_to_plugin;
 use serde_json::json;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::output;
-use crate::select::Selection;
+use crate::select::{Selection, Several};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
 
+/// Under the ten logins at once after which OpenSSH starts to drop them.
+const AT_ONCE: usize = 8;
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A cluster from kreach.yaml; optional when the file has only one
-    cluster: Option<String>,
-    /// Print the result as JSON
+    #[command(flatten)]
+    clusters: Several,
+    /// Print the result as JSON: an object for one cluster, and a list for a pattern or several
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -24,16 +32,61 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self) -> Result {
-        let cluster = self.selection.cluster(self.cluster.as_deref(), Terminal::new())?;
-        let proof = Signals::catch()?.interrupt(async { Ok(cluster.prove().await) }).await;
-        cluster.close().await;
-        let proof = proof?;
+        let terminal = Terminal::new();
+        let entries = self.selection.entries(self.clusters.names())?;
+        let clusters: Vec<_> = entries.into_iter().map(|entry| Cluster::new(entry, terminal.clone())).collect();
+        clusters.iter().for_each(lend_route_to_plugin);
+        let outcome = match &clusters[..] {
+            [only] if !self.clusters.is_list() => Signals::catch()?.interrupt(self.check_one(only)).await,
+            several => Signals::catch()?.interrupt(self.check_each(several)).await,
+        };
+        join_all(clusters.iter().map(|cluster| cluster.close())).await;
+        outcome
+    }
+
+    async fn check_one(&self, cluster: &Arc<Cluster>) -> Result {
+        let proof = cluster.prove().await;
         if self.json {
             output::json(&as_json(cluster.name(), &proof))?;
         } else {
             as_lines(&proof).into_iter().map(output::printable).try_for_each(output::data)?;
         }
         proof.failure.map_or(Ok(ExitCode::SUCCESS), |failure| Err(failure.into()))
+    }
+
+    async fn check_each(&self, clusters: &[Arc<Cluster>]) -> Result {
+        let width = clusters.iter().map(|cluster| cluster.name().chars().count()).max().unwrap_or(0);
+        let prove = async |cluster: &Arc<Cluster>| {
+            let proof = cluster.prove().await;
+            cluster.close().await;
+            (cluster.name().to_owned(), proof)
+        };
+        let mut proofs = stream::iter(clusters).map(prove).buffered(AT_ONCE);
+        let mut results = Vec::new();
+        let mut failed = Vec::new();
+        while let Some((name, proof)) = proofs.next().await {
+            if self.json {
+                results.push(as_json(&name, &proof));
+            } else {
+                output::data(output::printable(format_args!("{name:width$}  {}", as_one_line(&proof))))?;
+            }
+            failed.extend(proof.failure.map(|_| name));
+        }
+        if self.json {
+            output::json(&results)?;
+        }
+        if failed.is_empty() {
+            return Ok(ExitCode::SUCCESS);
+        }
+        Err(Error::failed(format!("{} of {} clusters failed: {}", failed.len(), clusters.len(), failed.join(", "))))
+    }
+}
+
+fn as_one_line(proof: &Proof) -> String {
+    match (&proof.failure, &proof.identity) {
+        (Some(failure), _) => format!("FAILED  {}", failure.one_line()),
+        (None, Some(you)) => format!("ok      you are {}", you.username),
+        (None, None) => "ok".to_owned(),
     }
 }
 

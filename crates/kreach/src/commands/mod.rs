@@ -3,9 +3,11 @@
 mod allowlist;
 mod check;
 mod completions;
+mod each;
 mod identity;
 mod init;
 mod kubeconfig;
+mod list;
 mod manual;
 mod on_demand;
 mod operator;
@@ -36,6 +38,14 @@ pub(crate) enum Public {
     Run(run::Args),
     /// Start your shell with access to a cluster, until you exit it
     Shell(shell::Args),
+    /// Run a command once for each of several clusters, in parallel
+    ///
+    /// Each line of output starts with its cluster's name, and a summary follows. The commands get no input.
+    ///
+    /// Exits with the highest status of any, so with 0 only if all succeeded.
+    Each(each::Args),
+    /// List the clusters of kreach.yaml, with the source, route and on-demand tunnel of each
+    List(list::Args),
     /// Test each hop, then TLS, then the login, and say who you are
     Check(check::Args),
     /// Make a way in to a private EKS cluster, prove it, and write it to kreach.yaml
@@ -111,6 +121,8 @@ impl Public {
         match self {
             Self::Run(args) => args.run().await,
             Self::Shell(args) => args.run().await,
+            Self::Each(args) => args.run().await,
+            Self::List(args) => args.run().await,
             Self::Check(args) => args.run().await,
             Self::Up(args) => args.run().await,
             Self::Down(args) => args.run().await,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use kreach_input::Text;
 use kreach_net::{Failure, Target};
 use kreach_reach::Tunnel;
-use kreach_reach::tunnel::is_generated;
+use kreach_reach::tunnel::{SOCKS_VARIABLE, is_generated};
 
 use crate::error::{Error, Result};
 use crate::output::{self, Warnings};
@@ -108,6 +108,7 @@ impl Args {
             let port = tunnel.forward(*port, target.clone())?;
             forwards.push((port, target.as_ref().map_or_else(|| "the API server".to_owned(), ToString::to_string)));
         }
+        let named_forwards = tunnel.open_forwards().await?;
         tunnel.prove(terminal).await?;
         for target in self.forward.iter().filter_map(|forward| forward.target.as_ref()) {
             tunnel.check_target(target).await?;
@@ -116,9 +117,11 @@ impl Args {
             tunnel.write_kubeconfig(path, false).await?;
         }
         // Not KUBE_CONFIG_PATH: it would outlive the proxy, and helm takes a missing kubeconfig for missing releases.
-        for (name, value) in tunnel.env().into_iter().filter(|(name, _)| ["KUBECONFIG", "KREACH_PROXY"].contains(name))
-        {
-            let line = kreach_os::user::assignment(name, &value.to_string_lossy());
+        let is_printed = |name: &str| ["KUBECONFIG", "KREACH_PROXY", SOCKS_VARIABLE].contains(&name);
+        let own = tunnel.env().into_iter().filter(|(name, _)| is_printed(name));
+        let own = own.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned()));
+        for (name, value) in own.chain(named_forwards) {
+            let line = kreach_os::user::assignment(&name, &value);
             output::data(line.ok_or_else(|| Error::failed(format!("{name} cannot be written for a shell")))?)?;
         }
         for (port, target) in forwards {

@@ -8,7 +8,7 @@ use kreach_access::identity::Severity;
 use kreach_access::manifest_files;
 use kreach_access::validation::{Finding, Validation};
 use kreach_input::{InputError, Text};
-use kreach_reach::config::{Config, FILE_NAME};
+use kreach_reach::config::{Config, FILE_NAME, personal_file};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -50,7 +50,7 @@ impl Args {
         let mut report = Report::default();
         if self.paths.is_empty() {
             let path = config_file(self.config.as_deref())?;
-            report.add_config(&Text::read(&path)?);
+            report.add_config(&Text::read(&path)?, &path);
         }
         for path in &self.paths {
             report.add_argument(path)?;
@@ -87,7 +87,9 @@ impl Report {
     /// Says whether it holds something of kreach's, or may.
     fn add_file(&mut self, file: &Path, set: &str) -> bool {
         match Text::read_or_stdin(file) {
-            Ok(text) if file.ends_with(FILE_NAME) || lists_clusters(&text) => self.add_config(&text),
+            // It is checked together with the file that it changes.
+            Ok(_) if file.ends_with("kreach.local.yaml") => return false,
+            Ok(text) if file.ends_with(FILE_NAME) || lists_clusters(&text) => self.add_config(&text, file),
             Ok(text) if self.manifests.add(set, &text) => self.files.push(text.name().to_owned()),
             Ok(_) => return false,
             Err(fault) => {
@@ -99,9 +101,15 @@ impl Report {
         true
     }
 
-    fn add_config(&mut self, text: &Text) {
-        self.findings
-            .extend(Config::faults(text).iter().map(|fault| Finding::new(Severity::Error, text.name(), fault)));
+    fn add_config(&mut self, text: &Text, path: &Path) {
+        let faults = Config::faults(text);
+        self.findings.extend(faults.iter().map(|fault| Finding::new(Severity::Error, text.name(), fault)));
+        if let Some(personal) = personal_file(path).filter(|_| faults.is_empty()) {
+            let name = personal.display().to_string();
+            let fault = Config::parse_as(text, path).err();
+            self.findings.extend(fault.map(|fault| Finding::new(Severity::Error, &name, &fault)));
+            self.files.push(name);
+        }
         self.files.push(text.name().to_owned());
     }
 

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
-use kreach_reach::tunnel::Names;
+use kreach_reach::tunnel::{FORWARD_PREFIX, Names};
 use kreach_reach::{Cluster, Tunnel};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::process::Command;
@@ -23,8 +23,11 @@ const PROXY_VARIABLES: [&str; 8] =
 /// A variable with no value is removed.
 pub(super) type Variables = BTreeMap<String, Option<OsString>>;
 
-/// The clusters' `env`.
-pub(super) async fn configured(clusters: &[Arc<Cluster>]) -> Result<BTreeMap<String, SecretString>> {
+/// The clusters' `env`, and the variables of their forwards.
+pub(super) async fn configured(
+    clusters: &[Arc<Cluster>],
+    forwards: BTreeMap<String, String>,
+) -> Result<BTreeMap<String, SecretString>> {
     let lists = try_join_all(clusters.iter().map(|cluster| cluster.env())).await.map_err(own)?;
     let mut env = BTreeMap::new();
     for (name, value) in lists.into_iter().flatten() {
@@ -33,6 +36,7 @@ pub(super) async fn configured(clusters: &[Arc<Cluster>]) -> Result<BTreeMap<Str
                 .with_hint("make the values the same, or run one cluster at a time"));
         }
     }
+    env.extend(forwards.into_iter().map(|(name, address)| (name, address.into())));
     Ok(env)
 }
 
@@ -66,6 +70,9 @@ pub(super) async fn for_child(tunnel: &Tunnel, names: &Names, configured: BTreeM
     }
 
     let mut variables: Variables = removed.into_iter().map(|name| (name.to_owned(), None)).collect();
+    // Those of an outer kreach lead to another cluster's servers.
+    let outer = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    variables.extend(outer.filter(|name| name.starts_with(FORWARD_PREFIX)).map(|name| (name, None)));
     let mut set = |name: &str, value: OsString| variables.insert(name.to_owned(), Some(value));
     // The kubectl provider prefers this to KUBECONFIG, which it prefers to KUBE_CONFIG_PATH.
     set("KUBE_CONFIG", tunnel.terraform_kubeconfig().into());

@@ -8,6 +8,7 @@ mod supervisor;
 use std::collections::BTreeMap;
 
 use kreach_reach::Tunnel;
+use kreach_reach::config::Entry;
 use secrecy::SecretString;
 pub(crate) use supervisor::{KREACH_FAILED, Kind};
 use supervisor::{Supervisor, own};
@@ -15,9 +16,9 @@ use tokio::process::Command;
 
 use crate::child::Child;
 use crate::child::guard::Guard;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::output;
-use crate::select::{Selection, WaitOptions};
+use crate::select::{Selection, Several, WaitOptions};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
 use crate::terraform::check::Expected;
@@ -25,9 +26,11 @@ use crate::terraform::{Invocation, Protector, Started, Watch};
 
 #[derive(clap::Args)]
 pub(crate) struct Session {
-    /// A cluster from kreach.yaml, or several with commas between; optional when the file has only one
-    #[arg(value_name = "CLUSTER")]
-    clusters: Option<String>,
+    #[command(flatten)]
+    clusters: Several,
+    /// Give HOST:PORT a local port, which the command finds in KREACH_FORWARD_NAME. May be repeated
+    #[arg(long, value_name = "NAME=HOST:PORT")]
+    forward: Vec<String>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -37,16 +40,18 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) async fn run(self, mut command: Command, kind: Kind) -> Result {
         let terminal = Terminal::new();
-        let clusters = self.selection.clusters(self.clusters.as_deref(), &self.wait, &(terminal.clone() as _))?;
+        let clusters = self.entries()?.into_iter().map(|entry| self.wait.cluster(entry, terminal.clone())).collect();
+        command.envs(self.selection.named_file().map(|file| ("KREACH_CONFIG", file)));
         let mut signals = Signals::catch().map_err(own)?;
         let program = std::env::current_exe().map_err(own)?;
         let mut tunnel = Tunnel::open(clusters, 0, &program).map_err(own)?;
         let outcome = async {
+            let forwards = signals.interrupt(async { tunnel.open_forwards().await.map_err(own) }).await?;
             let mut guard = Guard::start(&program, &tunnel).map_err(own)?;
             let starts_early = early::only_reads(command.as_std())
                 && tunnel.clusters().iter().all(|cluster| cluster.local_front().is_some());
             let proven = async { tunnel.prove(&*terminal).await.map_err(own) };
-            let configured = environment::configured(tunnel.clusters());
+            let configured = environment::configured(tunnel.clusters(), forwards);
             let Running { child, expected, protector } = if starts_early {
                 // If the proof fails, the child is dropped.
                 command.kill_on_drop(true);
@@ -69,6 +74,20 @@ impl Session {
         let outcome = outcome.await;
         tunnel.close().await;
         outcome
+    }
+
+    fn entries(&self) -> Result<Vec<Entry>> {
+        let mut entries = self.selection.entries(self.clusters.names())?;
+        for forward in &self.forward {
+            let (name, target) = forward.split_once('=').ok_or_else(|| {
+                Error::usage("--forward needs a name here").with_hint("write it as in --forward DB=db.internal:5432")
+            })?;
+            let [entry] = &mut entries[..] else {
+                return Err(Error::usage("--forward takes one cluster").with_hint("put it under an entry's `forwards`"));
+            };
+            entry.spec.add_forward(name, target)?;
+        }
+        Ok(entries)
     }
 }
 

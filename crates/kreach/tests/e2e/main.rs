@@ -5,6 +5,7 @@ mod aws;
 mod azure;
 mod clients;
 mod faults;
+mod fleet;
 mod identity;
 mod init;
 mod install;
@@ -41,6 +42,7 @@ fn main() -> anyhow::Result<ExitCode> {
         azure::tests(),
         clients::tests(),
         faults::tests(),
+        fleet::tests(),
         identity::tests(),
         init::tests(),
         install::tests(),

@@ -66,7 +66,7 @@ impl Pin {
             return Ok(None);
         }
         let alone = json!({ "clusters": { &self.cluster: written } }).to_string();
-        let entry = parse_entry(&Text::from_bytes(text.name(), alone.as_bytes())?, &self.config, None)?;
+        let entry = Config::parse(&Text::from_bytes(text.name(), alone.as_bytes())?, Path::new(""))?.entry(None)?;
         Ok(Some(entry.spec.digest()))
     }
 
@@ -134,7 +134,7 @@ pub(super) fn read_entry(config: &Path, name: Option<&str>) -> Result<(Entry, St
 }
 
 fn parse_entry(text: &Text, config: &Path, name: Option<&str>) -> Result<Entry, InputError> {
-    Config::parse(text, config.parent().unwrap_or(config))?.entry(name)
+    Config::parse_as(text, config)?.entry(name)
 }
 
 fn written_entry(text: &Text, name: &str) -> Result<Value, InputError> {
@@ -142,8 +142,8 @@ fn written_entry(text: &Text, name: &str) -> Result<Value, InputError> {
     struct File {
         clusters: std::collections::BTreeMap<String, Value>,
     }
-    let entry = text.yaml::<File>()?.and_then(|mut file| file.clusters.remove(name));
-    entry.ok_or_else(|| InputError::new(format!("{} has no cluster `{name}`", text.name())))
+    // One that only the personal file has is written nowhere in this one.
+    Ok(text.yaml::<File>()?.and_then(|mut file| file.clusters.remove(name)).unwrap_or_default())
 }
 
 pub(super) async fn server_digest(cluster: &Cluster) -> Result<String, Failure> {

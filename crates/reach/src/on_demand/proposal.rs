@@ -157,7 +157,7 @@ fn document(state: &StateFolder, record: &Record, cluster: &Cluster, program: &P
         extension["source"] = origin.entry.clone();
     }
     let mut context = json!({ "cluster": own_name, "user": own_name });
-    if let Some(namespace) = server.and_then(|server| server.namespace.clone()) {
+    if let Some(namespace) = cluster.namespace() {
         context["namespace"] = namespace.into();
     }
     context["extensions"] = json!([{ "name": ON_DEMAND_EXTENSION, "extension": extension }]);

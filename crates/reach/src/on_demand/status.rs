@@ -1,6 +1,6 @@
 //! What `kreach status` says of one on-demand context.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kreach_net::Failure;
 use serde::Serialize;
@@ -26,12 +26,22 @@ impl StateFolder {
         Ok(self.record()?.pin.cluster)
     }
 
-    pub async fn status(&self) -> Result<Status, Failure> {
-        let record = self.record()?;
-        let tunnel = match self.ask(&Request::StatusV1).await? {
+    /// That of a cluster of this kreach.yaml, if it has an on-demand context.
+    pub fn find(config: &Path, cluster: &str) -> Option<Self> {
+        Some(Self::of(&std::path::absolute(config).ok()?, cluster)).filter(|state| state.0.is_dir())
+    }
+
+    /// `None` unless its tunnel is serving.
+    pub async fn activity(&self) -> Result<Option<Activity>, Failure> {
+        Ok(match self.ask(&Request::StatusV1).await? {
             Some(Reply::Status(activity)) => Some(activity),
             _ => None,
-        };
+        })
+    }
+
+    pub async fn status(&self) -> Result<Status, Failure> {
+        let record = self.record()?;
+        let tunnel = self.activity().await?;
         let starting = self.owner()?.filter(|_| tunnel.is_none());
         let changed = record.pin.entry().is_err();
         let pin = record.pin;

@@ -15,11 +15,12 @@ pub(super) struct Alias {
 /// The cluster's name in kreach.yaml comes first.
 pub(super) fn of(cluster: &Cluster, users_contexts: &[ContextSummary]) -> Vec<Alias> {
     let server = cluster.known_server();
+    let namespace = cluster.namespace();
     let alias = |context: &str, cluster: &str, user: &str| Alias {
         context: context.to_owned(),
         cluster: cluster.to_owned(),
         user: user.to_owned(),
-        namespace: server.as_ref().and_then(|server| server.namespace.clone()),
+        namespace: namespace.clone(),
     };
     let mut aliases = vec![alias(cluster.name(), cluster.name(), cluster.name())];
     let Some(own) = server.as_ref().and_then(|server| server.own_context.as_ref()) else { return aliases };

@@ -6,6 +6,7 @@ mod folder;
 mod kubeconfig;
 mod no_proxy;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -36,6 +37,10 @@ use crate::proxy::{Client, ClientKind, Cuts, Directory, Entrance, EventSender, P
 pub type Trouble = RouteEvent;
 #[doc(hidden)]
 pub use RouteEventKind as TroubleKind;
+
+/// Starts the variable of each forward.
+pub const FORWARD_PREFIX: &str = "KREACH_FORWARD_";
+pub const SOCKS_VARIABLE: &str = "KREACH_SOCKS_PROXY";
 
 pub struct Tunnel {
     proxy: Arc<Proxy>,
@@ -104,6 +109,21 @@ impl Tunnel {
         let port = listener.local_addr().map_err(local_failure)?.port();
         self.tasks.spawn(self.proxy.clone().serve(listener, Entrance::Forward(target)));
         Ok(port)
+    }
+
+    /// Gives each of the clusters' `forwards` a port. Returns the variables that name them.
+    pub async fn open_forwards(&mut self) -> Result<BTreeMap<String, String>, Failure> {
+        let mut variables = BTreeMap::new();
+        for cluster in self.clusters().to_vec() {
+            for (name, target) in cluster.forwards().await? {
+                let address = format!("127.0.0.1:{}", self.forward(0, Some(target))?);
+                if variables.insert(format!("{FORWARD_PREFIX}{name}"), address).is_some() {
+                    return Err(Failure::invalid(format!("more than one of these clusters has a forward `{name}`"))
+                        .with_hint("give them different names, or run one cluster at a time"));
+                }
+            }
+        }
+        Ok(variables)
     }
 
     /// Fails for a target that the proxy would refuse. Call it after [`Tunnel::prove`].
@@ -198,15 +218,23 @@ impl Tunnel {
     /// What points a child at this tunnel.
     pub fn env(&self) -> Vec<(&'static str, OsString)> {
         let names: Vec<_> = self.clusters().iter().map(|cluster| cluster.name()).collect();
+        let proxy = self.proxy.password.url(Client::default(), self.port);
+        // With the `h`, a client leaves names for the far side to resolve.
+        let socks = (SOCKS_VARIABLE, proxy.expose_secret().replacen("http", "socks5h", 1).into());
         let values = [
             self.folder.kubeconfig(ClientKind::Ordinary).into(),
             self.folder.kubeconfig(ClientKind::Terraform).into(),
-            self.proxy.password.url(Client::default(), self.port).expose_secret().into(),
+            proxy.expose_secret().into(),
             names.join(",").into(),
             self.clusters().first().map(|cluster| cluster.root().into()).unwrap_or_default(),
         ];
         let outer = std::env::var_os("KUBECONFIG").filter(|list| !paths::is_generated(list.as_ref()));
-        EXPORTED_VARIABLES.into_iter().zip(values).chain(outer.map(|list| (OUTER_KUBECONFIG, list))).collect()
+        EXPORTED_VARIABLES
+            .into_iter()
+            .zip(values)
+            .chain([socks])
+            .chain(outer.map(|list| (OUTER_KUBECONFIG, list)))
+            .collect()
     }
 
     /// The proxy, for a client whose failures are reported as [`RouteEvent::terraform`].

@@ -1,6 +1,7 @@
 //! `kubeconfig` clusters: one context of the user's kubeconfig, which is only ever read.
 
 mod auth_provider;
+mod described;
 mod document;
 mod exec;
 mod files;
@@ -15,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use base64::prelude::*;
+pub(crate) use described::Described;
 pub(super) use document::Selection;
 use files::users_files;
 pub use files::{OUTER_KUBECONFIG, users_kubeconfigs};
@@ -23,11 +25,11 @@ use kreach_input::Text;
 use kreach_net::Failure;
 use kreach_os::paths;
 use kreach_route::context::Context;
-use kreach_values::spec::Problem;
+use kreach_values::spec::{Problem, keys_or_text};
 use kreach_values::{Value, input_failure};
 use schemars::JsonSchema;
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 pub use survey::{ContextSummary, Origin, contexts_at_hand, users_contexts};
 use tokio::sync::OnceCell;
 
@@ -53,6 +55,18 @@ pub struct KubeconfigSpec {
 impl KubeconfigSpec {
     pub const CURRENT: Self = Self { path: None, from: None, context: None, pinned_files: Vec::new() };
 
+    /// Reads its keys, or a path alone.
+    pub(crate) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(transparent)]
+        struct Given(#[serde(deserialize_with = "keys_or_path")] KubeconfigSpec);
+
+        fn keys_or_path<'de, D: Deserializer<'de>>(from: D) -> Result<KubeconfigSpec, D::Error> {
+            keys_or_text(from, |path| Ok(KubeconfigSpec { path: Some(path.into()), ..KubeconfigSpec::CURRENT }))
+        }
+        Ok(Option::deserialize(from)?.map(|Given(spec)| spec))
+    }
+
     fn files(&self) -> Result<Vec<PathBuf>, Failure> {
         match &self.pinned_files[..] {
             [] => users_files(),
@@ -62,6 +76,10 @@ impl KubeconfigSpec {
 }
 
 impl SourceSpec for KubeconfigSpec {
+    fn label(&self) -> String {
+        super::label("kubeconfig", self.path.iter().chain(&self.context))
+    }
+
     fn check(&self) -> Result<(), Problem> {
         if self.path.is_some() && self.from.is_some() {
             return Err(Problem::new("`kubeconfig` has two sources", "give `path` or `from`, not both"));

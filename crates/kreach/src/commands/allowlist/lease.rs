@@ -27,6 +27,8 @@ const COMMAND_TERM: Duration = Duration::from_mins(15);
   kreach allowlist lease -f allowlist.yaml --yes -- helm upgrade app ./chart
   kreach allowlist lease -f allowlist.yaml --list
   kreach allowlist lease -f allowlist.yaml --end 198.51.100.7")]
+// The one word here is the address.
+#[command(mut_arg("cluster", |cluster| cluster.long("cluster")))]
 pub(crate) struct Args {
     /// The address to admit, or whose leases to end [default: this machine's public address]
     address: Option<IpAddr>,

@@ -10,10 +10,12 @@ use std::time::Duration;
 
 use kreach_access::allowlist::{self, Action, Allowlist, Caller, Clouds, Consent, Options, Plan, Progress, Run};
 use kreach_net::Failure;
+use kreach_reach::config::Config;
 
 use crate::confirm::Confirm;
 use crate::error::{Error, Result, found_if};
 use crate::output;
+use crate::select::config_file;
 use crate::terminal::Terminal;
 
 #[derive(clap::Subcommand)]
@@ -61,7 +63,12 @@ pub(crate) enum Command {
 pub(crate) struct File {
     /// A file or folder with an APIAllowlist object, or `-` for standard input
     #[arg(long, short)]
-    file: PathBuf,
+    file: Option<PathBuf>,
+    /// A cluster from kreach.yaml, whose `allowlist` is read in place of --file
+    #[arg(conflicts_with = "file", required_unless_present = "file")]
+    cluster: Option<String>,
+    #[arg(from_global)]
+    config: Option<PathBuf>,
     /// The allowlist's metadata.name, if the file holds several
     #[arg(long)]
     name: Option<String>,
@@ -186,7 +193,17 @@ impl Planning {
 
 impl File {
     fn read(&self) -> Result<Allowlist> {
-        Ok(allowlist::read_from(&self.file, self.name.as_deref())?)
+        let path = self.file.clone().map_or_else(|| self.of_cluster(), Ok)?;
+        Ok(allowlist::read_from(&path, self.name.as_deref())?)
+    }
+
+    fn of_cluster(&self) -> Result<PathBuf> {
+        let entry = Config::load(&config_file(self.config.as_deref())?)?.entry(self.cluster.as_deref())?;
+        let path = entry.spec.allowlist.ok_or_else(|| {
+            Error::usage(format!("`{}` names no allowlist", entry.name))
+                .with_hint("give --file, or add `allowlist: PATH` to its entry")
+        })?;
+        Ok(kreach_os::paths::resolve(&entry.root, &path))
     }
 
     fn options(&self, caller: Caller, force: bool) -> Options<'static> {

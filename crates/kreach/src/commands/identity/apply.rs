@@ -21,8 +21,9 @@ const HAND_BACK: &str = "; to leave a node role to EKS instead, first apply its 
 
 #[derive(clap::Args)]
 struct Wanted {
-    /// A file or folder of IAMIdentityMapping manifests, or `-` for standard input; may be repeated
-    #[arg(long, short, required = true)]
+    /// A file or folder of IAMIdentityMapping manifests, or `-` for standard input; may be repeated [default: the
+    /// cluster's `mappings`]
+    #[arg(long, short)]
     file: Vec<PathBuf>,
     /// Whose entries these are. What this owner applied before, and is not in the files, is removed
     #[arg(long, value_name = "NAME", default_value = "cli", value_parser = owner_name)]
@@ -42,7 +43,8 @@ struct Wanted {
 
 impl Wanted {
     async fn on<T>(&self, target: &Target, work: impl AsyncFnOnce(&ClusterHandle, &Request) -> Result<T>) -> Result<T> {
-        let mut request = Request::new(&self.owner, load_mappings(&self.file)?);
+        let files = if self.file.is_empty() { vec![target.mappings()?] } else { self.file.clone() };
+        let mut request = Request::new(&self.owner, load_mappings(&files)?);
         request.backend = self.backend;
         request.force = self.overrides.force;
         request.confirmed.clone_from(&self.overrides.confirmed);

@@ -7,12 +7,14 @@ mod overrides;
 mod rollback;
 mod show;
 
+use std::path::PathBuf;
+
 use kreach_access::identity::{ClusterHandle, EksCluster};
 
 use crate::api_client::api_client;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::output;
-use crate::select::Selection;
+use crate::select::{Selection, only_one};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
 
@@ -64,6 +66,15 @@ struct Target {
 }
 
 impl Target {
+    fn mappings(&self) -> Result<PathBuf> {
+        let entry = only_one(self.selection.entries(self.cluster.as_deref())?)?;
+        let path = entry.spec.mappings.ok_or_else(|| {
+            Error::usage(format!("`{}` names no mappings", entry.name))
+                .with_hint("give --file, or add `mappings: PATH` to its entry")
+        })?;
+        Ok(kreach_os::paths::resolve(&entry.root, &path))
+    }
+
     /// Runs `work` on the cluster, and closes the route however that ends.
     async fn with_cluster<T>(&self, work: impl AsyncFnOnce(&ClusterHandle) -> Result<T>) -> Result<T> {
         let cluster = self.selection.cluster(self.cluster.as_deref(), Terminal::new())?;

@@ -29,7 +29,7 @@ impl EntryFile {
     pub(super) fn locate(given: Option<&Path>, name: String, source: Value, site: &Site) -> Result<Self> {
         let path = match given {
             Some(path) => path.to_owned(),
-            None => config::locate(&std::env::current_dir()?)?.unwrap_or_else(|| config::FILE_NAME.into()),
+            None => config::locate_or_users(&std::env::current_dir()?)?.unwrap_or_else(|| config::FILE_NAME.into()),
         };
         let defaults = [("eks", source), ("server", json!(site.endpoint)), ("tls", json!("local"))];
         Ok(Self { path, name, defaults: defaults.into_iter().map(|(key, value)| (key.to_owned(), value)).collect() })
@@ -60,7 +60,7 @@ impl EntryFile {
     /// `None` if there is no entry, or it has no hops.
     pub(super) fn route(&self) -> Result<Option<Value>> {
         let via = edit::keys_of(&self.read()?, &self.name)?.and_then(|keys| keys.get("via").cloned());
-        Ok(via.filter(|via| via.as_array().is_some_and(|hops| !hops.is_empty())))
+        Ok(via.filter(|via| via.is_string() || via.as_array().is_some_and(|hops| !hops.is_empty())))
     }
 
     /// Fails if this route could not be written, or does not fit the entry's other keys.
@@ -107,7 +107,7 @@ impl EntryFile {
     fn edited(&self, via: &Value) -> Result<Text> {
         let text = self.read()?;
         let written = edit::keys_of(&text, &self.name)?.unwrap_or_default();
-        let is_direct = *via == json!([]) && written.is_object() && written["via"].is_null();
+        let is_direct = *via == json!([]) && written.is_object() && self.entry_in(&text)?.spec.via.is_empty();
         if written["via"] == *via || is_direct {
             return Ok(text);
         }
@@ -130,7 +130,9 @@ impl EntryFile {
     }
 
     fn entry_in(&self, text: &Text) -> Result<Entry> {
-        let root = std::path::absolute(&self.path)?.with_file_name("");
-        Ok(Config::parse(text, &root)?.entry(Some(&self.name))?)
+        let mut entry = Config::parse_as(text, &self.path)?.entry(Some(&self.name))?;
+        // A personal route must not pass the proof in place of the one that the team gets.
+        entry.spec.via = Config::parse(text, &entry.root)?.entry(Some(&self.name))?.spec.via;
+        Ok(entry)
     }
 }

@@ -56,8 +56,11 @@ impl Report<'_> {
 
 /// Plans end up in logs. A hop of a kind that `up` never writes may hold a password, so only its kind is shown.
 fn without_secrets(via: &Value) -> Value {
+    if via.is_string() {
+        return json!([{ "route": via }]);
+    }
     let hops = via.as_array().into_iter().flatten().filter_map(Value::as_object).flatten();
-    let shown = hops.map(|(kind, keys)| (kind, ["lambda", "ssm"].contains(&kind.as_str()).then_some(keys)));
+    let shown = hops.map(|(kind, keys)| (kind, ["lambda", "route", "ssm"].contains(&kind.as_str()).then_some(keys)));
     shown.map(|(kind, keys)| json!({ kind: keys })).collect()
 }
 

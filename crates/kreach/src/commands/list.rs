@@ -1,0 +1,74 @@
+//! `kreach list`. It resolves no reference, so it asks no cloud and runs no program.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use futures_util::future::join_all;
+use kreach_reach::config::{Config, Entry};
+use kreach_reach::on_demand::StateFolder;
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::output;
+use crate::select::{config_file, from_file};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Names or patterns such as 'prod-*', with commas between
+    #[arg(default_value = "*")]
+    pattern: String,
+    /// Print the list as JSON
+    #[arg(long)]
+    json: bool,
+    #[arg(from_global)]
+    config: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    cluster: String,
+    source: String,
+    route: Vec<String>,
+    /// That of its on-demand context, if it has one.
+    tunnel: Option<&'static str>,
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result {
+        let file = config_file(self.config.as_deref())?;
+        let entries = from_file(&Config::load(&file)?, Some(&self.pattern))?;
+        let rows = join_all(entries.into_iter().map(|entry| Row::of(entry, &file))).await;
+        if self.json { output::json(&rows) } else { show(&rows) }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Row {
+    async fn of(Entry { name, spec, .. }: Entry, file: &Path) -> Self {
+        let tunnel = match StateFolder::find(file, &name) {
+            None => None,
+            Some(state) => Some(match state.activity().await {
+                Ok(Some(_)) => "running",
+                Ok(None) => "stopped",
+                Err(_) => "unknown",
+            }),
+        };
+        let route = spec.via.iter().map(|hop| hop.value.hop().label()).collect();
+        Self { cluster: name, source: spec.source_label(), route, tunnel }
+    }
+
+    fn cells(&self) -> [String; 4] {
+        let route = if self.route.is_empty() { "direct".to_owned() } else { self.route.join(", ") };
+        [self.cluster.clone(), self.source.clone(), route, self.tunnel.unwrap_or("-").to_owned()]
+    }
+}
+
+fn show(rows: &[Row]) -> std::io::Result<()> {
+    let heading = ["CLUSTER", "SOURCE", "ROUTE", "TUNNEL"].map(str::to_owned);
+    let table: Vec<_> = [heading].into_iter().chain(rows.iter().map(Row::cells)).collect();
+    let [first, second, third] =
+        [0, 1, 2].map(|column| table.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0));
+    table.iter().try_for_each(|[cluster, source, route, tunnel]| {
+        output::data(output::printable(format_args!("{cluster:first$}  {source:second$}  {route:third$}  {tunnel}")))
+    })
+}
