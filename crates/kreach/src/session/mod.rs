@@ -28,8 +28,8 @@ use crate::terraform::{Invocation, Protector, Started, Watch};
 pub(crate) struct Session {
     #[command(flatten)]
     clusters: Several,
-    /// Give HOST:PORT a local port, which the command finds in KREACH_FORWARD_NAME. May be repeated
-    #[arg(long, value_name = "NAME=HOST:PORT")]
+    /// As NAME=HOST:PORT, give that server a local port, which the command finds in KREACH_FORWARD_NAME. May be repeated
+    #[arg(long)]
     forward: Vec<String>,
     #[command(flatten)]
     selection: Selection,
