@@ -70,9 +70,11 @@ impl Windows {
     /// A Linux kubectl, with a kubeconfig that kreach.exe wrote.
     fn kubectl(&self, kubeconfig: &str, arguments: &str) -> Result<Program> {
         let laptop = &self.scene.laptop;
+        // The lab kills kubectl's process group afterwards, and Wine leaves a detached tunnel in it.
+        let plugin = laptop.script("kreach-plugin", &format!("exec setsid {} \"$@\"", self.launcher.display()))?;
         let mut document: Value = serde_saphyr::from_str(&laptop.read(kubeconfig)?)?;
         for user in document["users"].as_array_mut().context("it has no users")? {
-            user["user"]["exec"]["command"] = json!(self.launcher);
+            user["user"]["exec"]["command"] = json!(plugin);
         }
         laptop.write("linux.kubeconfig", document.to_string())?;
         let options = format!("--kubeconfig linux.kubeconfig --context prod -n {}", self.scene.namespace);
@@ -102,7 +104,8 @@ impl Windows {
     }
 
     fn shell_gets_the_variables(&self) -> Result<()> {
-        let shell = self.kreach("shell").env("SHELL", "cmd").input("echo [%KREACH_CLUSTER%]\r\nexit 4\r\n");
+        // Wine's cmd.exe reads only one line from a pipe.
+        let shell = self.kreach("shell").env("SHELL", "cmd").input("echo [%KREACH_CLUSTER%] & exit 4\r\n");
         shell.run()?.exited(4)?.says("[prod]").map(drop)
     }
 
@@ -131,18 +134,19 @@ impl Windows {
 
     fn context_connects_on_demand(&self) -> Result<()> {
         self.kreach("kubeconfig prod --merge --yes").ok()?;
-        let logins = self.scene.route.logins();
-        for _ in 0..2 {
+        let tunnel_after_a_call = || {
             self.kubectl("windows.kubeconfig", "get configmap local")?.ok()?;
-        }
-        ensure!(self.scene.route.logins() == logins + 1, "the second call did not use the first one's tunnel");
+            let status: Value = serde_json::from_str(&self.kreach("status --json").ok()?)?;
+            status[0]["tunnel"]["pid"].as_u64().with_context(|| format!("no tunnel is running: {status}"))
+        };
+        ensure!(tunnel_after_a_call()? == tunnel_after_a_call()?, "the second call did not use the first one's tunnel");
         self.kreach("stop").run()?.exited(0)?.says("stopped prod").map(drop)
     }
 
     fn lost_route_stops_a_batch_file(&self) -> Result<()> {
         let steps = "@copy %KUBECONFIG% run.kubeconfig\r\n@echo waiting\r\n@set /p line=\r\n@echo carried on\r\n";
         self.scene.laptop.write("steps.cmd", steps)?;
-        let mut command = self.kreach(r"run --route-timeout 2s -- .\steps").start()?;
+        let mut command = self.kreach(r"run --route-timeout 2s -- .\steps.cmd").start()?;
         command.wait_for_output("waiting")?;
         self.scene.route.take_down()?;
         let _client = self.kubectl("run.kubeconfig", "get configmaps")?.start()?;
