@@ -62,20 +62,22 @@ impl Cross {
         command.env("CARGO_TARGET_DIR", &self.folder).env("MACOSX_DEPLOYMENT_TARGET", format!("{MACOS_VERSION}.0"));
         let mut has_every_library = true;
         for platform in platforms {
-            command.args(["--target", platform.target]);
             has_every_library &= has_standard_library(*platform)?;
-            if platform.os == "darwin" {
-                let variable = format!("CARGO_TARGET_{}_RUSTFLAGS", platform.target.to_uppercase().replace('-', "_"));
-                command.env(variable, format!("-Lframework={}", self.folder.join("apple").display()));
-            }
         }
         if !has_every_library {
             // `rustup target add` avoids this, where rustup can download.
             let source = self.tools.prefix().join("lib/rustlib/src/rust/library");
             command.arg("-Zbuild-std").env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
-            // musl's start-up objects come with that download too, so Zig supplies them.
-            let flags = r#"--config=profile.release.package.kreach.rustflags=["-Clink-self-contained=no"]"#;
-            command.args(["-Zprofile-rustflags", flags]);
+        }
+        for platform in platforms {
+            command.args(["--target", platform.target]);
+            let variable = format!("CARGO_TARGET_{}_RUSTFLAGS", platform.target.to_uppercase().replace('-', "_"));
+            if platform.os == "darwin" {
+                command.env(variable, format!("-Lframework={}", self.folder.join("apple").display()));
+            } else if !has_every_library {
+                // The start-up objects come with that download too, so Zig supplies them. macOS has none.
+                command.env(variable, "-Clink-self-contained=no");
+            }
         }
         Ok(command)
     }
