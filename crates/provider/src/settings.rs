@@ -163,7 +163,7 @@ mod tests {
     fn mistakes_are_named_without_quoting_a_secret() {
         for (block, expected) in [
             (json!({ "via": ["type", [{ "ssh": { "key": "hunter2", "hots": "a" } }]] }), "did you mean `host`?"),
-            (json!({ "via": ["type", [{ "ssh": "hunter2" }]] }), "kreach_tunnel"),
+            (json!({ "via": ["type", [{ "ssh": ["hunter2"] }]] }), "kreach_tunnel"),
             (json!({ "cluster": "prod", "via": ["type", []] }), "`via` cannot be used with `cluster`"),
             (json!({ "route_timeout": ["type", 300] }), "between 1s and 45s"),
             (json!({ "wait_seconds": -1 }), "from 0 to 3600"),
