@@ -90,7 +90,12 @@ fn workspace() -> &'static Path {
 }
 
 fn cargo(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO"));
+    cargo_through(Path::new(env!("CARGO")), arguments)
+}
+
+/// `program` is cargo, or a wrapper that takes the same arguments.
+fn cargo_through(program: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(program);
     command.args(arguments.split_whitespace());
     // `cargo run` describes this package in variables that build scripts watch; leaving them set would rebuild those.
     for (name, _) in std::env::vars_os() {

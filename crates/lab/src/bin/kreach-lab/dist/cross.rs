@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use kreach_lab::Tools;
 
 use super::platform::{MACOS_VERSION, Platform};
-use crate::{cargo, read, run, target_folder};
+use crate::{cargo_through, read, run, target_folder};
 
 /// Apple's SDK may not leave a Mac. The linker needs only the names in it that kreach uses.
 const APPLE_SYMBOLS: &str = include_str!("apple-symbols.txt");
@@ -54,8 +54,10 @@ impl Cross {
     }
 
     fn cargo(&self, verb: &str, arguments: &str, platforms: &[Platform]) -> Result<Command> {
-        let mut command = cargo(&format!("{verb} --locked {arguments}"));
         let python = self.python()?;
+        // Even clippy needs Zig's tools, for the import libraries of Windows.
+        let mut command =
+            cargo_through(&python.with_file_name("cargo-zigbuild"), &format!("{verb} --locked {arguments}"));
         let path = std::env::var_os("PATH").unwrap_or_default();
         let path = std::env::split_paths(&path).chain(python.parent().map(Path::to_owned));
         command.env("PATH", std::env::join_paths(path)?).env("CARGO_ZIGBUILD_PYTHON_PATH", &python);
