@@ -136,6 +136,15 @@ pub(crate) fn only_one(entries: Vec<Entry>) -> Result<Entry> {
     <[Entry; 1]>::try_from(entries).map(|[entry]| entry).map_err(refusal)
 }
 
+/// The path that an entry has under `key`, for a command that was given no `--file`.
+pub(crate) fn in_place_of_file(entry: &Entry, key: &str, written: Option<&str>) -> Result<PathBuf> {
+    let written = written.ok_or_else(|| {
+        Error::usage(format!("`{}` names no {key}", entry.name))
+            .with_hint(format!("give --file, or add `{key}: PATH` to its entry"))
+    })?;
+    Ok(kreach_os::paths::resolve(&entry.root, written))
+}
+
 /// The kreach.yaml that was given, else the nearest, else the user's own.
 pub(crate) fn config_file(given: Option<&Path>) -> Result<PathBuf> {
     match given {

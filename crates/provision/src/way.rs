@@ -13,6 +13,15 @@ const CLUSTER_NAME_CHARS: usize = 40;
 
 pub(crate) type Tags = BTreeMap<String, String>;
 
+/// As IAM and SSM list it.
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Tag {
+    pub key: String,
+    #[serde(default)]
+    pub value: String,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Route {
     Lambda,

@@ -22,6 +22,8 @@ use crate::digest::digest;
 use crate::hops::{HopSpec, TextOr};
 use crate::source::{AksSpec, ApiServer, EksSpec, KubeconfigSpec, SourceSpec, read_authority};
 
+pub(super) const SOURCE_KEYS: [&str; 4] = ["eks", "aks", "kubeconfig", "login"];
+
 /// What `Tunnel::env` sets, in order, and so what a cluster's `env` may not.
 pub const EXPORTED_VARIABLES: [&str; 5] =
     ["KUBECONFIG", "KUBE_CONFIG_PATH", "KREACH_PROXY", "KREACH_CLUSTER", "KREACH_ROOT"];
@@ -106,21 +108,19 @@ impl ClusterSpec {
     /// Takes the mode from the command line.
     pub fn set_tls(&mut self, mode: TlsMode) -> Result<(), InputError> {
         self.tls = Some(mode);
-        self.check().map_err(|problem| InputError::new(format!("--tls: {}", problem.message)).with_hint(problem.hint))
+        self.check_after("--tls")
     }
 
     /// Replaces the route with hops from the command line.
     pub fn set_route(&mut self, hops: Vec<HopSpec>) -> Result<(), InputError> {
         self.via = hops.into_iter().map(|hop| Spanned::new(hop, Location::UNKNOWN, Location::UNKNOWN)).collect();
-        self.check().map_err(|problem| InputError::new(format!("--via: {}", problem.message)).with_hint(problem.hint))
+        self.check_after("--via")
     }
 
     /// Adds one from the command line.
     pub fn add_forward(&mut self, name: &str, target: &str) -> Result<(), InputError> {
         self.forwards.insert(name.to_owned(), target.into());
-        let refusal =
-            |problem: Problem| InputError::new(format!("--forward: {}", problem.message)).with_hint(problem.hint);
-        self.check().map_err(refusal)
+        self.check_after("--forward")
     }
 
     /// Says where the cluster comes from, and resolves nothing.
@@ -167,8 +167,10 @@ impl ClusterSpec {
         self.route_timeout.map_or(DEFAULT_ROUTE_TIMEOUT, |timeout| timeout.0)
     }
 
-    fn check(&self) -> Result<(), Problem> {
-        self.problems().into_iter().next().map_or(Ok(()), Err)
+    /// The entry was sound before `option` changed it.
+    fn check_after(&self, option: &str) -> Result<(), InputError> {
+        let Some(Problem { message, hint, .. }) = self.problems().into_iter().next() else { return Ok(()) };
+        Err(InputError::new(format!("{option}: {message}")).with_hint(hint))
     }
 
     pub(super) fn problems(&self) -> Vec<Problem> {

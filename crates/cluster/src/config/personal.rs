@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use kreach_input::{InputError, Text, nearest};
 use serde_json::Value;
 
+use super::cluster::SOURCE_KEYS;
 use super::locate::check_owner;
 
 /// The keys of an entry whose own keys are replaced one by one. Any other mapping there is a reference.
@@ -33,7 +34,7 @@ pub(super) fn lay_over(shared: &Text, personal: &Path) -> Result<Text, InputErro
 
 /// An entry that was meant to change another would otherwise be a new one, and leave that other as it was.
 fn check_is_not_a_typo(text: &Text, name: &str, keys: &Value, known: &Value) -> Result<(), InputError> {
-    let has_source = ["eks", "aks", "kubeconfig", "login"].into_iter().any(|key| keys.get(key).is_some());
+    let has_source = SOURCE_KEYS.into_iter().any(|key| keys.get(key).is_some());
     if has_source || known.get(name).is_some() {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use kreach_values::spec::{Problem, nullable};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::cluster::ClusterSpec;
+use super::cluster::{ClusterSpec, SOURCE_KEYS};
 use super::routes::Routes;
 
 /// A key that is left empty is the same as an absent one.
@@ -51,7 +51,7 @@ impl Shared {
 fn with_defaults(own: &ClusterSpec, defaults: &ClusterSpec, is_written: impl Fn(&str) -> bool) -> ClusterSpec {
     let giver = |key| if is_written(key) { own } else { defaults };
     // An entry has one source, so any of its own replaces the default one.
-    let source = if ["eks", "aks", "kubeconfig", "login"].into_iter().any(&is_written) { own } else { defaults };
+    let source = if SOURCE_KEYS.into_iter().any(&is_written) { own } else { defaults };
     ClusterSpec {
         eks: source.eks.clone(),
         aks: source.aks.clone(),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::call::Call;
-use crate::way::{Tags, Way};
+use crate::way::{Tag, Tags, Way};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -73,12 +73,5 @@ pub(super) async fn profile(aws: &Aws, way: &Way) -> Result<Option<Profile>, Fai
 }
 
 fn tags<'de, D: Deserializer<'de>>(list: D) -> Result<Tags, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Tag {
-        key: String,
-        #[serde(default)]
-        value: String,
-    }
     Ok(ec2::items(list)?.into_iter().map(|Tag { key, value }| (key, value)).collect())
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::call::Call;
-use crate::way::Tags;
+use crate::way::{Tag, Tags};
 
 pub(crate) struct Document {
     pub content: Value,
@@ -24,14 +24,6 @@ struct Described {
 struct Description {
     #[serde(default)]
     tags: Vec<Tag>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Tag {
-    key: String,
-    #[serde(default)]
-    value: String,
 }
 
 #[derive(Deserialize)]

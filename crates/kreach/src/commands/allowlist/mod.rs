@@ -15,7 +15,7 @@ use kreach_reach::config::Config;
 use crate::confirm::Confirm;
 use crate::error::{Error, Result, found_if};
 use crate::output;
-use crate::select::config_file;
+use crate::select::{config_file, in_place_of_file};
 use crate::terminal::Terminal;
 
 #[derive(clap::Subcommand)]
@@ -199,11 +199,7 @@ impl File {
 
     fn of_cluster(&self) -> Result<PathBuf> {
         let entry = Config::load(&config_file(self.config.as_deref())?)?.entry(self.cluster.as_deref())?;
-        let path = entry.spec.allowlist.ok_or_else(|| {
-            Error::usage(format!("`{}` names no allowlist", entry.name))
-                .with_hint("give --file, or add `allowlist: PATH` to its entry")
-        })?;
-        Ok(kreach_os::paths::resolve(&entry.root, &path))
+        in_place_of_file(&entry, "allowlist", entry.spec.allowlist.as_deref())
     }
 
     fn options(&self, caller: Caller, force: bool) -> Options<'static> {

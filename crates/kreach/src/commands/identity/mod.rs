@@ -12,9 +12,9 @@ use std::path::PathBuf;
 use kreach_access::identity::{ClusterHandle, EksCluster};
 
 use crate::api_client::api_client;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output;
-use crate::select::{Selection, only_one};
+use crate::select::{Selection, in_place_of_file, only_one};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
 
@@ -68,11 +68,7 @@ struct Target {
 impl Target {
     fn mappings(&self) -> Result<PathBuf> {
         let entry = only_one(self.selection.entries(self.cluster.as_deref())?)?;
-        let path = entry.spec.mappings.ok_or_else(|| {
-            Error::usage(format!("`{}` names no mappings", entry.name))
-                .with_hint("give --file, or add `mappings: PATH` to its entry")
-        })?;
-        Ok(kreach_os::paths::resolve(&entry.root, &path))
+        in_place_of_file(&entry, "mappings", entry.spec.mappings.as_deref())
     }
 
     /// Runs `work` on the cluster, and closes the route however that ends.
