@@ -13,7 +13,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const OPTIONS: &str = "--tag team=${platform} --permissions-boundary arn:aws:iam::aws:policy/PowerUserAccess";
 
 pub(super) fn tests() -> Vec<Test> {
-    let mut tests = tests![the_bastion_powers_off_only_after_its_idle_time];
+    let mut tests = tests![options_override_what_is_worked_out, the_bastion_powers_off_only_after_its_idle_time];
     for route in ["lambda", "ssm"] {
         let named = |name| format!("{}::{route}::{name}", module_path!());
         tests.push(Test::new(named("serves_every_client_and_equals_the_module"), move |lab| whole_life(lab, route)));
@@ -150,6 +150,32 @@ fn apply_the_module(account: &Account<'_>, route: &str, call: &str) -> Result<()
         "cp -R {ROOT}/deploy/terraform/* . && terraform fmt -check -diff && terraform init && terraform apply -auto-approve"
     );
     laptop.shell(&script).current_dir(root).ok().map(drop)
+}
+
+fn options_override_what_is_worked_out(lab: &Lab) -> Result<()> {
+    let account = Account::new(lab)?;
+    let allow =
+        json!({ "Effect": "Allow", "Action": "sts:AssumeRole", "Principal": { "Service": "lambda.amazonaws.com" } });
+    let trust = json!({ "Version": "2012-10-17", "Statement": [allow] });
+    let create = "aws iam create-role --role-name theirs --query Role.Arn --output text --assume-role-policy-document";
+    let role = account.laptop.program(create).arg(trust.to_string()).ok()?;
+    let role = role.trim();
+    let before = account.inventory()?;
+    let subnet = &account.subnets[1];
+    let shared = format!("--role {role} --subnet {subnet}");
+
+    account.up("lambda", &shared)?.ok()?;
+    account.up("ssm", &format!("{shared} --instance-type t3.small --vpc-endpoints false --idle-minutes 0"))?.ok()?;
+    let made = account.inventory()?;
+    let function = &made["functions"][0];
+    ensure!(function["Role"] == role && function["network"][0] == json!([subnet]), "{function}");
+    let instance = &made["instances"][0];
+    ensure!(instance["SubnetId"] == *subnet && instance["InstanceType"] == "t3.small", "{instance}");
+    ensure!(instance["user data"].as_str().is_none_or(str::is_empty), "{instance}");
+    ensure!(made["profiles"][0][1] == json!(["theirs"]) && made["roles"] == before["roles"], "{made}");
+    ensure!(made["endpoints"] == json!([]), "{made}");
+    account.kreach("down prod --yes").ok()?;
+    account.holds(&before)
 }
 
 fn kills(lab: &Lab, route: &str) -> Result<()> {
