@@ -20,6 +20,10 @@ mod terraform;
 use std::process::ExitCode;
 
 use cli::Cli;
+use kreach_os::Allocator;
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> ExitCode {
     if kreach_provider::is_requested() {

@@ -3,6 +3,7 @@
 //!
 //! `unix` and `windows` have the same modules, with the same items. `tests` holds what both must do.
 
+mod allocator;
 pub mod awake;
 mod environment;
 pub mod locked_folder;
@@ -24,6 +25,7 @@ mod windows;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use allocator::Allocator;
 pub use system::{child, files, ipc, signal, terminal, user};
 #[cfg(unix)]
 use unix as system;

@@ -41,6 +41,13 @@ impl Route {
         }
     }
 
+    /// Call it before dialling a stream that will last, and must not queue behind those that are open.
+    pub async fn make_room(&self, target: &Target) {
+        if let Some(last) = self.hops.last() {
+            last.make_room(target).await;
+        }
+    }
+
     /// The earliest hop that has stalled, since those after it only suffer from that.
     pub fn outage(&self) -> Option<Outage> {
         self.hops.iter().find_map(Pool::outage)

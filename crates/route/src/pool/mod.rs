@@ -123,6 +123,14 @@ impl Pool {
         Ok(())
     }
 
+    /// Waits for a link that carries nothing else, if the hop may have another.
+    pub async fn make_room(&self, target: &Target) {
+        let in_use = self.0.best_for(target).filter(|best| best.streams() > 0);
+        if let Some(spare) = in_use.and_then(|best| self.0.add_spare(&best)) {
+            let _ = spare.await;
+        }
+    }
+
     pub async fn machine(&self) -> Result<Option<String>, Failure> {
         self.0.connect.machine().await.map_err(|failure| failure.in_step(self.step()))
     }
@@ -262,6 +270,15 @@ impl Inner {
             made = timeout(OWN_LINK_TIMEOUT, making) => made.ok()?.ok()?,
             () = best.emptied.notified() => None,
         }
+    }
+
+    /// Gives the attempt at another link beside `pooled`, unless the hop has enough. A link outlives the key or the
+    /// rights that made it, so once its last spare has failed it asks for no more.
+    fn add_spare(self: &Arc<Self>, pooled: &PooledLink) -> Option<Attempt> {
+        let has_enough = self.count_serving(&pooled.target) >= pooled.link.sizing()?.most_links;
+        let mut last = lock(&pooled.last_spare);
+        let has_failed = last.clone().and_then(FutureExt::now_or_never).is_some_and(|made| made.is_err());
+        (!has_enough && !has_failed).then(|| last.insert(self.attempt(&pooled.target)).clone())
     }
 
     /// The least loaded link that is answering; of equals, the oldest, so that spares can retire.

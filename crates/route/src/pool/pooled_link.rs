@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
+use super::Attempt;
 use crate::Link;
 use crate::health::State;
 
@@ -33,6 +34,8 @@ pub(super) struct PooledLink {
     pub emptied: Notify,
     /// When it was made, or last answered a ping.
     pub last_heard: Mutex<Instant>,
+    /// The last attempt to make a spare beside it.
+    pub last_spare: Mutex<Option<Attempt>>,
     streams: AtomicUsize,
     /// Those streams whose client has finished. They linger until the far end has too.
     closing: AtomicUsize,
@@ -56,6 +59,7 @@ impl PooledLink {
             doubt: Notify::new(),
             emptied: Notify::new(),
             last_heard: Mutex::new(Instant::now()),
+            last_spare: Mutex::default(),
             streams: AtomicUsize::new(0),
             closing: AtomicUsize::new(0),
             last_reserved: Mutex::new(Instant::now()),

@@ -317,3 +317,26 @@ async fn new_streams_keep_off_the_link_of_a_client_that_has_stopped_reading() {
     let opened: Vec<_> = lock(&network.links).iter().map(|link| link.opened.load(Ordering::Relaxed)).collect();
     assert_eq!(opened, [1, 3]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_room_was_made_for_does_not_share_a_link_with_one_that_has_only_just_begun() {
+    let (pool, network, target) = hop();
+    let _download = pool.dial(&target).await.unwrap();
+    pool.make_room(&target).await;
+    let _beside = pool.dial(&target).await.unwrap();
+    pool.make_room(&target).await;
+    let opened: Vec<_> = lock(&network.links).iter().map(|link| link.opened.load(Ordering::Relaxed)).collect();
+    assert_eq!(opened, [1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn making_room_does_not_repeat_a_refused_login() {
+    let (pool, network, target) = hop();
+    let _download = pool.dial(&target).await.unwrap();
+    *lock(&network.refusal) = Some(Failure::denied("the key has expired"));
+    for _ in 0..5 {
+        pool.make_room(&target).await;
+        sleep(Duration::from_secs(700)).await;
+    }
+    assert_eq!(network.attempts.load(Ordering::Relaxed), 2);
+}

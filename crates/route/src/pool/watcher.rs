@@ -10,8 +10,8 @@ use kreach_net::{Backoff, FailureKind};
 use kreach_os::lock;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::Inner;
 use super::pooled_link::PooledLink;
-use super::{Attempt, Inner};
 use crate::health::limits::{PING_WHILE_IDLE, PING_WHILE_USED};
 use crate::health::{Health, Limits, State, TICK};
 
@@ -41,13 +41,12 @@ async fn keep_alive(pool: &Arc<Inner>, pooled: &Arc<PooledLink>) {
     let mut last_used = Instant::now();
     let mut last_idle = Instant::now();
     let mut round_trip = Duration::ZERO;
-    let mut spare = None;
     loop {
         let doubted = timeout(PING_WHILE_USED, pooled.doubt.notified()).await.is_ok();
         let last_heard = *lock(&pooled.last_heard);
         if pooled.streams() > 0 {
             last_used = Instant::now();
-            add_spare_if_loaded(pool, pooled, last_idle.elapsed(), &mut spare);
+            add_spare_if_loaded(pool, pooled, last_idle.elapsed());
         } else {
             last_idle = Instant::now();
             if last_used.elapsed() > RETIRE_SPARE_AFTER && is_spare(pool, pooled) {
@@ -107,15 +106,11 @@ async fn replace(pool: &Arc<Inner>, pooled: &PooledLink) {
 }
 
 /// Adds a spare link for the next stream, so that downloads and long-lived streams do not share one.
-/// A link outlives the key or the rights that made it, so once its `last` spare has failed it asks for no more.
-fn add_spare_if_loaded(pool: &Arc<Inner>, pooled: &PooledLink, used_for: Duration, last: &mut Option<Attempt>) {
-    let Some(sizing) = pooled.link.sizing() else { return };
-    let last_succeeded = last.clone().is_none_or(|attempt| attempt.now_or_never().is_some_and(|made| made.is_ok()));
+fn add_spare_if_loaded(pool: &Arc<Inner>, pooled: &PooledLink, used_for: Duration) {
     let is_lasting = pool.is_last && used_for > LASTING;
     let is_loaded = |best: Arc<PooledLink>| best.is_busy() || (is_lasting && best.streams() > 0);
-    let all_loaded = || pool.best_for(&pooled.target).is_some_and(is_loaded);
-    if last_succeeded && pool.count_serving(&pooled.target) < sizing.most_links && all_loaded() {
-        *last = Some(pool.attempt(&pooled.target));
+    if pool.best_for(&pooled.target).is_some_and(is_loaded) {
+        pool.add_spare(pooled);
     }
 }
 

@@ -26,6 +26,7 @@ impl Cluster {
             let credential = self.credential.lock().await.clone();
             // One attempt: a route that nobody is using may stay down.
             let open = async {
+                self.route.make_room(&server.target).await;
                 let stream = self.dial(&server.target).await?;
                 secure(server, credential.as_ref(), Protocol::offers(), stream).await
             };
