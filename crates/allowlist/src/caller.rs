@@ -21,7 +21,7 @@ pub enum Caller {
 }
 
 impl Caller {
-    pub(super) async fn address(&self, dial: Arc<dyn Dial>) -> Result<IpAddr, Failure> {
+    pub async fn address(&self, dial: Arc<dyn Dial>) -> Result<IpAddr, Failure> {
         let url = match self {
             Self::At(address) => return Ok(address.to_canonical()),
             Self::Ask(url) => url,

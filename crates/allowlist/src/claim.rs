@@ -115,11 +115,13 @@ pub(super) struct Ledger {
     pub borrowed: BTreeMap<String, BTreeSet<IpNet>>,
     /// Those of each allowlist's ranges that the nodes come from, with the ID of their source.
     pub nodes: BTreeMap<String, BTreeMap<IpNet, String>>,
+    /// By ID.
+    pub leases: BTreeMap<String, (IpNet, Claim)>,
 }
 
 impl Ledger {
     pub(super) fn claims(&self) -> Vec<(IpNet, Claim)> {
-        let mut claims = Vec::new();
+        let mut claims: Vec<_> = self.leases.values().cloned().collect();
         for (section, is_borrowed) in [(&self.ranges, false), (&self.borrowed, true)] {
             for (name, ranges) in section {
                 for range in ranges {
@@ -132,6 +134,9 @@ impl Ledger {
     }
 
     pub(super) fn put(&mut self, range: IpNet, claim: &Claim) {
+        if let Claim::Lease { id, .. } = claim {
+            self.leases.insert(id.clone(), (range, claim.clone()));
+        }
         let Claim::List { name, nodes, is_borrowed } = claim else { return };
         self.take(range, claim);
         let section = if *is_borrowed { &mut self.borrowed } else { &mut self.ranges };
@@ -142,6 +147,7 @@ impl Ledger {
     }
 
     pub(super) fn take(&mut self, range: IpNet, claim: &Claim) {
+        self.leases.retain(|_, (_, held)| held != claim);
         let Some(name) = claim.list_name() else { return };
         for section in [&mut self.ranges, &mut self.borrowed] {
             section.entry(name.to_owned()).or_default().remove(&range);

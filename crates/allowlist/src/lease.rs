@@ -113,9 +113,10 @@ impl<'a> Run<'a> {
 
     fn require_leases(&self) -> Result<(), Failure> {
         if !self.target.takes_leases() {
-            return Err(Failure::invalid("leases need a security group that kreach writes directly").with_hint(
-                "EKS takes minutes for each change, and a Cluster API provider deletes rules it does not know",
-            ));
+            return Err(Failure::invalid(
+                "leases need a security group that kreach writes directly, or an EKS cluster",
+            )
+            .with_hint("add the address to the allowlist's `from` instead"));
         }
         Ok(())
     }
@@ -199,6 +200,11 @@ impl Lease<'_> {
         let observed = self.run.pursue(&goal).await?.observed;
         let is_held = observed.entries.iter().any(|entry| entry.claims.contains(&goal.claim));
         Ok(Admission { own_end: is_held.then_some(until), ..Admission::of(self.address, observed) })
+    }
+
+    /// Whether something that does not end admits the address already.
+    pub async fn is_needless(&self) -> Result<bool, Failure> {
+        Ok(Admission::of(self.address, self.run.target.observe().await?).lasting.is_some())
     }
 
     pub async fn end(&self) -> Result<(), Failure> {

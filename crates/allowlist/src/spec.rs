@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kreach_cloud::aws::AwsSettings;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -146,6 +147,15 @@ strict! {
         #[schemars(inner(length(min = 1)))]
         pub gateways: Option<Vec<String>>,
         pub gateway_tags: Option<Tags>,
+    }
+}
+
+impl Allowlist {
+    /// One that only names an EKS cluster, which is enough for a lease.
+    pub fn of_eks(name: &str, login: AwsSettings) -> Self {
+        let AwsSettings { region, profile, role_arn } = login;
+        let eks = Some(EksTarget { region, profile, role_arn, name: name.to_owned() });
+        Self::new("lease", Spec { target: TargetSpec { eks, ..TargetSpec::default() }, ..Spec::default() })
     }
 }
 

@@ -9,11 +9,12 @@ use kreach_net::{Failure, Target};
 use kreach_route::hops::{Hop, HopContext, Place, ViaUrl, azure_bastion, command, instance_connect, proxy, ssm};
 use kreach_route::{Connect, Link};
 use kreach_ssh::SshSpec;
+pub use kreach_ssh::shell;
 use kreach_values::spec::{Problem, keys_or_text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::lambda;
+use crate::{lambda, lease};
 
 /// Makes `HopSpec` from the list of kinds, so that a new kind is named once.
 macro_rules! hops {
@@ -64,6 +65,8 @@ hops! {
     AzureBastion(azure_bastion::AzureBastionSpec),
     /// An EC2 instance, through an Instance Connect Endpoint. An `ssh` hop must follow it.
     InstanceConnect(instance_connect::InstanceConnectSpec),
+    /// A public endpoint behind an allowlist, which admits this machine while the tunnel lasts. Only as the first hop.
+    Lease(lease::LeaseSpec),
     /// The name of one of the file's `routes`, which stands for its hops.
     Route(RouteName),
 }

@@ -7,6 +7,8 @@ pub mod digest;
 pub mod hops;
 pub mod init;
 mod lambda;
+mod lease;
 pub mod source;
+pub mod thorough;
 
 pub use cluster::Cluster;

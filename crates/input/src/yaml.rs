@@ -108,6 +108,8 @@ impl Text {
                     Some(meant) => format!("did you mean `{meant}`?"),
                     None => format!("valid here: {}", expected.join(", ")),
                 }),
+            Error::ExpectedMappingEndAfterEnumVariantValue { .. } => at("this key stands beside the one before it")
+                .with_hint("indent it further to put it under that one, or start a new item with `- `"),
             other @ Error::DuplicateMappingKey { .. } => at(&UserMessageFormatter.format_message(other))
                 .with_hint("remove one; or, if something new starts here, add the `---` line or the `- ` before it"),
             other if line.is_some_and(|line| line.contains(": {{") || line.contains("- {{")) => {

@@ -43,21 +43,28 @@ impl Cli {
             definition = definition.mut_arg("config", |option| option.env(None));
         }
         definition.try_get_matches().and_then(|matches| Self::from_arg_matches(&matches)).unwrap_or_else(|mut error| {
-            if matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::MissingRequiredArgument) && lacks_dashes()
-            {
-                let tip = "put `--` before the command, as in `kreach run prod -- kubectl get namespaces`";
-                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            if matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::MissingRequiredArgument) {
+                mend_tip(&mut error);
             }
             error.exit()
         })
     }
 }
 
-/// clap takes the `kubectl` of `kreach run kubectl get pods` for a cluster, and so complains only of `get`.
-fn lacks_dashes() -> bool {
+/// clap takes the `kubectl` of `kreach run kubectl get pods` for a cluster, and so complains only of `get`. And for an
+/// option that it does not know, it suggests making that the command.
+fn mend_tip(error: &mut clap::Error) {
     let matches = public().ignore_errors(true).try_get_matches();
-    matches.is_ok_and(|matches| matches.subcommand_name() == Some("run"))
-        && std::env::args_os().all(|word| word != "--")
+    let tip = match matches.as_ref().ok().and_then(|matches| matches.subcommand_name()) {
+        Some("run") if std::env::args_os().all(|word| word != "--") => {
+            "put `--` before the command, as in `kreach run prod -- kubectl get namespaces`"
+        }
+        Some("run" | "each" | "ssh") if error.kind() == ErrorKind::UnknownArgument => {
+            "kreach's own options come before `--`, and those of your command after the command's name"
+        }
+        _ => return,
+    };
+    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
 }
 
 /// The command line as users see it.

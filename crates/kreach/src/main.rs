@@ -1,25 +1,18 @@
 //! The command line: parses, runs one command, and turns its result into an exit status.
 
-mod api_client;
-mod child;
 mod cli;
 mod commands;
-mod confirm;
-mod error;
-mod exec_info;
 #[cfg(test)]
 mod manual_tests;
-mod output;
 mod relay_zip;
+mod rewrite;
 mod select;
 mod session;
-mod signals;
-mod terminal;
-mod terraform;
 
 use std::process::ExitCode;
 
 use cli::Cli;
+use kreach_console::{error, output};
 use kreach_os::Allocator;
 
 #[global_allocator]
@@ -29,6 +22,7 @@ fn main() -> ExitCode {
     if kreach_provider::is_requested() {
         return run(commands::provider::serve());
     }
+    commands::completions::answer_if_asked(cli::public);
     let cli = Cli::parse_or_exit();
     output::start_logging(cli.verbose);
     run(cli.command.run(cli::public))

@@ -9,7 +9,7 @@ use kreach_reach::hops::HopSpec;
 use kreach_reach::tunnel::lend_route_to_plugin;
 use kreach_reach::{Cluster, Ui};
 
-use crate::error::{Error, Result};
+use kreach_console::error::{Error, Result};
 
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Route options")]
@@ -18,9 +18,18 @@ pub(crate) struct Selection {
     config: Option<PathBuf>,
     #[arg(long, value_name = "HOP", help = via_help())]
     via: Vec<String>,
-    /// Use this EKS cluster in place of CLUSTER, with the AWS region and credentials of your environment
+    /// Use the EKS cluster with this name or ARN in place of CLUSTER
     #[arg(long, value_name = "NAME")]
     eks: Option<String>,
+    /// The context of your kubeconfig that the cluster comes from [default: the cluster's, else the current one]
+    #[arg(long, value_name = "NAME", conflicts_with = "eks")]
+    context: Option<String>,
+    /// The AWS profile for an `eks` cluster and for hops that name none [default: the cluster's, else your environment's]
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// The AWS region for the same [default: the cluster's, else your environment's]
+    #[arg(long, value_name = "NAME")]
+    region: Option<String>,
     /// Where a client's TLS ends: `local`, in kreach, or `end-to-end` [default: the cluster's, else end-to-end]
     #[arg(long, value_name = "MODE")]
     tls: Option<TlsMode>,
@@ -108,13 +117,22 @@ impl Selection {
             }
             (Some(name), None) => {
                 let spec = ClusterSpec { eks: Some(EksSpec::named(name)), ..ClusterSpec::default() };
-                vec![Entry { name: name.clone(), root: here, spec }]
+                vec![Entry { name: EksSpec::short_name(name).to_owned(), root: here, spec }]
             }
             (None, None) if !self.via.is_empty() && self.config.is_none() => {
                 vec![Entry { name: "default".to_owned(), root: here, spec: ClusterSpec::default() }]
             }
             (None, names) => from_file(&Config::load(&config_file(self.config.as_deref())?)?, names)?,
         };
+        for entry in &mut entries {
+            entry.spec.aws_override.profile = self.profile.as_deref().map(Into::into);
+            entry.spec.aws_override.region = self.region.as_deref().map(Into::into);
+        }
+        match (&self.context, &mut entries[..]) {
+            (None, _) => {}
+            (Some(context), [only]) => only.spec.set_context(context)?,
+            (Some(_), _) => return Err(Error::usage("--context takes one cluster").with_hint("run it once for each")),
+        }
         if self.tls.is_some() {
             entries.iter_mut().for_each(|entry| entry.spec.tls = None);
         }

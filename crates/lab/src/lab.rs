@@ -123,12 +123,15 @@ impl Lab {
 
     /// The same, but able to resolve the private names, and running as the user `ops`.
     pub fn private_program(&self, name: impl AsRef<Path>) -> Result<Program> {
-        Ok(self
-            .program(name)?
+        Ok(self.resolving_private_names(self.program(name)?))
+    }
+
+    pub fn resolving_private_names(&self, program: Program) -> Program {
+        program
             .env("LD_PRELOAD", self.tools.prefix().join("lib/libnss_wrapper.so"))
             .env("NSS_WRAPPER_HOSTS", self.folder.path().join("hosts"))
             .env("NSS_WRAPPER_PASSWD", self.folder.path().join("passwd"))
-            .env("NSS_WRAPPER_GROUP", self.folder.path().join("group")))
+            .env("NSS_WRAPPER_GROUP", self.folder.path().join("group"))
     }
 
     /// Private DNS, for stand-ins that run in this process.

@@ -9,7 +9,7 @@ pub mod on_demand;
 mod proxy;
 pub mod tunnel;
 
-pub use kreach_cluster::{Cluster, cluster, config, hops, init};
+pub use kreach_cluster::{Cluster, cluster, config, hops, init, thorough};
 pub use kreach_input::Ui;
 pub use kreach_values::mfa_prompt;
 pub use tunnel::Tunnel;

@@ -112,13 +112,17 @@ impl Context {
     }
 
     async fn aws_caller(&self, own: &AwsChoice) -> Result<Aws, Failure> {
+        self.resolver.clouds().aws(self.aws_settings(own).await?).await
+    }
+
+    pub async fn aws_settings(&self, own: &AwsChoice) -> Result<AwsSettings, Failure> {
         let login = if own.profile.is_some() || own.role_arn.is_some() { own } else { &self.default_aws };
         let (region, profile, role_arn) = tokio::try_join!(
             self.resolver.optional(own.region.as_ref().or(self.default_aws.region.as_ref())),
             self.resolver.optional(login.profile.as_ref().or(self.default_aws.profile.as_ref())),
             self.resolver.optional(login.role_arn.as_ref()),
         )?;
-        self.resolver.clouds().aws(AwsSettings { region, profile, role_arn }).await
+        Ok(AwsSettings { region, profile, role_arn })
     }
 
     pub fn azure(&self) -> Result<Azure, Failure> {

@@ -1,6 +1,7 @@
 //! What a hop must provide. Lazy connection, single flight, keep-alive and reconnection are added by
 //! [`Pool`](super::Pool), so no hop has its own.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -48,7 +49,7 @@ pub trait Connect: Send + Sync {
 
 /// One live connection or session, which carries many streams.
 #[async_trait]
-pub trait Link: Send + Sync {
+pub trait Link: Any + Send + Sync {
     /// Fails with `Rejected` if only this target is at fault. May be cancelled.
     async fn open(&self, target: &Target) -> Result<Stream, Failure>;
 
@@ -82,6 +83,17 @@ pub trait Link: Send + Sync {
 
     /// Ends the link soon, even if the far end is silent. Streams that are still open must then fail.
     async fn close(&self) {}
+
+    /// Drops its connection, as a network would, to show what follows. Returns whether its streams will live on.
+    async fn interrupt(&self) -> bool {
+        self.close().await;
+        false
+    }
+
+    /// Why its replies do not come as they are written, if it had to settle for that.
+    fn obstacle_to_streaming(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// When a link is worth having others beside it.
@@ -98,7 +110,7 @@ pub struct PoolSizing {
 pub struct Stateless<D>(pub D);
 
 #[async_trait]
-impl<D: Dial> Link for Stateless<D> {
+impl<D: Dial + 'static> Link for Stateless<D> {
     async fn open(&self, target: &Target) -> Result<Stream, Failure> {
         self.0.dial(target).await
     }

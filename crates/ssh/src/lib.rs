@@ -15,6 +15,7 @@ mod login;
 mod one_time_key;
 mod prompt;
 mod server;
+pub mod shell;
 mod source_address;
 mod transport;
 mod turns;

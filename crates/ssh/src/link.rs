@@ -32,8 +32,8 @@ const MOST_LEAKED: usize = 500;
 const MOST_CHANNELS: usize = 1000;
 
 pub(crate) struct SshLink {
-    session: Arc<Session>,
-    pressure: Arc<Pressure>,
+    pub session: Arc<Session>,
+    pub pressure: Arc<Pressure>,
     /// Channels that russh will remember for as long as the session lasts.
     leaked: Arc<AtomicUsize>,
     effort: Effort,
@@ -145,7 +145,7 @@ async fn open_channel(session: &Session, target: &Target) -> Result<Channel<Msg>
     }
 }
 
-fn lost() -> Failure {
+pub(crate) fn lost() -> Failure {
     Failure::unreachable("the SSH connection was lost")
 }
 

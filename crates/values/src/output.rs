@@ -5,6 +5,7 @@ use std::io::Read;
 use kreach_input::{Text, nearest};
 use kreach_net::Failure;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 /// The largest state, once it is unpacked.
 const MAX_STATE_BYTES: usize = 128 << 20;
@@ -18,6 +19,10 @@ pub(super) struct Output {
 
 pub(super) fn state_text(name: &str, reader: impl Read) -> Result<Text, Failure> {
     Text::from_reader_up_to(MAX_STATE_BYTES, name, reader).map_err(|error| Failure::invalid(error.to_string()))
+}
+
+pub(super) fn parse_output(owner: &str, stored: &RawValue) -> Result<Value, Failure> {
+    serde_json::from_str(stored.get()).map_err(|error| unreadable(&format!("an output of {owner}"), "readable", &error))
 }
 
 /// Says only where JSON went wrong, because serde's own message can quote a value.

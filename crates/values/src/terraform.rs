@@ -8,9 +8,9 @@ use kreach_input::Text;
 use kreach_net::Failure;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::output::{Output, no_such_output, state_text, unreadable};
+use super::output::{Output, no_such_output, parse_output, state_text, unreadable};
 
 const STATE_VERSION: u32 = 4;
 
@@ -22,8 +22,9 @@ pub(super) struct Outputs {
 /// The same in a state file and in `terraform output -json`.
 #[derive(Deserialize)]
 pub(super) struct Entry {
+    /// Parsed only when it is asked for, since a large output takes many times its size as a tree.
     #[serde(default)]
-    value: Value,
+    value: Box<RawValue>,
     #[serde(default)]
     sensitive: bool,
 }
@@ -49,7 +50,7 @@ impl Outputs {
     pub(super) fn get(&self, name: &str) -> Result<Output, Failure> {
         let entry = self.entries.get(name);
         let entry = entry.ok_or_else(|| no_such_output(&self.owner, name, self.entries.keys(), "terraform apply"))?;
-        Ok(Output { value: entry.value.clone(), marked_secret: entry.sensitive })
+        Ok(Output { value: parse_output(&self.owner, &entry.value)?, marked_secret: entry.sensitive })
     }
 }
 

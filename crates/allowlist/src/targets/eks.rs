@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 use ipnet::IpNet;
+use jiff::Timestamp;
 use kreach_cloud::aws::Aws;
 use kreach_cloud::aws::eks::{self, Cluster, ConfigChange, UpdateStart};
 use kreach_net::Failure;
 
 use super::{Outcome, Target};
-use crate::claim::{Ledger, PREFIX};
+use crate::claim::{Claim, Ledger, PREFIX};
 use crate::clouds::{Cloud, Network, is_capa_owned};
 use crate::line::{Action, Line};
 use crate::observed::{Balancers, Entry, NodePath, Observed, Quota};
@@ -26,7 +27,10 @@ const RANGES: &str = "list";
 const BORROWED: &str = "borrowed";
 /// Tags such as `kreach.dev/v1/nodes/edge/0`, whose words are `RANGE=SOURCE`.
 const NODES: &str = "nodes";
+/// Tags such as `kreach.dev/v1/lease/ID/by/TAKER`, whose value is `END RANGE`.
+const LEASES: &str = "kreach.dev/v1/lease/";
 
+#[derive(Clone)]
 pub(super) struct Eks {
     aws: Aws,
     name: String,
@@ -61,7 +65,8 @@ impl Eks {
     async fn store(&self, cluster: &Cluster, ledger: &Ledger) -> Result<(), Failure> {
         let mut tags = tags_of(ledger);
         let is_ledger = |key: &&String| [RANGES, BORROWED, NODES].iter().any(|section| list_in(key, section).is_some());
-        let stored = cluster.tags.keys().filter(is_ledger);
+        let readable = tags_of(&ledger_of(&cluster.tags));
+        let stored = cluster.tags.keys().filter(|key| is_ledger(key) || readable.contains_key(*key));
         let spare: Vec<_> = stored.filter(|key| !tags.contains_key(*key)).map(String::as_str).collect();
         tags.retain(|key, value| cluster.tags.get(key) != Some(value));
         if !tags.is_empty() {
@@ -78,6 +83,18 @@ impl Eks {
 impl Target for Eks {
     fn network(&self) -> Option<&Network> {
         self.network.as_ref()
+    }
+
+    fn takes_leases(&self) -> bool {
+        true
+    }
+
+    fn on_port(&self, port: u16) -> Option<Box<dyn Target>> {
+        (port == PORT).then(|| Box::new(self.clone()) as _)
+    }
+
+    async fn principal(&self) -> Option<String> {
+        self.aws.principal().await
     }
 
     async fn observe(&self) -> Result<Observed, Failure> {
@@ -108,6 +125,9 @@ impl Target for Eks {
     async fn write(&self, lines: &[&Line], options: &Options<'_>) -> Result<Outcome, Failure> {
         let cluster = eks::describe_cluster(&self.aws, &self.name).await?;
         let mut ledger = ledger_of(&cluster.tags);
+        if cluster.status == "UPDATING" && lines.iter().any(|line| revives_a_lease(line, &ledger)) {
+            return Ok(Outcome::Busy);
+        }
         // Keep the claims on removed ranges until the update has finished. The next plan cleans them up.
         lines.iter().filter(|line| line.action != Action::Remove).for_each(|line| ledger.record(line));
         self.store(&cluster, &ledger).await?;
@@ -127,6 +147,14 @@ impl Target for Eks {
         }
         Ok(Outcome::Written)
     }
+}
+
+/// The update that is under way may be the one that removes the entry.
+fn revives_a_lease(line: &Line, ledger: &Ledger) -> bool {
+    let now = Timestamp::now();
+    let has_ended = |(range, claim): &(IpNet, Claim)| line.source.range() == Some(*range) && claim.has_expired(now);
+    let is_live = line.claims.iter().any(|claim| !claim.has_expired(now));
+    line.action == Action::Mark && is_live && ledger.leases.values().any(has_ended)
 }
 
 fn entries_of(cluster: &Cluster) -> Vec<Entry> {
@@ -156,6 +184,11 @@ fn ledger_of(tags: &Tags) -> Ledger {
             let pairs = value.split(' ').filter_map(|word| word.split_once('='));
             let marked = pairs.filter_map(|(range, source)| Some((range.parse().ok()?, source.to_owned())));
             ledger.nodes.entry(list.to_owned()).or_default().extend(marked);
+        } else if key.starts_with(LEASES)
+            && let Some((end, range)) = value.split_once(' ')
+            && let Some((range, claim)) = range.parse().ok().zip(Claim::from_tag("", key, end))
+        {
+            ledger.put(range, &claim);
         }
     }
     ledger
@@ -171,6 +204,10 @@ fn tags_of(ledger: &Ledger) -> Tags {
     }
     for (list, marked) in &ledger.nodes {
         tags.extend(packed(NODES, list, marked.iter().map(|(range, source)| format!("{range}={source}"))));
+    }
+    for (range, claim) in ledger.leases.values() {
+        let (key, end) = claim.tag("");
+        tags.insert(key, format!("{end} {range}"));
     }
     tags
 }

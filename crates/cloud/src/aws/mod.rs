@@ -23,6 +23,7 @@ pub mod sts;
 
 #[cfg(feature = "fuzz")]
 pub use config::fuzz;
+pub use config::{profile_names, usual_region};
 pub use error::{AwsError, Refusal};
 pub use login::MfaPrompt;
 pub use operation::{Operation, Service};

@@ -1,4 +1,4 @@
-//! AKS: a cluster's kubeconfig.
+//! AKS: the clusters of a subscription, and a cluster's kubeconfig.
 
 use base64::prelude::*;
 use http::Method;
@@ -7,7 +7,8 @@ use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde::Deserialize;
 
 use super::request::CallContext;
-use super::{Azure, ResourceId};
+use super::{Account, Azure, ResourceId};
+use crate::path_segment;
 
 pub const KIND: &str = "Microsoft.ContainerService/managedClusters";
 /// The application that Entra issues cluster tokens for, in every cloud.
@@ -33,4 +34,11 @@ pub async fn kubeconfig(azure: &Azure, cluster: &ResourceId, admin: bool) -> Res
     let reply: Reply = azure.manage(&purpose, Method::POST, cluster, &rest).await?;
     let decoded = reply.kubeconfigs.first().and_then(|entry| BASE64_STANDARD.decode(entry.value.expose_secret()).ok());
     decoded.map(Into::into).ok_or_else(|| Failure::invalid(format!("cannot {}: the reply holds none", purpose.action)))
+}
+
+/// Resource Manager leaves out those that the caller may not read, and does not say so.
+pub async fn list(azure: &Azure, subscription: &str) -> Result<Vec<serde_json::Value>, Failure> {
+    let purpose = CallContext { action: format!("list the AKS clusters of {subscription}"), role: "the Reader role" };
+    let path = format!("/subscriptions/{}/providers/{KIND}?api-version={API_VERSION}", path_segment(subscription));
+    azure.list(&purpose, &Account::Subscription(subscription.to_owned()), &path).await
 }

@@ -3,8 +3,9 @@
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::{Method, Request, Response, StatusCode};
-use kreach_net::Failure;
+use kreach_net::{Failure, Target};
 use secrecy::ExposeSecret;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::request::{CallContext, built, secret_header, send_with_retries};
@@ -28,6 +29,51 @@ impl Azure {
         let account = Account::Subscription(id.subscription().to_owned());
         let audience = self.cloud.resource_manager_audience();
         purpose.json(&self.authorized(audience, account, built(request.body(Bytes::new()))?).await?)
+    }
+
+    /// Every page of one of Resource Manager's lists. `path` holds the query.
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        purpose: &CallContext<'_>,
+        account: &Account,
+        path: &str,
+    ) -> Result<Vec<T>, Failure> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Page<T> {
+            value: Vec<T>,
+            next_link: Option<String>,
+        }
+        let mut items = Vec::new();
+        let mut url = format!("{}{path}", self.cloud.resource_manager);
+        loop {
+            let page: Page<T> = purpose.json(&self.follow(account, &url).await?)?;
+            items.extend(page.value);
+            let Some(next) = page.next_link.filter(|link| !link.is_empty()) else { return Ok(items) };
+            url = next;
+        }
+    }
+
+    /// Reads a URL that Resource Manager gave. The token goes to no other host.
+    pub(super) async fn follow(&self, account: &Account, url: &str) -> Result<Response<Bytes>, Failure> {
+        if Target::of_url(url)? != Target::of_url(&self.cloud.resource_manager)? {
+            return Err(Failure::rejected("Resource Manager gave a link to another host"));
+        }
+        let request = built(Request::get(url).body(Bytes::new()))?;
+        self.authorized(self.cloud.resource_manager_audience(), account.clone(), request).await
+    }
+
+    /// The ids of the subscriptions in the login's tenant.
+    pub async fn subscriptions(&self) -> Result<Vec<String>, Failure> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Subscription {
+            subscription_id: String,
+        }
+        let purpose = CallContext { action: "list the Azure subscriptions".to_owned(), role: "a role in one" };
+        let found: Vec<Subscription> =
+            self.list(&purpose, &Account::Default, "/subscriptions?api-version=2022-12-01").await?;
+        Ok(found.into_iter().map(|subscription| subscription.subscription_id).collect())
     }
 
     /// Sends a request with a bearer token. If that is refused, it is sent once more with a new one, from the tenant

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::request::Builder;
 use http::{Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::client::conn::http1;
@@ -92,16 +93,21 @@ impl Cluster {
     }
 }
 
-async fn who_am_i(channel: Channel, server: &ApiServer, credential: &Credential) -> Result<Login, Failure> {
-    let invalid = |_| Failure::invalid("the token or the server's URL holds a character that HTTP does not allow");
-    let url = format!("{}/apis/authentication.k8s.io/v1/selfsubjectreviews", server.url);
-    let mut request = Request::post(url).header(CONTENT_TYPE, "application/json");
-    if let Some(token) = &credential.token {
+/// Adds the user's token and `as` keys.
+pub(crate) fn logged_in(mut request: Builder, server: &ApiServer, credential: Option<&Credential>) -> Builder {
+    if let Some(token) = credential.and_then(|credential| credential.token.as_ref()) {
         request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
     }
     for (name, value) in server.impersonation.headers() {
         request = request.header(name, value);
     }
+    request
+}
+
+async fn who_am_i(channel: Channel, server: &ApiServer, credential: &Credential) -> Result<Login, Failure> {
+    let invalid = |_| Failure::invalid("the token or the server's URL holds a character that HTTP does not allow");
+    let url = format!("{}/apis/authentication.k8s.io/v1/selfsubjectreviews", server.url);
+    let request = logged_in(Request::post(url).header(CONTENT_TYPE, "application/json"), server, Some(credential));
     let request = request.body(Bytes::from_static(WHO_AM_I.as_bytes())).map_err(invalid)?;
     let reply = channel.fetch(request, server).await?;
     match reply.status() {

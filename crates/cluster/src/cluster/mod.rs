@@ -20,21 +20,23 @@ use kreach_input::Ui;
 use kreach_net::http::Connector;
 use kreach_net::proxy::{EnvironmentProxy, Proxy};
 use kreach_net::{Dial, Direct, Failure, Stream, Target};
-use kreach_os::lock;
+use kreach_os::{lock, paths};
 use kreach_route::Route;
 use kreach_route::context::Context;
 pub use local::LocalFront;
 pub use login::Identity;
+pub(crate) use login::logged_in;
 pub use proof::{Proof, Step};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Destination, Entry};
+use crate::config::{ClusterSpec, Destination, Entry};
 use crate::hops::LocalIdentity;
+use crate::lease::Gate;
 pub use crate::source::{ApiServer, Credential, EksSpec};
-use crate::source::{Described, ExpectedServer, KubeconfigSpec, LendProxy, LocalSource, Origin, Source};
+use crate::source::{Described, ExpectedServer, KubeconfigSpec, LendProxy, LocalSource, Origin, OwnContext, Source};
 
 /// The least time between two look-ups of the same cluster.
 const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
@@ -48,6 +50,8 @@ pub struct Cluster {
     source: Arc<dyn Source>,
     local: Option<Arc<LocalSource>>,
     local_front: Option<LocalFront>,
+    /// The context offers it to a `lease` hop for as long as this holds it.
+    _gate: Option<Arc<Gate>>,
     route: Route,
     server: std::sync::Mutex<Option<Arc<ApiServer>>>,
     looked_up: Mutex<Option<Instant>>,
@@ -73,7 +77,10 @@ impl Cluster {
     /// Where the route ends TLS on this machine, it shows clients `identity`, or else a new one.
     pub fn with_identity(entry: Entry, ui: Arc<dyn Ui>, identity: Option<LocalIdentity>) -> Arc<Self> {
         let spec = &entry.spec;
-        let context = Context::new(&entry.root, ui, spec.source().aws(), spec.source().azure());
+        let context = Context::new(&entry.root, ui, spec.aws(), spec.source().azure());
+        let allowlist = spec.allowlist.as_ref().map(|path| Gate::Allowlist(paths::resolve(&entry.root, path)));
+        let gate = allowlist.or_else(|| spec.eks.clone().map(|eks| Gate::Eks(eks.into()))).map(Arc::new);
+        gate.iter().for_each(|gate| context.set_extension(gate));
         let real = real_source(&entry, &context);
         let local = spec.ends_tls().then(|| {
             let identity = identity.clone().unwrap_or_else(|| LocalIdentity::generate(&entry.name));
@@ -91,6 +98,7 @@ impl Cluster {
             context: context.clone(),
             source,
             local,
+            _gate: gate,
             route,
             server: Default::default(),
             looked_up: Mutex::default(),
@@ -107,6 +115,10 @@ impl Cluster {
 
     pub fn name(&self) -> &str {
         &self.entry.name
+    }
+
+    pub fn spec(&self) -> &ClusterSpec {
+        &self.entry.spec
     }
 
     /// The folder of kreach.yaml.
@@ -190,6 +202,9 @@ impl Cluster {
             return Ok(server);
         }
         let server = Arc::new(self.source.server().await?);
+        if let Some(OwnContext { name, user, url, .. }) = &server.own_context {
+            tracing::debug!("`{}` is at {url}, known as the context {name} with the user {user}", self.name());
+        }
         *looked_up = Some(Instant::now());
         *lock(&self.server) = Some(server.clone());
         Ok(server)
@@ -259,7 +274,7 @@ impl Cluster {
     /// Where a cluster that comes from a kubeconfig is found now. Runs no plugin.
     pub async fn origin(&self) -> Result<Option<Origin>, Failure> {
         let spec = &self.entry.spec;
-        if spec.eks.is_some() || spec.aks.is_some() || spec.login.is_some() {
+        if !spec.is_from_kubeconfig() {
             return Ok(None);
         }
         spec.kubeconfig.clone().unwrap_or(KubeconfigSpec::CURRENT).origin(&self.context).await.map(Some)

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use kreach_cloud::aws::sts;
 use kreach_net::{Dial, Failure, FailureKind, tls};
 use tokio::time::Instant;
 
@@ -35,6 +36,16 @@ impl Proof {
 }
 
 impl Cluster {
+    /// The step at which `proof` failed, if it did.
+    pub fn failed_step<'a>(&self, proof: &'a Proof) -> Option<&'a str> {
+        Some(match (&proof.failure.as_ref()?.step, proof.steps.len()) {
+            (Some(step), _) => step,
+            (None, 0) => "look up the cluster and your login",
+            (None, 1) if self.route.hops().is_empty() => "direct connection",
+            (None, _) => "TLS",
+        })
+    }
+
     /// Makes one attempt, and leaves the route up.
     pub async fn prove(&self) -> Proof {
         tls::warm_up::start();
@@ -139,9 +150,19 @@ impl Cluster {
         }
         match login {
             Login::Accepted(identity) => Ok(identity),
-            Login::Refused => Err(Failure::denied("the API server does not accept the credential (401)")
-                .with_hint("renew it; on EKS, the caller needs an access entry or a line in aws-auth")),
+            Login::Refused => {
+                let hint = match self.aws_caller().await {
+                    Some(arn) => format!("you are {arn}; ask for an access entry or a line in aws-auth for that"),
+                    None => "renew it; on EKS, the caller needs an access entry or a line in aws-auth".to_owned(),
+                };
+                Err(Failure::denied("the API server does not accept the credential (401)").with_hint(hint))
+            }
         }
+    }
+
+    async fn aws_caller(&self) -> Option<String> {
+        let (aws, _) = self.eks().await.ok()??;
+        Some(sts::caller_identity(&aws).await.ok()?.arn)
     }
 
     /// Whether the API server answers at all. Its certificate is for the client to judge.

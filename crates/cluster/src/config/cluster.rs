@@ -7,6 +7,7 @@ use std::time::Duration;
 use kreach_input::InputError;
 use kreach_net::Target;
 use kreach_net::tls::Trust;
+use kreach_route::context::AwsChoice;
 pub use kreach_route::health::limits::DEFAULT_ROUTE_TIMEOUT;
 use kreach_route::health::limits::LONGEST_ROUTE_TIMEOUT;
 use kreach_route::hops::Place;
@@ -81,10 +82,13 @@ pub struct ClusterSpec {
     #[serde(skip_serializing)]
     #[schemars(!skip_serializing)]
     pub mappings: Option<String>,
-    /// The file or folder that `kreach allowlist` reads when you name this cluster.
+    /// The file or folder that `kreach allowlist` reads when you name this cluster, and that a `lease` hop uses.
     #[serde(skip_serializing)]
     #[schemars(!skip_serializing)]
     pub allowlist: Option<String>,
+    /// `--profile` and `--region`.
+    #[serde(skip)]
+    pub aws_override: AwsChoice,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -123,6 +127,37 @@ impl ClusterSpec {
         self.check_after("--forward")
     }
 
+    /// Takes a kubeconfig's context from the command line.
+    pub fn set_context(&mut self, context: &str) -> Result<(), InputError> {
+        if !self.is_from_kubeconfig() {
+            return Err(InputError::new("--context: this cluster does not come from a kubeconfig")
+                .with_hint("leave it out; to choose a context for your command, give it after that command's name"));
+        }
+        self.kubeconfig.get_or_insert(KubeconfigSpec::CURRENT).set_context(context);
+        Ok(())
+    }
+
+    /// Drops the hops after the last `ssh`. Returns whether there is one.
+    pub fn end_at_ssh_host(&mut self) -> bool {
+        let last = self.via.iter().rposition(|hop| matches!(hop.value, HopSpec::Ssh(_)));
+        last.inspect(|index| self.via.truncate(index + 1)).is_some()
+    }
+
+    pub(crate) fn is_from_kubeconfig(&self) -> bool {
+        self.login.is_none() && self.sources().count() == usize::from(self.kubeconfig.is_some())
+    }
+
+    /// The defaults for whatever calls AWS.
+    pub(crate) fn aws(&self) -> AwsChoice {
+        let AwsChoice { region, profile, role_arn } = self.source().aws();
+        let given = self.aws_override.clone();
+        AwsChoice { region: given.region.or(region), profile: given.profile.or(profile), role_arn }
+    }
+
+    fn takes_a_lease(&self) -> bool {
+        self.via.iter().any(|hop| matches!(hop.value, HopSpec::Lease(_)))
+    }
+
     /// Says where the cluster comes from, and resolves nothing.
     pub fn source_label(&self) -> String {
         if self.login.is_some() { "login".to_owned() } else { self.source().label() }
@@ -131,13 +166,21 @@ impl ClusterSpec {
     /// The same for entries that mean the same, however they are written. It is stored, so a key that is added later
     /// must serialise its default as null, false or empty.
     pub fn digest(&self) -> String {
+        digest(self.set_keys())
+    }
+
+    /// The keys that bear on a tunnel, less those that are at their defaults.
+    pub(super) fn set_keys(&self) -> serde_json::Value {
         let mut keys = json!(self);
+        if self.takes_a_lease() {
+            keys["allowlist"] = json!(self.allowlist);
+        }
         remove_unset(&mut keys);
         if let Some(keys) = keys.as_object_mut() {
             // Only here do these mean the same as no key: in a hop, `streaming: false` is a setting.
             keys.retain(|_, value| ![json!(false), json!([]), json!({}), json!(TlsMode::EndToEnd)].contains(value));
         }
-        digest(keys)
+        keys
     }
 
     fn sources(&self) -> impl Iterator<Item = &dyn SourceSpec> {
@@ -203,6 +246,10 @@ impl ClusterSpec {
                 Problem { message: format!("hop {}: {}", index + 1, problem.message), ..problem }.at(hop.referenced)
             }));
         }
+        if self.takes_a_lease() && self.allowlist.is_none() && self.eks.is_none() {
+            let hint = "add `allowlist: PATH` to the entry; only an `eks` cluster needs none";
+            problems.push(Problem::new("a `lease` hop does not know what to open", hint));
+        }
         if let Some(destination) = self.destinations.first().filter(|_| self.ends_tls()) {
             let hint = "remove `destinations`, or use an `ssm` hop";
             problems.push(Problem::new("a `lambda` hop leads only to the API server", hint).at(destination.referenced));
@@ -225,7 +272,7 @@ impl ClusterSpec {
     }
 }
 
-fn remove_unset(value: &mut serde_json::Value) {
+pub(crate) fn remove_unset(value: &mut serde_json::Value) {
     match value {
         serde_json::Value::Object(keys) => {
             keys.retain(|_, value| !value.is_null());

@@ -16,6 +16,7 @@ pub(crate) fn flow(value: &Value) -> String {
     const KEYWORDS: [&str; 12] =
         ["true", "false", "null", "yes", "no", "on", "off", "y", "n", "inf", "nan", "infinity"];
     match value {
+        Value::Object(keys) if keys.values().all(Value::is_null) => "{}".to_owned(),
         Value::Object(keys) => {
             let given = keys.iter().filter(|(_, value)| !value.is_null());
             format!(

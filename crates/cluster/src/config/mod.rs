@@ -1,11 +1,13 @@
 //! kreach.yaml: finding it, reading it, and checking all that can be checked without a network.
 
+mod alone;
 mod cluster;
 mod destination;
 pub mod edit;
 mod faults;
 pub(crate) mod flow;
 mod locate;
+mod outline;
 mod personal;
 mod routes;
 mod schema;
@@ -15,13 +17,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use cluster::EXPORTED_VARIABLES;
+pub(crate) use cluster::remove_unset;
 pub use cluster::{ClusterSpec, DEFAULT_ROUTE_TIMEOUT, RouteTimeout, TlsMode};
 pub(crate) use destination::Destination;
 use kreach_input::{InputError, Text, nearest};
 use kreach_values::Value;
 use kreach_values::spec::{Problem, nullable};
 pub use locate::{FILE_NAME, locate, locate_or_users};
-pub use personal::personal_file;
+pub use personal::{personal_file, personal_path};
 pub use schema::json_schema;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -80,12 +83,28 @@ impl Config {
     pub fn parse_as(text: &Text, path: &Path) -> Result<Self, InputError> {
         let absolute = std::path::absolute(path).map_err(|error| InputError::new(error.to_string()))?;
         let root = absolute.parent().unwrap_or(&absolute);
+        tracing::debug!("reading {}", absolute.display());
         let shared = Self::parse(text, root)?;
         let Some(personal) = personal_file(path) else { return Ok(shared) };
+        tracing::debug!("laying {} over it", personal.display());
         let whole = personal::lay_over(text, &personal)?;
         // The shared file is sound by itself, and the lines of the whole are not those that anyone wrote.
         let entries = Self::parse(&whole, root).map_err(|fault| fault.without_line(whole.name()))?.entries;
         Ok(Self { entries, ..shared })
+    }
+
+    /// One entry of such a file, even if another is at fault.
+    pub fn parse_entry(text: &Text, path: &Path, name: &str) -> Result<Entry, InputError> {
+        let fault = match Self::parse_as(text, path) {
+            Ok(config) => return config.entry(Some(name)),
+            Err(fault) => fault,
+        };
+        let alone = || {
+            let whole = personal_file(path).map(|personal| personal::lay_over(text, &personal)).transpose().ok()?;
+            let alone = alone::without_other_entries(whole.as_ref().unwrap_or(text), name)?;
+            Self::parse(&alone, std::path::absolute(path).ok()?.parent()?).ok()?.entry(Some(name)).ok()
+        };
+        alone().ok_or(fault)
     }
 
     pub fn parse(text: &Text, root: &Path) -> Result<Self, InputError> {
@@ -228,6 +247,8 @@ mod tests {
             ("via:\n      - proxy: http://p\n      - ssh: {user: ops}", "kreach.yaml:5: cluster `prod`: hop 2"),
             ("via: [{proxy: 'http://p'}, {command: [nc]}]", "can only come first"),
             ("via: {ssh: {host: a}}", "put `- ` before each hop"),
+            ("via:\n      - ssh:\n        host: a", "indent"),
+            ("via: [{lease: {}}]", "does not know what to open"),
             ("via: office", "there is no route `office`"),
             ("login: [get-token]", "`login` needs `server`"),
             ("forwards: {db-1: 'a:1'}", "cannot be part of a variable's name"),

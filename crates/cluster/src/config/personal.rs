@@ -12,9 +12,13 @@ use super::locate::check_owner;
 const MERGED: [&str; 5] = ["eks", "aks", "kubeconfig", "env", "forwards"];
 
 /// Beside `NAME.yaml`, it is `NAME.local.yaml`.
+pub fn personal_path(shared: &Path) -> Option<PathBuf> {
+    Some(shared.with_extension("local").with_added_extension(shared.extension()?))
+}
+
+/// The same, if it exists.
 pub fn personal_file(shared: &Path) -> Option<PathBuf> {
-    let path = shared.with_extension("local").with_added_extension(shared.extension()?);
-    path.symlink_metadata().is_ok().then_some(path)
+    personal_path(shared).filter(|path| path.symlink_metadata().is_ok())
 }
 
 /// The two as one file, which has the personal one's name and lines of its own.

@@ -70,5 +70,6 @@ fn with_defaults(own: &ClusterSpec, defaults: &ClusterSpec, is_written: impl Fn(
         route_timeout: giver("route-timeout").route_timeout,
         mappings: giver("mappings").mappings.clone(),
         allowlist: giver("allowlist").allowlist.clone(),
+        aws_override: Default::default(),
     }
 }

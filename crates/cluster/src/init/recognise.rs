@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use kreach_os::paths;
 use serde_json::{Value, json};
 
 use crate::source::ContextSummary;
@@ -19,13 +20,17 @@ pub(super) fn cluster(context: &ContextSummary) -> (String, (&'static str, Value
     let name =
         vendor.as_ref().and_then(|(_, keys)| keys["name"].as_str()).filter(|_| is_generated).unwrap_or(&context.name);
     let name = name.replace(|c: char| !c.is_alphanumeric() && !"-_.@".contains(c), "-");
-    // `eks` and `aks` have no keys for these. Dropping one would widen the user's rights, act on another namespace or
-    // go around a proxy.
-    let says_more = context.impersonates
-        || context.namespace.as_ref().is_some_and(|name| name != "default")
-        || context.has_connection_settings;
-    let source = vendor.filter(|_| !says_more).unwrap_or_else(|| ("kubeconfig", json!({ "context": context.name })));
+    // An entry has no keys for these. Dropping one would widen the user's rights, or go around a proxy.
+    let says_more = context.impersonates || context.has_connection_settings;
+    let own = || ("kubeconfig", json!({ "context": context.name, "path": unusual_file(context) }));
+    let source = vendor.filter(|_| !says_more).unwrap_or_else(own);
     (Some(name.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("cluster").to_owned(), source)
+}
+
+/// The context's file, if the next terminal may not have it in KUBECONFIG.
+fn unusual_file(context: &ContextSummary) -> Option<String> {
+    let file = std::path::absolute(context.file.as_ref()?).ok()?;
+    (file.is_file() && file != paths::home().join(".kube/config")).then(|| file.to_string_lossy().into_owned())
 }
 
 fn eks(context: &ContextSummary) -> Option<Value> {

@@ -14,10 +14,10 @@ use async_trait::async_trait;
 use carrier::LambdaCarrier;
 use kreach_cloud::aws::lambda::{Delivery, Function};
 use kreach_front::Front;
-use kreach_net::{Failure, Target};
+use kreach_net::{Dial, Failure, Stream, Target};
 use kreach_route::context::AwsChoice;
 use kreach_route::hops::{Hop, HopContext, Place, ViaForm, ViaUrl};
-use kreach_route::{Connect, Link, Stateless};
+use kreach_route::{Connect, Link};
 use kreach_values::Value;
 use kreach_values::spec::Problem;
 use relay::Relay;
@@ -114,11 +114,30 @@ impl Connect for LambdaHop {
         }
         let delivery = if spec.streaming == Some(false) { Delivery::Whole } else { Delivery::Streamed };
         let relay = Relay::wake(aws, function, source.clone(), delivery, &*context.ui).await?;
+        let fell_back = spec.streaming != Some(false) && !relay.streams();
         let carrier = LambdaCarrier::new(relay, source.clone(), context.ui.clone(), concurrency);
-        Ok(Arc::new(Stateless(Front::new(&source.identity, Arc::new(carrier), context.ui.clone())?)))
+        let front = Front::new(&source.identity, Arc::new(carrier), context.ui.clone())?;
+        Ok(Arc::new(LambdaLink { front, fell_back }))
     }
 
     fn refusals_can_lock_out(&self) -> bool {
         false
+    }
+}
+
+struct LambdaLink {
+    front: Front,
+    /// It was to stream, and could not.
+    fell_back: bool,
+}
+
+#[async_trait]
+impl Link for LambdaLink {
+    async fn open(&self, target: &Target) -> Result<Stream, Failure> {
+        self.front.dial(target).await
+    }
+
+    fn obstacle_to_streaming(&self) -> Option<&'static str> {
+        self.fell_back.then_some("Lambda does not stream to this caller, so kreach uses plain Invoke")
     }
 }

@@ -18,7 +18,7 @@ use super::{ApiServer, Credential, Source, SourceSpec, decode_pem};
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct EksSpec {
-    /// The cluster's name in EKS.
+    /// The cluster's name in EKS, or its ARN, which also fixes its region and its account.
     name: Value,
     /// Without it: the region of your environment or profile.
     region: Option<Value>,
@@ -36,8 +36,25 @@ impl EksSpec {
         Self { name: name.into(), region: None, profile: None, role_arn: None, cluster_id: None }
     }
 
+    /// The cluster's own name, even if `text` is its ARN.
+    pub fn short_name(text: &str) -> &str {
+        region_and_name(text).map_or(text, |(_, name)| name)
+    }
+
     pub(crate) async fn locate(&self, context: &Context) -> Result<(Aws, String), Failure> {
-        tokio::try_join!(context.default_aws(), context.resolver.text(&self.name))
+        let (aws, written) = tokio::try_join!(context.default_aws(), context.resolver.text(&self.name))?;
+        match region_and_name(&written) {
+            Some((region, name)) => Ok((aws.in_region(region)?, name.to_owned())),
+            None => Ok((aws, written)),
+        }
+    }
+}
+
+/// Of `arn:PARTITION:eks:REGION:ACCOUNT:cluster/NAME`.
+fn region_and_name(arn: &str) -> Option<(&str, &str)> {
+    match arn.split(':').collect::<Vec<_>>()[..] {
+        ["arn", _, "eks", region, _, resource] => Some((region, resource.strip_prefix("cluster/")?)),
+        _ => None,
     }
 }
 
@@ -47,11 +64,17 @@ impl SourceSpec for EksSpec {
     }
 
     fn aws(&self) -> AwsChoice {
-        AwsChoice { region: self.region.clone(), profile: self.profile.clone(), role_arn: self.role_arn.clone() }
+        let of_arn = self.name.literal().and_then(region_and_name).map(|(region, _)| region.into());
+        AwsChoice {
+            region: of_arn.or_else(|| self.region.clone()),
+            profile: self.profile.clone(),
+            role_arn: self.role_arn.clone(),
+        }
     }
 
     fn build(&self, context: &Arc<Context>) -> Box<dyn Source> {
-        let name = Arc::new(EksName(self.name.clone()));
+        let name =
+            Arc::new(EksName(self.name.literal().map_or_else(|| self.name.clone(), |it| Self::short_name(it).into())));
         context.set_extension(&name);
         Box::new(Eks { spec: self.clone(), context: context.clone(), _name: name, outpost_id: Mutex::default() })
     }
@@ -82,6 +105,11 @@ impl Source for Eks {
             }
             described => described?,
         };
+        let written = self.context.resolver.text(&self.spec.name).await?;
+        if written != name && written != cluster.arn {
+            return Err(Failure::invalid(format!("your AWS login leads to {}, and not to {written}", cluster.arn))
+                .with_hint("choose a profile of that cluster's account"));
+        }
         *outpost_id = cluster.outpost_id().map(str::to_owned);
         match cluster.endpoint.zip(cluster.certificate_authority.and_then(|authority| authority.data)) {
             Some((url, authority)) => {

@@ -14,7 +14,8 @@ use url::Url;
 
 use super::{ApiServer, Credential, LendProxy, Source, decode_pem};
 
-const HINT: &str = "check your profile, subscription or context; if the cluster was rebuilt, change";
+const HINT: &str =
+    "check your profile, subscription or context, which kreach.local.yaml can set; if the cluster was rebuilt, change";
 
 /// Refuses any API server of `source` but the one at `url`, under `ca`.
 pub(crate) struct ExpectedServer {

@@ -12,12 +12,12 @@ use kreach_reach::config::Config;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
-use crate::child::Child;
-use crate::error::{Error, Result};
-use crate::output;
 use crate::select::{config_file, from_file};
 use crate::session::KREACH_FAILED;
-use crate::signals::Signals;
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
+use kreach_console::signals::Signals;
+use kreach_supervisor::child::Child;
 
 /// A longer line is printed in parts, each with the label.
 const LONGEST_LINE: u64 = 1 << 20;

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use futures_util::future::join_all;
 use kreach_reach::config::{Config, Entry};
-use kreach_reach::on_demand::StateFolder;
+use kreach_reach::on_demand::{BackgroundProxy, StateFolder};
 use serde::Serialize;
 
-use crate::error::Result;
-use crate::output;
 use crate::select::{config_file, from_file};
+use kreach_console::error::Result;
+use kreach_console::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -29,7 +29,7 @@ struct Row {
     cluster: String,
     source: String,
     route: Vec<String>,
-    /// That of its on-demand context, if it has one.
+    /// That of its background proxy or its on-demand context, if it has either.
     tunnel: Option<&'static str>,
 }
 
@@ -37,17 +37,20 @@ impl Args {
     pub(crate) async fn run(self) -> Result {
         let file = config_file(self.config.as_deref())?;
         let entries = from_file(&Config::load(&file)?, Some(&self.pattern))?;
-        let rows = join_all(entries.into_iter().map(|entry| Row::of(entry, &file))).await;
+        let proxies = BackgroundProxy::running()?;
+        let rows = join_all(entries.into_iter().map(|entry| Row::of(entry, &file, &proxies))).await;
         if self.json { output::json(&rows) } else { show(&rows) }?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Row {
-    async fn of(Entry { name, spec, .. }: Entry, file: &Path) -> Self {
+    async fn of(Entry { name, root, spec }: Entry, file: &Path, proxies: &[BackgroundProxy]) -> Self {
         let tunnel = match StateFolder::find(file, &name) {
+            _ if proxies.iter().any(|proxy| proxy.root == root && proxy.serves(&name)) => Some("running"),
             None => None,
             Some(state) => Some(match state.activity().await {
+                Ok(Some(tunnel)) if tunnel.fault.is_some() => "down",
                 Ok(Some(_)) => "running",
                 Ok(None) => "stopped",
                 Err(_) => "unknown",

@@ -2,7 +2,7 @@
 
 mod allowlist;
 mod check;
-mod completions;
+pub(crate) mod completions;
 mod each;
 mod identity;
 mod init;
@@ -17,14 +17,15 @@ mod relay;
 mod run;
 mod schema;
 mod shell;
+mod ssh;
 mod status;
 mod stop;
 mod token;
 mod validate;
 mod way_in;
 
-use crate::child::guard;
-use crate::error::Result;
+use kreach_console::error::Result;
+use kreach_supervisor::child::guard;
 
 /// In the order of `kreach --help`: getting there, staying there, who may, and setting up.
 #[derive(clap::Subcommand)]
@@ -44,6 +45,11 @@ pub(crate) enum Public {
     ///
     /// Exits with the highest status of any, so with 0 only if all succeeded.
     Each(each::Args),
+    /// Open a shell, or run a command, on the SSH host of a cluster's route
+    ///
+    /// It logs in as the route does, so a key that is never on disk works too. Exits with the command's status, or 125
+    /// if kreach itself failed or the connection was lost.
+    Ssh(ssh::Args),
     /// List the clusters of kreach.yaml, with the source, route and on-demand tunnel of each
     List(list::Args),
     /// Test each hop, then TLS, then the login, and say who you are
@@ -55,17 +61,18 @@ pub(crate) enum Public {
     Up(Box<way_in::up::Args>),
     /// Remove what `kreach up` made for a cluster, and nothing else
     Down(way_in::down::Args),
-    /// Write a first kreach.yaml from your kubeconfig
+    /// Write kreach.yaml, or add to it, from your kubeconfig or a cloud account
     Init(init::Args),
-    /// Print or merge a context that connects on demand, for plain kubectl, k9s and editors
+    /// Print, merge or remove a context that connects on demand, for plain kubectl, k9s and editors
     Kubeconfig(kubeconfig::Args),
-    /// List the contexts that `kreach kubeconfig` made, and whether their tunnels are running
+    /// List the contexts that `kreach kubeconfig` made with the state of their tunnels, and background proxies
     Status(status::Args),
-    /// End on-demand tunnels; the next use of a context starts its tunnel again
+    /// End on-demand tunnels and background proxies; the next use of a context starts its tunnel again
     Stop(stop::Args),
-    /// Run a local proxy to a cluster until Ctrl-C, for programs that kreach does not start
+    /// Run a local proxy to a cluster, for programs that kreach does not start
     ///
-    /// Prints the KUBECONFIG and KREACH_PROXY to export in another terminal.
+    /// Prints the KUBECONFIG, KREACH_PROXY and KREACH_SOCKS_PROXY to export. It runs until Ctrl-C, or with --background
+    /// until `kreach stop`.
     Proxy(proxy::Args),
     /// Print a cluster's credential, as the ExecCredential that kubectl expects of a plugin
     Token(token::Args),
@@ -93,7 +100,7 @@ pub(crate) enum Public {
     Provider(provider::Command),
     /// Print the JSON Schema of kreach.yaml, for editors
     Schema,
-    /// Print a script that completes kreach's commands and options in your shell
+    /// Print a script that completes kreach's commands, options and cluster names in your shell
     Completions(completions::Args),
     /// Write kreach's man pages into a folder
     Man(manual::ManArgs),
@@ -122,6 +129,7 @@ impl Public {
             Self::Run(args) => args.run().await,
             Self::Shell(args) => args.run().await,
             Self::Each(args) => args.run().await,
+            Self::Ssh(args) => args.run().await,
             Self::List(args) => args.run().await,
             Self::Check(args) => args.run().await,
             Self::Up(args) => args.run().await,
@@ -139,7 +147,7 @@ impl Public {
             Self::Relay(command) => command.run(),
             Self::Provider(command) => command.run().await,
             Self::Schema => schema::run(),
-            Self::Completions(args) => args.run(definition()),
+            Self::Completions(args) => args.run(),
             Self::Man(args) => args.run(definition()),
         }
     }

@@ -11,13 +11,13 @@ use kreach_net::Failure;
 use kreach_reach::on_demand::{self, Service, StateFolder, startup_report};
 use secrecy::ExposeSecret;
 
-use crate::child::terraform::Provider;
-use crate::error::{Error, Result};
-use crate::exec_info::ExecInfo;
-use crate::output::{self, Warnings};
-use crate::signals::Signals;
-use crate::terminal::Terminal;
-use crate::terraform::{Protector, Started, stop_provider_on_failure};
+use kreach_console::error::{Error, Result};
+use kreach_console::output::{self, Warnings};
+use kreach_console::signals::Signals;
+use kreach_console::terminal::Terminal;
+use kreach_supervisor::child::terraform::Provider;
+use kreach_supervisor::exec_info::ExecInfo;
+use kreach_supervisor::terraform::{Protector, Started, stop_provider_on_failure};
 
 /// These arguments are stored in kubeconfigs, so they must stay as they are.
 #[derive(clap::Args)]

@@ -14,8 +14,8 @@ use kreach_net::proxy::EnvironmentProxy;
 use kreach_os::signal::{Caught, Signal};
 
 use super::allowlist::CallerArgs;
-use crate::error::{Error, Result};
-use crate::output;
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
 
 const OWNER: &str = "operator";
 

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use crate::error::{Error, Result};
-use crate::output;
 use crate::relay_zip::{self, Architecture};
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

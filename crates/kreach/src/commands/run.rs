@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use crate::error::{Error, Result};
 use crate::session::{Kind, Session};
+use kreach_console::error::{Error, Result};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use crate::error::Result;
+use kreach_console::error::Result;
 
 pub(crate) fn run() -> Result {
-    crate::output::json(&kreach_reach::config::json_schema())?;
+    kreach_console::output::json(&kreach_reach::config::json_schema())?;
     Ok(ExitCode::SUCCESS)
 }

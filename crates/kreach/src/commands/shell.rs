@@ -1,7 +1,7 @@
 //! `kreach shell`.
 
-use crate::error::Result;
 use crate::session::{Kind, Session};
+use kreach_console::error::Result;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

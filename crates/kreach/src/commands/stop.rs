@@ -1,13 +1,13 @@
-//! `kreach stop`: ends on-demand tunnels. The next use of a context starts its tunnel again.
+//! `kreach stop`: ends on-demand tunnels and background proxies. The next use of a context starts its tunnel again.
 
 use std::process::ExitCode;
 
 use futures_util::future::join_all;
 use kreach_net::Failure;
-use kreach_reach::on_demand::StateFolder;
+use kreach_reach::on_demand::{BackgroundProxy, StateFolder};
 
-use crate::error::{Error, Result};
-use crate::output;
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -17,11 +17,19 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) async fn run(self) -> Result {
-        let slots = slots(self.cluster.as_deref())?;
-        let (outcomes, all_stopped) = each(&slots, async |state| Ok(state.stop().await?.then(|| name(state)))).await;
-        let stopped: Vec<_> = outcomes.into_iter().flatten().collect();
+        let (slots, proxies) = chosen(self.cluster.as_deref())?;
+        let (outcomes, mut all_stopped) =
+            each(&slots, async |state| Ok(state.stop().await?.then(|| name(state)))).await;
+        let mut stopped: Vec<_> = outcomes.into_iter().flatten().collect();
+        for (proxy, outcome) in proxies.iter().zip(join_all(proxies.iter().map(BackgroundProxy::stop)).await) {
+            let name = format!("the proxy for {}", proxy.cluster);
+            match outcome {
+                Ok(was_running) => stopped.extend(was_running.then_some(name)),
+                Err(failure) => all_stopped = Ok(Error::from(failure.in_step(&name)).report()),
+            }
+        }
         stopped.iter().for_each(|name| output::note(format!("stopped {name}")));
-        if stopped.is_empty() && all_stopped.is_ok() {
+        if stopped.is_empty() && proxies.is_empty() && all_stopped.is_ok() {
             output::note("no tunnel was running");
         }
         all_stopped
@@ -49,14 +57,15 @@ pub(super) async fn each<T>(
 }
 
 /// Those of this cluster, from whichever kreach.yaml, or with none named all of them.
-pub(super) fn slots(cluster: Option<&str>) -> Result<Vec<StateFolder>> {
+pub(super) fn chosen(cluster: Option<&str>) -> Result<(Vec<StateFolder>, Vec<BackgroundProxy>)> {
     let mut slots = StateFolder::all()?;
-    let Some(name) = cluster else { return Ok(slots) };
+    let mut proxies = BackgroundProxy::running()?;
+    let Some(name) = cluster else { return Ok((slots, proxies)) };
+    proxies.retain(|proxy| proxy.cluster == name || proxy.serves(name));
     slots.retain(|state| state.cluster().is_ok_and(|cluster| cluster == name));
-    if slots.is_empty() {
-        return Err(
-            Error::usage(format!("there is no on-demand context `{name}`")).with_hint("`kreach status` lists them")
-        );
+    if slots.is_empty() && proxies.is_empty() {
+        return Err(Error::usage(format!("there is no on-demand context `{name}`, and no proxy for it"))
+            .with_hint("`kreach status` lists them"));
     }
-    Ok(slots)
+    Ok((slots, proxies))
 }

@@ -9,13 +9,13 @@ use kreach_os::signal::{Caught, Signal};
 use kreach_reach::tunnel::control::{self, CredentialRequest};
 use secrecy::ExposeSecret;
 
-use crate::child::terraform::Provider;
-use crate::error::{Error, Result};
-use crate::exec_info::ExecInfo;
-use crate::output;
 use crate::select::Selection;
-use crate::terminal::Terminal;
-use crate::terraform::stop_provider_on_failure;
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
+use kreach_console::terminal::Terminal;
+use kreach_supervisor::child::terraform::Provider;
+use kreach_supervisor::exec_info::ExecInfo;
+use kreach_supervisor::terraform::stop_provider_on_failure;
 
 /// When kreach has been killed, its guard needs this long to stop Terraform, which must not see a failure first.
 const GUARD_TIME: Duration = Duration::from_secs(15);

@@ -12,9 +12,9 @@ use kreach_reach::config::{Config, FILE_NAME, personal_file};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::error::{Error, Result, found_if};
-use crate::output::{self, printable};
 use crate::select::config_file;
+use kreach_console::error::{Error, Result, found_if};
+use kreach_console::output::{self, printable};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

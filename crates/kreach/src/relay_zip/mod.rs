@@ -9,7 +9,7 @@ pub(crate) use executable::Architecture;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};
 
-use crate::error::{Error, Result};
+use kreach_console::error::{Error, Result};
 
 /// Lambda's limit on a function's unzipped code.
 const MAX_BINARY_BYTES: u64 = 250 << 20;

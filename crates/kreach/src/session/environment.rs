@@ -11,9 +11,9 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::process::Command;
 
 use super::supervisor::own;
-use crate::error::{Error, Result};
-use crate::output;
-use crate::terraform::check::{CHOICES, Choice, LOGIN_VARIABLES, SERVER_VARIABLES};
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
+use kreach_supervisor::terraform::check::{CHOICES, Choice, LOGIN_VARIABLES, SERVER_VARIABLES};
 
 /// The helm command's own way to choose a context.
 const HELM_CONTEXT: &str = "HELM_KUBECONTEXT";

@@ -14,15 +14,15 @@ pub(crate) use supervisor::{KREACH_FAILED, Kind};
 use supervisor::{Supervisor, own};
 use tokio::process::Command;
 
-use crate::child::Child;
-use crate::child::guard::Guard;
-use crate::error::{Error, Result};
-use crate::output;
 use crate::select::{Selection, Several, WaitOptions};
-use crate::signals::Signals;
-use crate::terminal::Terminal;
-use crate::terraform::check::Expected;
-use crate::terraform::{Invocation, Protector, Started, Watch};
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
+use kreach_console::signals::Signals;
+use kreach_console::terminal::Terminal;
+use kreach_supervisor::child::Child;
+use kreach_supervisor::child::guard::Guard;
+use kreach_supervisor::terraform::check::Expected;
+use kreach_supervisor::terraform::{Invocation, Protector, Started, Watch};
 
 #[derive(clap::Args)]
 pub(crate) struct Session {

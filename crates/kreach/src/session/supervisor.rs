@@ -9,11 +9,11 @@ use kreach_os::process;
 use kreach_reach::Tunnel;
 use kreach_reach::tunnel::RouteEventKind;
 
-use crate::child::{Child, StopTargets};
-use crate::error::{Error, Result};
-use crate::output::{self, Warnings};
-use crate::signals::Signals;
-use crate::terraform::{Finding, Protector, Watch};
+use kreach_console::error::{Error, Result};
+use kreach_console::output::{self, Warnings};
+use kreach_console::signals::Signals;
+use kreach_supervisor::child::{Child, StopTargets};
+use kreach_supervisor::terraform::{Finding, Protector, Watch};
 
 pub(crate) const KREACH_FAILED: u8 = 125;
 /// What `terraform plan -detailed-exitcode` gives for a plan with changes.

@@ -63,7 +63,7 @@ fn it_asks_for_each_route_and_knows_eks_and_aks_contexts(lab: &Lab) -> Result<()
     let role = "arn:aws:iam::111122223333:role/admin";
     let clusters = json!({
         "prod": {
-            "eks": { "name": "prod", "region": "eu-west-1", "profile": "work", "role-arn": role },
+            "eks": { "name": "prod", "region": "eu-west-1", "role-arn": role },
             "server": EKS_SERVER,
             "via": [{ "ssm": { "instance": "i-0123456789abcdef0" } }, { "ssh": { "port": 2222, "user": "ops" } }],
         },
@@ -76,8 +76,10 @@ fn it_asks_for_each_route_and_knows_eks_and_aks_contexts(lab: &Lab) -> Result<()
             "aks": { "name": "data", "resource-group": "my_group" },
             "server": "https://data-abc.privatelink.westeurope.azmk8s.io:443",
         },
-        "vaulted": { "kubeconfig": { "context": "vaulted" } },
+        "vaulted": { "kubeconfig": {}, "server": EKS_SERVER },
     });
+    let personal = laptop.read("kreach.local.yaml")?;
+    ensure!(personal.contains("eks: { profile: work }") && personal.contains("{ context: vaulted }"), "{personal}");
     ensure!(written == Some(with_local_tls(clusters)), "{written:?}");
     ensure!(schema_accepts(lab, &laptop, &["kreach.yaml".to_owned()])? == [true]);
     Ok(())
@@ -105,8 +107,8 @@ fn a_context_keeps_its_impersonation_and_namespace(lab: &Lab) -> Result<()> {
     let written: Option<Value> = Text::read(&laptop.project().join("kreach.yaml"))?.yaml()?;
     let clusters = json!({
         "plain": { "eks": { "name": "prod", "region": "eu-west-1" }, "server": EKS_SERVER },
-        "shop": { "kubeconfig": { "context": "shop" } },
-        "viewer": { "kubeconfig": { "context": "viewer" } },
+        "shop": { "eks": { "name": "prod", "region": "eu-west-1" }, "server": EKS_SERVER, "namespace": "shop" },
+        "viewer": { "kubeconfig": {}, "server": EKS_SERVER },
     });
     ensure!(written == Some(with_local_tls(clusters)), "{written:?}");
     Ok(())

@@ -7,11 +7,13 @@ use kreach_lab::harness::Test;
 use kreach_lab::{Lab, Laptop, Terminal, generated, tests};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+const CLUSTERS: &str = "clusters: {prod-eu: {}, staging: {}, 'stage; reboot': {}}";
 
 pub(crate) fn tests() -> Vec<Test> {
     tests![
         generated_files_are_current,
         bash_completes_commands_options_and_choices,
+        zsh_and_fish_complete_cluster_names,
         completions_and_man_pages_hold_only_public_commands,
         run_without_dashes_says_where_they_go,
     ]
@@ -26,18 +28,37 @@ fn generated_files_are_current(lab: &Lab) -> Result<()> {
 fn bash_completes_commands_options_and_choices(lab: &Lab) -> Result<()> {
     let laptop = Laptop::new(lab)?;
     // The function shows what Tab made of each line, in a form that the echo of the typing does not have.
-    laptop.write("bashrc", r#"eval "$(kreach completions bash)"; kreach() { echo "<$*>"; }; PS1='ready> '"#)?;
+    laptop.write("bashrc", r#"eval "$(kreach completions bash)"; kreach() { [ "$1" = -- ] && command kreach "$@" || echo "<$*>"; }; PS1='ready> '"#)?;
+    laptop.write("kreach.yaml", CLUSTERS)?;
+    laptop.write("other.yaml", "clusters: {elsewhere: {}}")?;
     let mut bash = Terminal::start(laptop.program("bash --rcfile bashrc -i").env("TERM", "dumb"))?;
     for (typed, completed) in [
         ("kubec\t", "<kubeconfig>"),
         ("identity rollb\t--li\t", "<identity rollback --list>"),
         ("run prod --route-t\t", "<run prod --route-timeout>"),
+        ("check sta\t", "<check staging>"),
+        ("identity plan pro\t", "<identity plan prod-eu>"),
+        ("--config other.yaml ssh els\t", "<--config other.yaml ssh elsewhere>"),
         ("relay pa\t--arch\tar\t", "<relay package --architecture arm64>"),
     ] {
         bash.expect("ready> ")?.send(&format!("kreach {typed}\n"))?.expect(completed)?;
     }
     bash.send("exit\n")?.exits(0)?;
     Ok(())
+}
+
+fn zsh_and_fish_complete_cluster_names(lab: &Lab) -> Result<()> {
+    let laptop = Laptop::new(lab)?;
+    laptop.write("kreach.yaml", CLUSTERS)?;
+    ["fish", "zsh"].into_iter().try_for_each(|shell| laptop.install(shell))?;
+    let fish = laptop.program("fish -c").arg("kreach completions fish | source; complete -C 'kreach run sta'");
+    ensure!(fish.ok()?.trim() == "staging");
+
+    let start = r#"autoload compinit; compinit -u; eval "$(kreach completions zsh)"; PS1='ready> '"#;
+    laptop.write(laptop.home().join(".zshrc"), start)?;
+    let mut zsh = Terminal::start(laptop.program("zsh -i").env("TERM", "xterm"))?;
+    zsh.expect("ready> ")?.send("kreach list pro\t\n")?.expect("CLUSTER")?.expect("prod-eu")?;
+    zsh.send("exit\n")?.exits(0)
 }
 
 fn completions_and_man_pages_hold_only_public_commands(lab: &Lab) -> Result<()> {
@@ -48,9 +69,11 @@ fn completions_and_man_pages_hold_only_public_commands(lab: &Lab) -> Result<()> 
     ensure!(page.contains(r"[CLUSTER] \-\- <COMMAND>") && page.contains("terraform apply"), "{page}");
     laptop.program("kreach man new/man1/kreach.1").run()?.exited(1)?.says("new/man1/kreach.1")?;
 
-    let scripts = ["bash", "elvish", "fish", "powershell", "zsh"].map(|shell| format!("kreach completions {shell}"));
-    for line in scripts.iter().map(String::as_str).chain(["cat new/man1/*"]) {
-        laptop.shell(line).run()?.exited(0)?.says("rollback")?.never_says("__guard")?.never_says("__credential")?;
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        laptop.program("kreach completions").arg(shell).run()?.exited(0)?.says("KREACH_COMPLETE")?;
+    }
+    for line in ["KREACH_COMPLETE=fish kreach -- kreach ''", "cat new/man1/*"] {
+        laptop.shell(line).run()?.exited(0)?.says("identity")?.never_says("__guard")?.never_says("__credential")?;
     }
     Ok(())
 }

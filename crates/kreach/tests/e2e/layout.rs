@@ -1,7 +1,7 @@
 //! The source's own shape: of the modules in one folder, no two use each other, directly or by way of others.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use kreach_lab::harness::Test;
@@ -29,31 +29,8 @@ fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
     let found = cycles(&sample, "crate::")?;
     ensure!(found.len() == 1 && found[0].ends_with(r#"["a", "b", "c"]"#), "the check itself is wrong: {found:?}");
 
-    for name in [
-        "access",
-        "allowlist",
-        "aws-auth",
-        "cloud",
-        "cluster",
-        "front",
-        "identity",
-        "input",
-        "k8s",
-        "kreach",
-        "net",
-        "operator",
-        "os",
-        "provider",
-        "provision",
-        "reach",
-        "relay",
-        "route",
-        "ssh",
-        "terraform",
-        "upstream",
-        "values",
-    ] {
-        let found = cycles(&Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src"), "crate::")?;
+    for folder in shipped_sources()? {
+        let found = cycles(&folder, "crate::")?;
         ensure!(found.is_empty(), "these modules use each other; move what they share below them: {found:#?}");
     }
     Ok(())
@@ -62,13 +39,8 @@ fn no_modules_form_a_cycle(lab: &Lab) -> Result<()> {
 fn only_the_os_crate_knows_the_system(_: &Lab) -> Result<()> {
     const MARKS: [&str; 9] =
         ["nix::", "libc::", "os::unix", "os::fd", "signal::unix", "net::Unix", "(unix", "(windows", "target_os"];
-    let mut folders = Vec::new();
-    for entry in fs_err::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))? {
-        let root = entry?.path();
-        // The lab is never shipped, and needs Linux.
-        folders.extend((!["os", "lab"].contains(&&*stem(&root))).then(|| root.join("src")));
-    }
-    ensure!(folders.len() > 10, "the crates were not found");
+    let mut folders = shipped_sources()?;
+    folders.retain(|folder| !folder.ends_with("os/src"));
     while let Some(folder) = folders.pop() {
         for entry in fs_err::read_dir(folder)? {
             let path = entry?.path();
@@ -82,6 +54,16 @@ fn only_the_os_crate_knows_the_system(_: &Lab) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn shipped_sources() -> Result<Vec<PathBuf>> {
+    let mut folders = Vec::new();
+    for entry in fs_err::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))? {
+        let root = entry?.path();
+        folders.extend((stem(&root) != "lab").then(|| root.join("src")));
+    }
+    ensure!(folders.len() > 10, "the crates were not found");
+    Ok(folders)
 }
 
 /// Those in this folder, whose module is `path`, and in the folders under it.

@@ -31,6 +31,8 @@ pub struct Account {
     /// By role: the parameters that AssumeRole must have, with their values.
     conditions: Mutex<HashMap<String, Vec<(String, String)>>>,
     clock_ahead: Mutex<SignedDuration>,
+    /// The other accounts of its organisation.
+    pub(super) siblings: Mutex<HashSet<String>>,
 }
 
 pub(crate) enum Verdict {
@@ -52,6 +54,11 @@ impl Account {
         };
         lock(&self.keys).insert(keys.id.clone(), keys.clone());
         keys
+    }
+
+    /// The account that a principal is in.
+    pub(super) fn id_in(&self, arn: &str) -> String {
+        arn.split(':').nth(4).filter(|id| lock(&self.siblings).contains(*id)).unwrap_or(ACCOUNT).to_owned()
     }
 
     pub(super) fn keys(&self, id: &str) -> Option<Keys> {

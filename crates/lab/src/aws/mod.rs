@@ -10,6 +10,7 @@ mod instance_connect;
 pub mod lambda;
 mod moto;
 mod nat;
+mod organization;
 pub(crate) mod sigv4;
 pub mod ssm;
 mod strict;
@@ -28,6 +29,7 @@ use futures_util::future::BoxFuture;
 pub use instance_connect::InstanceConnect;
 pub use moto::Moto;
 pub use nat::{NatGateway, NatGateways};
+pub use organization::{Member, Organization};
 pub use strict::{Strict, element};
 
 use crate::serve::{self, Request, Response, Server};

@@ -26,7 +26,8 @@ fn sts(call: &Call) -> Option<Response> {
     let action = call.parameter("Action")?;
     let result = match (&*call.service, &*action) {
         ("sts", "GetCallerIdentity") => {
-            format!("<Arn>{}</Arn><UserId>AIDALAB</UserId><Account>{ACCOUNT}</Account>", call.caller_arn())
+            let account = call.account.id_in(call.caller_arn());
+            format!("<Arn>{}</Arn><UserId>AIDALAB</UserId><Account>{account}</Account>", call.caller_arn())
         }
         ("", "AssumeRoleWithWebIdentity") if call.parameter("WebIdentityToken")?.trim() != VALID_LOGIN => {
             return Some(call.error(400, "InvalidIdentityToken", "The web identity token is not valid"));
@@ -38,7 +39,7 @@ fn sts(call: &Call) -> Option<Response> {
             if let Some(refusal) = refuse_role(call, role, &name) {
                 return Some(refusal);
             }
-            let keys = session(call, role, &name);
+            let keys = session(call, &call.account.id_in(&arn), role, &name);
             format!(
                 "<Credentials><AccessKeyId>{}</AccessKeyId><SecretAccessKey>{}</SecretAccessKey>\
                  <SessionToken>{}</SessionToken><Expiration>{:.0}</Expiration></Credentials>\
@@ -91,7 +92,12 @@ fn sso(call: &Call) -> Option<Response> {
     if call.parameter("account_id")? != ACCOUNT {
         return Some(call.error(403, "ForbiddenException", "No access"));
     }
-    let keys = session(call, &format!("AWSReservedSSO_{}_0123456789abcdef", call.parameter("role_name")?), "sso-user");
+    let keys = session(
+        call,
+        ACCOUNT,
+        &format!("AWSReservedSSO_{}_0123456789abcdef", call.parameter("role_name")?),
+        "sso-user",
+    );
     let credentials = json!({
         "accessKeyId": keys.id,
         "secretAccessKey": keys.secret,
@@ -101,6 +107,6 @@ fn sso(call: &Call) -> Option<Response> {
     Some(serve::json(200, &json!({ "roleCredentials": credentials })))
 }
 
-fn session(call: &Call, role: &str, name: &str) -> Keys {
-    call.account.issue_keys(&format!("arn:aws:sts::{ACCOUNT}:assumed-role/{role}/{name}"), Some(HOUR))
+fn session(call: &Call, account: &str, role: &str, name: &str) -> Keys {
+    call.account.issue_keys(&format!("arn:aws:sts::{account}:assumed-role/{role}/{name}"), Some(HOUR))
 }

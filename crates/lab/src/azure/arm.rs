@@ -1,15 +1,17 @@
-//! Resource Manager: describes Bastions, and hands out the kubeconfigs of AKS clusters.
+//! Resource Manager: describes and lists resources, and hands out the kubeconfigs of AKS clusters.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use super::{AKS_AUDIENCE, ARM_AUDIENCE, Entra, TENANT, error, query, resource_id, with_headers};
+use super::{AKS_AUDIENCE, ARM_AUDIENCE, Entra, SUBSCRIPTION, TENANT, error, query, resource_id, with_headers};
 use crate::serve::{self, Request, Response, header};
 use crate::{Authenticator, Cluster, User, lock};
+
+const CLUSTERS: &str = "/providers/microsoft.containerservice/managedclusters";
 
 /// How a cluster's users log in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,11 +30,38 @@ pub struct Arm {
 #[derive(Default)]
 struct State {
     /// By id, in lower case.
-    resources: HashMap<String, Value>,
+    resources: BTreeMap<String, Value>,
     kubeconfigs: HashMap<String, (Accounts, String)>,
     authenticators: Vec<Arc<Authenticator>>,
     throttled: u32,
     forbidden: bool,
+}
+
+impl State {
+    fn list(&self, path: &str) -> Option<Vec<Value>> {
+        let subscription_of = |id: &String| Some(id.split('/').nth(2)?.to_owned());
+        if path == "/subscriptions" {
+            let ids = self.resources.keys().filter_map(subscription_of).chain([SUBSCRIPTION.to_owned()]);
+            let describe =
+                |id| json!({ "id": format!("/subscriptions/{id}"), "subscriptionId": id, "state": "Enabled" });
+            return Some(ids.collect::<BTreeSet<_>>().into_iter().map(describe).collect());
+        }
+        let scope = path.strip_suffix(CLUSTERS).filter(|scope| scope.matches('/').count() == 2)?;
+        let is_listed = |id: &String| id.starts_with(scope) && id.contains(CLUSTERS);
+        Some(self.resources.iter().filter(|(id, _)| is_listed(id)).map(|(_, cluster)| cluster.clone()).collect())
+    }
+}
+
+/// One item on each page.
+fn page_of(items: &[Value], request: &Request) -> Response {
+    let query = query(request);
+    let at = query.get("$skiptoken").and_then(|token| token.parse().ok()).unwrap_or(0);
+    let mut page = json!({ "value": Vec::from_iter(items.get(at)) });
+    if at + 1 < items.len() {
+        let list = format!("https://{}{}", header(request, "host").unwrap_or_default(), request.uri().path());
+        page["nextLink"] = format!("{list}?api-version={}&%24skiptoken={}", query["api-version"], at + 1).into();
+    }
+    serve::json(200, &page)
 }
 
 impl Arm {
@@ -104,6 +133,9 @@ impl Arm {
             return with_headers(error(429, "TooManyRequests", "Slow down."), [("retry-after", "1")]);
         }
         let path = request.uri().path().to_lowercase();
+        if let Some(items) = state.list(&path).filter(|_| request.method() == "GET") {
+            return page_of(&items, request);
+        }
         let (owner, action) = path.rsplit_once('/').unwrap_or_default();
         let found = match (request.method().as_str(), action, state.kubeconfigs.get(owner)) {
             ("GET", ..) => state.resources.get(&path).cloned(),

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
-use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
+use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, getpgrp, setsid, tcgetpgrp};
 
 use super::files::NULL_DEVICE;
@@ -35,6 +35,13 @@ impl SavedModes {
     pub fn save() -> Option<Self> {
         let terminal = controlling()?;
         tcgetattr(&terminal).ok().map(|modes| Self(terminal, modes))
+    }
+
+    /// Passes every key on as it is typed, Ctrl-C included, and echoes none.
+    pub fn make_raw(&self) -> io::Result<()> {
+        let mut modes = self.1.clone();
+        cfmakeraw(&mut modes);
+        Ok(tcsetattr(&self.0, SetArg::TCSANOW, &modes)?)
     }
 }
 

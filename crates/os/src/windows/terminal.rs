@@ -7,8 +7,8 @@ use std::path::Path;
 
 use windows_sys::Win32::Foundation::CloseHandle;
 use windows_sys::Win32::System::Console::{
-    CONSOLE_MODE, FreeConsole, GetConsoleMode, GetStdHandle, STD_ERROR_HANDLE, STD_HANDLE, STD_INPUT_HANDLE,
-    STD_OUTPUT_HANDLE, SetConsoleMode, SetStdHandle,
+    CONSOLE_MODE, ENABLE_VIRTUAL_TERMINAL_INPUT, FreeConsole, GetConsoleMode, GetStdHandle, STD_ERROR_HANDLE,
+    STD_HANDLE, STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetConsoleMode, SetStdHandle,
 };
 
 use super::checked;
@@ -35,6 +35,12 @@ impl SavedModes {
         // SAFETY: the handle is open.
         checked(unsafe { GetConsoleMode(keyboard.as_raw_handle(), &mut modes) }).ok()?;
         Some(Self(keyboard, modes))
+    }
+
+    /// Passes every key on as it is typed, Ctrl-C included, and echoes none.
+    pub fn make_raw(&self) -> io::Result<()> {
+        // SAFETY: the handle is open.
+        checked(unsafe { SetConsoleMode(self.0.as_raw_handle(), ENABLE_VIRTUAL_TERMINAL_INPUT) })
     }
 }
 

@@ -3,17 +3,17 @@
 use kreach_input::Text;
 use serde_json::{Value, json};
 
-use super::splice::{Item, LISTS, put};
+use super::splice::{Changes, Item, LISTS, apply};
 
 /// The result has the new items and everything else that it had, and merging again changes nothing.
 pub fn splice(data: &[u8]) {
     let Some((text, before)) = kubeconfig(data) else { return };
     let ours = json!({ "name": "prod", "entry": { "args": ["a: b", "007"] } });
-    let items = LISTS.map(|list| Item { list, value: ours.clone() });
-    let Ok(Some(edited)) = put(text.as_str(), &before, &items) else { return };
+    let items = Changes { put: LISTS.map(|list| Item { list, value: ours.clone() }).into(), ..Changes::default() };
+    let Ok(Some(edited)) = apply(text.as_str(), &before, &items) else { return };
     let (text, after) = kubeconfig(edited.as_bytes()).expect("it is still a kubeconfig");
     assert!(LISTS.iter().all(|list| after[list].as_array().is_some_and(|items| items.contains(&ours))));
-    assert!(matches!(put(text.as_str(), &after, &items), Ok(None)));
+    assert!(matches!(apply(text.as_str(), &after, &items), Ok(None)));
     assert_eq!(foreign(after), foreign(before));
 }
 

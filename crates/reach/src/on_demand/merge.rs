@@ -1,21 +1,14 @@
-//! Puts an on-demand context into the user's kubeconfig: under kubectl's lock, in one step, and after a backup.
+//! Puts on-demand contexts into the user's kubeconfig, and keeps any context of the user's that is in the way.
 
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use kreach_cluster::source::{ON_DEMAND_EXTENSION, users_kubeconfigs};
-use kreach_input::{MAX_FILE_BYTES, Text};
 use kreach_net::Failure;
-use kreach_os::paths;
-use kreach_values::input_failure;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
 
-use super::splice::{self, Item};
-use super::{POLL, Proposal, StateFolder, backups, local};
-
-const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+use super::splice::{self, Changes, Item};
+use super::users_file::{self, Merged, named, read};
+use super::{Proposal, StateFolder};
 
 pub struct Merge<'a> {
     proposal: &'a Proposal,
@@ -26,12 +19,6 @@ pub struct Merge<'a> {
     pub former_destination: Option<String>,
     /// The other files of KUBECONFIG.
     others: Vec<Value>,
-}
-
-pub enum Merged {
-    Unchanged,
-    Created,
-    Changed { backup: PathBuf },
 }
 
 impl<'a> Merge<'a> {
@@ -65,66 +52,29 @@ impl<'a> Merge<'a> {
     }
 
     pub async fn apply(&self) -> Result<Merged, Failure> {
-        self.file.parent().into_iter().try_for_each(paths::create_private_folder).map_err(local)?;
-        let lock = KubectlLock::take(&self.file).await?;
-        let merged = self.write()?;
-        drop(lock);
-        // The record is stored last, so that the old context still works if the kubeconfig cannot be written.
-        self.proposal.store().await?;
+        Self::apply_together(&self.file, &[self]).await
+    }
+
+    /// Those that were planned for `file`, in one write and after one backup.
+    pub async fn apply_together(file: &Path, merges: &[&Self]) -> Result<Merged, Failure> {
+        let plan = |theirs: &Value| {
+            let mut theirs = theirs.clone();
+            let mut changes = Changes::default();
+            for merge in merges {
+                let new = items(&theirs, &merge.others, merge.proposal.document()).0;
+                new.iter().for_each(|item| _ = item.put_in(&mut theirs));
+                changes.put.extend(new);
+            }
+            changes
+        };
+        let whole = Proposal::joined(merges.iter().map(|merge| merge.proposal));
+        let merged = users_file::change(file, Some(whole), plan).await?;
+        // The records are stored last, so that the old contexts still work if the kubeconfig cannot be written.
+        for merge in merges {
+            merge.proposal.store().await?;
+        }
         Ok(merged)
     }
-
-    /// Waits for nothing between reading and writing, since the clouds' tools and editors take no lock.
-    fn write(&self) -> Result<Merged, Failure> {
-        let ours = self.proposal.document();
-        if self.file.symlink_metadata().is_err() {
-            let content = serde_saphyr::to_string(ours).map_err(local)?;
-            return paths::write_durably(&self.file, content.as_bytes()).map(|()| Merged::Created).map_err(local);
-        }
-        // Replacing a link would cut the file off from the user's dotfiles.
-        let real = fs_err::canonicalize(&self.file).map_err(local)?;
-        check_replaceable(&real)?;
-        let (bytes, text, theirs) = read(&real)?;
-        let Some(edited) = splice::put(text.as_str(), &theirs, &items(&theirs, &self.others, ours).0)? else {
-            return Ok(Merged::Unchanged);
-        };
-        let edited = if bytes.windows(2).any(|pair| pair == b"\r\n") { edited.replace('\n', "\r\n") } else { edited };
-        let backup = backups::save(&real, &bytes).map_err(local)?;
-        paths::write_durably(&real, edited.as_bytes()).map_err(local)?;
-        Ok(Merged::Changed { backup })
-    }
-}
-
-fn check_replaceable(file: &Path) -> Result<(), Failure> {
-    let found = fs_err::metadata(file).map_err(local)?;
-    let why = if !found.is_file() || found.permissions().readonly() {
-        "is not a writable file"
-    } else if !kreach_os::files::owner(file).map_err(local)?.is_current() {
-        "belongs to another user, who could not read the new one"
-    } else {
-        return Ok(());
-    };
-    Err(local(format!("{} {why}", file.display()))
-        .with_hint("leave out --merge, save the output, and add that file to KUBECONFIG"))
-}
-
-/// Its bytes, text and data, from one reading.
-fn read(file: &Path) -> Result<(Vec<u8>, Text, Value), Failure> {
-    let mut bytes = Vec::new();
-    fs_err::File::open(file)
-        .and_then(|it| it.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(local)?;
-    let text = Text::from_bytes(&file.display().to_string(), &bytes).map_err(input_failure)?.secret();
-    let document = text.go_yaml::<Value>().map_err(input_failure)?.unwrap_or_else(|| json!({}));
-    let has_lists = splice::LISTS.iter().all(|list| document[list].is_array() || document[list].is_null());
-    if !document.is_object() || !has_lists || document.get("kind").is_some_and(|kind| kind != "Config") {
-        return Err(Failure::invalid(format!("{} is not a kubeconfig", file.display())).with_hint("check KUBECONFIG"));
-    }
-    Ok((bytes, text, document))
-}
-
-fn named<'a>(document: &'a Value, list: &str, name: &str) -> Option<&'a Value> {
-    document[list].as_array()?.iter().find(|item| item["name"] == name)
 }
 
 /// From the record whose folder this user's plugin is given.
@@ -162,31 +112,4 @@ fn items(theirs: &Value, others: &[Value], ours: &Value) -> (Vec<Item>, Option<S
     }
     items.push(context);
     (items, displaced)
-}
-
-/// client-go's lock on a kubeconfig: a file beside it that only one writer can create.
-struct KubectlLock(PathBuf);
-
-impl KubectlLock {
-    async fn take(file: &Path) -> Result<Self, Failure> {
-        let path = file.with_added_extension("lock");
-        let deadline = Instant::now() + LOCK_TIMEOUT;
-        loop {
-            match fs_err::File::create_new(&path) {
-                Ok(_) => return Ok(Self(path)),
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(local(error)),
-                Err(_) if Instant::now() < deadline => sleep(POLL).await,
-                Err(_) => {
-                    return Err(local(format!("another program is writing {}", file.display()))
-                        .with_hint(format!("if none is, remove {}", path.display())));
-                }
-            }
-        }
-    }
-}
-
-impl Drop for KubectlLock {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.0);
-    }
 }

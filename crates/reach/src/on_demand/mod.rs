@@ -3,6 +3,8 @@
 //!
 //! A [`Proposal`] makes the context and its record. [`credential`] is the plugin, and [`Service`] the tunnel's process.
 
+mod approval;
+mod background;
 mod backups;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
@@ -15,17 +17,22 @@ mod service;
 mod splice;
 mod status;
 mod tunnel_lock;
+mod unmerge;
+mod users_file;
 mod wire;
 
 use std::time::Duration;
 
+pub use background::{BackgroundProxy, Registration};
 use kreach_net::Failure;
-pub use merge::{Merge, Merged};
+pub use merge::Merge;
 pub use plugin::{credential, credential_for};
 pub use proposal::{Proposal, Settings};
 pub use record::StateFolder;
 pub use service::Service;
 pub use status::Status;
+pub use unmerge::MergedCluster;
+pub use users_file::Merged;
 pub use wire::startup_report;
 
 #[doc(hidden)]

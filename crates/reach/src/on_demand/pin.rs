@@ -14,6 +14,8 @@ use kreach_net::tls::Trust;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::approval::Approval;
+
 /// Holds digests, since an entry may have a secret written out in it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Pin {
@@ -25,21 +27,25 @@ pub(super) struct Pin {
     /// from elsewhere.
     #[serde(default, rename = "resolved-entry-v1")]
     pub resolved_entry: Option<String>,
+    #[serde(default, rename = "approval-v1")]
+    pub approval: Option<Approval>,
     /// For a cluster that comes from a kubeconfig.
     pub origin: Option<Origin>,
     pub server: String,
 }
 
 impl Pin {
-    /// The entry, if it is still the one that was merged. Runs nothing.
+    /// The entry, as far as it is still the one that was merged. Runs nothing.
     pub(super) fn entry(&self) -> Result<Entry, Failure> {
-        let unreadable = |error| self.outdated(format!("the entry of `{}` cannot be read: {error}", self.cluster));
-        let text = Text::read(&self.config).map_err(unreadable)?;
-        let mut entry = parse_entry(&text, &self.config, Some(&self.cluster)).map_err(unreadable)?;
-        if self.approved_digest(&text).map_err(unreadable)? != Some(entry.spec.digest()) {
+        let (mut entry, is_unchanged) = self.present_entry()?;
+        if !is_unchanged && !self.approval.as_ref().is_some_and(|approval| approval.narrow(&mut entry.spec)) {
             let name = &self.cluster;
             let file = self.config.display();
-            return Err(self.outdated(format!("the entry of `{name}` in {file} has changed since it was merged")));
+            let lines = self.approval.iter().flat_map(|approval| approval.difference(&entry.spec));
+            let lines: String = lines.map(|line| format!("\n  {line}")).collect();
+            return Err(
+                self.outdated(format!("the entry of `{name}` in {file} has changed since it was merged{lines}"))
+            );
         }
         if let Some(origin) = &self.origin {
             entry.spec.kubeconfig.get_or_insert(KubeconfigSpec::CURRENT).pin(origin);
@@ -47,13 +53,36 @@ impl Pin {
         Ok(entry)
     }
 
-    /// Adds `resolved_entry` to a pin that lacks it, if its entry is unchanged. Returns whether it did.
+    pub(super) fn has_changed(&self) -> bool {
+        !self.present_entry().is_ok_and(|(_, is_unchanged)| is_unchanged)
+    }
+
+    /// The entry as the file has it now, and whether that is the one that was merged.
+    fn present_entry(&self) -> Result<(Entry, bool), Failure> {
+        let unreadable = |error: InputError| {
+            let merge = self.merge_command();
+            Failure::invalid(format!("the entry of `{}` cannot be read: {error}", self.cluster)).with_hint(match error
+                .hint()
+            {
+                Some(hint) if error.line().is_some() => hint.to_owned(),
+                _ => format!("mend the file, or run `{merge}` with the place to which it has moved"),
+            })
+        };
+        let text = Text::read(&self.config).map_err(unreadable)?;
+        let entry = parse_entry(&text, &self.config, Some(&self.cluster)).map_err(unreadable)?;
+        let is_unchanged = self.approved_digest(&text).map_err(unreadable)? == Some(entry.spec.digest());
+        Ok((entry, is_unchanged))
+    }
+
+    /// Adds what an earlier release did not store, if the entry is unchanged. Returns whether it did.
     pub(super) fn migrate(&mut self) -> bool {
-        if self.resolved_entry.is_some() {
+        if self.approval.is_some() {
             return false;
         }
-        self.resolved_entry = Text::read(&self.config).and_then(|text| self.approved_digest(&text)).ok().flatten();
-        self.resolved_entry.is_some()
+        let Ok((entry, true)) = self.present_entry() else { return false };
+        self.resolved_entry = Some(entry.spec.digest());
+        self.approval = Some(Approval::of(&entry.spec));
+        true
     }
 
     /// A pin of raw YAML approved that YAML alone, and nothing that the rest of the file may add to it.
@@ -134,7 +163,10 @@ pub(super) fn read_entry(config: &Path, name: Option<&str>) -> Result<(Entry, St
 }
 
 fn parse_entry(text: &Text, config: &Path, name: Option<&str>) -> Result<Entry, InputError> {
-    Config::parse_as(text, config)?.entry(name)
+    match name {
+        Some(name) => Config::parse_entry(text, config, name),
+        None => Config::parse_as(text, config)?.entry(None),
+    }
 }
 
 fn written_entry(text: &Text, name: &str) -> Result<Value, InputError> {

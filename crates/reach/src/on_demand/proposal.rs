@@ -14,8 +14,10 @@ use kreach_values::input_failure;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
+use super::approval::Approval;
 use super::pin::{self, Pin};
 use super::record::{Record, StoredCertificate};
+use super::splice::LISTS;
 use super::wire::Request;
 use super::{FORMAT_VERSION, StateFolder, local};
 use crate::proxy;
@@ -37,6 +39,7 @@ pub struct Proposal {
     record: Record,
     document: Value,
     route: Vec<String>,
+    difference: Vec<String>,
 }
 
 impl Proposal {
@@ -60,6 +63,9 @@ impl Proposal {
         let needs_certificate = entry.spec.ends_tls() || entry.spec.has_local_front();
         let certificate = needs_certificate.then(|| kept.unwrap_or_else(|| StoredCertificate::sign(&name)));
         let resolved_entry = Some(entry.spec.digest());
+        let approval = Some(Approval::of(&entry.spec));
+        let approved = earlier.as_ref().and_then(|record| record.pin.approval.as_ref());
+        let difference = approved.map(|approved| approved.difference(&entry.spec)).unwrap_or_default();
         let cluster = Cluster::with_identity(entry, ui, certificate.as_ref().map(StoredCertificate::identity));
         let server = pin::server_digest(&cluster).await?;
         let origin = cluster.origin().await?;
@@ -72,7 +78,7 @@ impl Proposal {
         let same_port = earlier.as_ref().filter(|record| record.port == port);
         let real = cluster.server().await?;
         let record = Record {
-            pin: Pin { cluster: name, config, entry: digest, resolved_entry, origin, server },
+            pin: Pin { cluster: name, config, entry: digest, resolved_entry, approval, origin, server },
             url: cluster.local_front().map_or_else(|| real.url.clone(), |front| front.url(Some(&real))),
             real_server: cluster.real_target().await?.to_string(),
             port,
@@ -84,7 +90,7 @@ impl Proposal {
             certificate,
         };
         let route = cluster.route().hops().iter().map(|hop| hop.step().to_owned()).collect();
-        Ok(Self { document: document(&state, &record, &cluster, program), state, record, route })
+        Ok(Self { document: document(&state, &record, &cluster, program), state, record, route, difference })
     }
 
     pub fn cluster(&self) -> &str {
@@ -96,9 +102,32 @@ impl Proposal {
         &self.route
     }
 
+    /// How the entry has changed since it was last merged, in lines that start with `-` or `+`.
+    pub fn difference(&self) -> &[String] {
+        &self.difference
+    }
+
+    /// It is not reserved until the proposal is stored.
+    pub fn port(&self) -> u16 {
+        self.record.port
+    }
+
     /// A kubeconfig that holds only this context.
     pub fn document(&self) -> &Value {
         &self.document
+    }
+
+    /// A kubeconfig that holds all of their contexts. It has a current one only if there is no other.
+    pub fn joined<'a>(proposals: impl IntoIterator<Item = &'a Self>) -> Value {
+        let documents: Vec<_> = proposals.into_iter().map(Self::document).collect();
+        if let [only] = documents[..] {
+            return only.clone();
+        }
+        let mut joined = json!({ "apiVersion": "v1", "kind": "Config" });
+        for list in LISTS {
+            joined[list] = documents.iter().map(|document| document[list][0].clone()).collect();
+        }
+        joined
     }
 
     /// The API server that the context leads to, and the kreach.yaml that says so.

@@ -116,12 +116,17 @@ impl StateFolder {
     }
 
     pub fn all() -> Result<Vec<Self>, Failure> {
-        let entries = match fs_err::read_dir(parent()) {
+        Self::within(&parent(), RECORD)
+    }
+
+    /// The folders in `parent` that hold `file`.
+    pub(super) fn within(parent: &Path, file: &str) -> Result<Vec<Self>, Failure> {
+        let entries = match fs_err::read_dir(parent) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(local)?,
         };
         let folders = entries.flatten().map(|entry| entry.path());
-        Ok(folders.filter(|folder| folder.join(RECORD).exists()).map(Self).collect())
+        Ok(folders.filter(|folder| folder.join(file).exists()).map(Self).collect())
     }
 
     pub(super) fn record(&self) -> Result<Record, Failure> {

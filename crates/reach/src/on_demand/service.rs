@@ -147,6 +147,14 @@ impl Shared {
         lock(&self.used).checked_add(self.record.idle()).unwrap_or(Timestamp::MAX)
     }
 
+    /// Asks nothing of the network, since a look at the status must cause no login.
+    fn fault(&self) -> Option<String> {
+        let route = self.cluster.route();
+        let lost = || route.hops().iter().find(|hop| !hop.is_connected());
+        let lost = || Some(format!("{} has lost its connection", lost()?.step()));
+        route.fault().map(|failure| failure.to_string()).or_else(lost)
+    }
+
     async fn answer(self: Arc<Self>, mut stream: ipc::Stream, connections: usize) -> std::io::Result<()> {
         let reply = match control::read_request(&mut stream).await? {
             Request::CredentialV1 { stamp, .. } if stamp != self.record.stamp() => Reply::Outdated,
@@ -169,6 +177,7 @@ impl Shared {
                 started: self.started,
                 connections,
                 ends: self.ends(),
+                fault: self.fault(),
             }),
             Request::StopV1 => {
                 self.stop.cancel();

@@ -1,4 +1,4 @@
-//! Adds named items to a kubeconfig's lists by editing its lines, so that comments and layout survive.
+//! Changes the named items of a kubeconfig's lists by editing its lines, so that comments and layout survive.
 //!
 //! The result is parsed and compared with what was meant. Where the layout defeats the edit, the data is written anew.
 
@@ -13,25 +13,51 @@ use super::local;
 pub(super) const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
 
 /// It replaces any item of the same name.
+#[derive(Clone)]
 pub(super) struct Item {
     pub list: &'static str,
     pub value: Value,
 }
 
-/// `document` is `text`, parsed. `None` if it has these items already.
-pub(super) fn put(text: &str, document: &Value, items: &[Item]) -> Result<Option<String>, Failure> {
+impl Item {
+    /// Gives the index of the item that it replaced.
+    pub(super) fn put_in(&self, document: &mut Value) -> Option<usize> {
+        let mut list = document[self.list].as_array().cloned().unwrap_or_default();
+        let index = list.iter().position(|old| old["name"] == self.value["name"]);
+        match index {
+            Some(index) => list[index] = self.value.clone(),
+            None => list.push(self.value.clone()),
+        }
+        document[self.list] = list.into();
+        index
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Changes {
+    /// Lists, each with the name of an item to take out of it.
+    pub remove: Vec<(&'static str, String)>,
+    pub put: Vec<Item>,
+}
+
+/// `document` is `text`, parsed. `None` if there is nothing to change.
+pub(super) fn apply(text: &str, document: &Value, changes: &Changes) -> Result<Option<String>, Failure> {
     let mut meant = document.clone();
     let mut edited = Some(text.to_owned());
-    for item in items {
-        let mut list = meant[item.list].as_array().cloned().unwrap_or_default();
-        let index = list.iter().position(|old| old["name"] == item.value["name"]);
-        match index {
-            Some(index) if list[index] == item.value => continue,
-            Some(index) => list[index] = item.value.clone(),
-            None => list.push(item.value.clone()),
+    for (list, name) in &changes.remove {
+        if let Some(items) = meant.get_mut(list).and_then(Value::as_array_mut)
+            && let Some(index) = items.iter().position(|item| item["name"] == **name)
+        {
+            items.remove(index);
+            edited = edited.and_then(|text| cut(&text, list, index));
         }
-        meant[item.list] = list.into();
-        edited = edited.and_then(|text| edit(&text, item, index));
+    }
+    for item in &changes.put {
+        let namesake = meant[item.list].as_array().into_iter().flatten().find(|old| old["name"] == item.value["name"]);
+        if namesake != Some(&item.value) {
+            let index = item.put_in(&mut meant);
+            edited = edited.and_then(|text| edit(&text, item, index));
+        }
     }
     if meant == *document {
         return Ok(None);
@@ -82,6 +108,21 @@ fn edit(text: &str, item: &Item, index: Option<usize>) -> Option<String> {
     Some(lines.join("\n") + "\n")
 }
 
+/// Takes out the item at `index`, but not the comments in it.
+fn cut(text: &str, list: &str, index: usize) -> Option<String> {
+    let mut lines: Vec<String> = text.lines().map(str::to_owned).collect();
+    let heading = format!("{list}:");
+    let at = lines.iter().position(|line| line.starts_with(&heading))?;
+    let (spans, _) = item_spans(&lines, at + 1);
+    let span = spans.get(index)?.clone();
+    let comments: Vec<_> = lines[span.clone()].iter().filter(|it| it.trim_start().starts_with('#')).cloned().collect();
+    lines.splice(span, comments);
+    if spans.len() == 1 {
+        lines[at].insert_str(heading.len(), " []");
+    }
+    Some(lines.join("\n") + "\n")
+}
+
 /// The lines of each item of the block list that starts at line `from`, and the indentation of its dashes.
 fn item_spans(lines: &[String], from: usize) -> (Vec<Range<usize>>, usize) {
     let mut spans = Vec::<Range<usize>>::new();
@@ -108,6 +149,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn put(text: &str, document: &Value, items: &[Item]) -> Result<Option<String>, Failure> {
+        apply(text, document, &Changes { put: items.to_vec(), ..Changes::default() })
+    }
+
+    #[test]
+    fn removing_what_was_put_gives_the_file_back() {
+        for before in ["# mine\nusers:\n- name: a # first\n  user: {}\nkind: Config\n", "users: [] # none\n"] {
+            let merged = with_user(before, "b").unwrap();
+            let changes = Changes { remove: vec![("users", "b".into()), ("contexts", "b".into())], put: Vec::new() };
+            assert_eq!(apply(&merged, &parse(&merged).unwrap(), &changes).unwrap().unwrap(), before);
+        }
+    }
 
     fn with_user(text: &str, name: &str) -> Option<String> {
         let item = Item { list: "users", value: json!({ "name": name, "user": { "as": "new" } }) };

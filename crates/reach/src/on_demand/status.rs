@@ -43,7 +43,7 @@ impl StateFolder {
         let record = self.record()?;
         let tunnel = self.activity().await?;
         let starting = self.owner()?.filter(|_| tunnel.is_none());
-        let changed = record.pin.entry().is_err();
+        let changed = record.pin.has_changed();
         let pin = record.pin;
         Ok(Status {
             cluster: pin.cluster,

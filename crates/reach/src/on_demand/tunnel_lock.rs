@@ -34,16 +34,17 @@ impl TunnelLock {
         !self.state.0.join(OWNER).exists()
     }
 
+    pub(super) async fn revoked(&self) {
+        while !self.is_revoked() {
+            sleep(CHECK_INTERVAL).await;
+        }
+    }
+
     /// For the steps before the socket is open, which may wait at a prompt for ever.
     pub(super) async fn unless_revoked<T>(&self, step: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let revoked = async {
-            while !self.is_revoked() {
-                sleep(CHECK_INTERVAL).await;
-            }
-        };
         tokio::select! {
             outcome = step => outcome,
-            () = revoked => Err(Failure::unreachable("the tunnel was stopped while it was starting")),
+            () = self.revoked() => Err(Failure::unreachable("the tunnel was stopped while it was starting")),
         }
     }
 

@@ -58,6 +58,9 @@ pub struct Activity {
     pub connections: usize,
     /// When it will end unless it is used.
     pub ends: Timestamp,
+    /// Why its route is not up, if it is not.
+    #[serde(default)]
+    pub fault: Option<String>,
 }
 
 /// How a start ended: the only thing that a tunnel's process prints to its standard output.

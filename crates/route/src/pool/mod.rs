@@ -19,9 +19,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::pooled_link::PooledLink;
-use crate::Connect;
 use crate::context::Context;
 use crate::health::State;
+use crate::{Connect, Link};
 
 /// An open that takes longer than this makes the link prove that it is alive.
 const DOUBT_AFTER: Duration = Duration::from_millis(200);
@@ -110,6 +110,10 @@ impl Pool {
 
     pub fn is_connected(&self) -> bool {
         !lock(&self.0.state).links.is_empty()
+    }
+
+    pub fn links(&self) -> Vec<Arc<dyn Link>> {
+        lock(&self.0.state).links.iter().map(|pooled| pooled.link.clone()).collect()
     }
 
     pub fn first_opened(&self) -> Option<Instant> {

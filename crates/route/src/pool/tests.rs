@@ -7,7 +7,7 @@ use kreach_input::Ui;
 use tokio::io::AsyncWriteExt;
 
 use super::*;
-use crate::{Link, PoolSizing};
+use crate::PoolSizing;
 
 const ROUND_TRIP: Duration = Duration::from_millis(100);
 const BULK: [u8; 1000] = [0; _];

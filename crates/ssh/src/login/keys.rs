@@ -67,6 +67,7 @@ impl Keys {
             return Err(connection_lost());
         }
         if is_accepted(&reply) {
+            tracing::debug!("the server accepted {}", identity.origin);
             login.attempts.accepted.push(identity.origin);
         } else {
             login.attempts.refused.push(identity.origin.clone());

@@ -8,7 +8,8 @@ use super::values::{Plaintexts, ciphertexts, holds_secret, plain};
 pub fn pulumi_state(data: &[u8]) {
     match Deployment::parse("state", data) {
         Ok(deployment) => {
-            for stored in deployment.outputs.values() {
+            let parsed = deployment.outputs.values().filter_map(|stored| serde_json::from_str(stored.get()).ok());
+            for stored in &parsed.collect::<Vec<_>>() {
                 // The cipher is a library's, so here each ciphertext is its own plaintext.
                 let opened = ciphertexts(stored).into_iter().map(|text| (text, text.as_bytes().to_vec().into()));
                 if let Ok(value) = plain(stored, Some(&opened.collect::<Plaintexts>())) {

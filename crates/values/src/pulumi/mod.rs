@@ -96,6 +96,7 @@ impl Stack {
     async fn get_natively(&self, name: &str, ui: &dyn Ui) -> Result<Output, Error> {
         let (deployment, service) = self.native.as_ref().map_err(|what| Error::NeedsCli(what.clone()))?;
         let stored = deployment.outputs.get(name).ok_or_else(|| self.lacks(name, deployment.outputs.keys()))?;
+        let stored = &super::output::parse_output("the Pulumi stack", stored)?;
         let mut plaintexts = values::Plaintexts::new();
         for ciphertext in values::ciphertexts(stored) {
             let open = || Decrypter::open(&deployment.secrets, service.as_ref(), &self.address.name, &self.clouds, ui);

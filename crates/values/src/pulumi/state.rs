@@ -1,5 +1,6 @@
 //! Reads a checkpoint or an export, keeping only the stack's own outputs and how they are encrypted.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 
@@ -8,7 +9,8 @@ use kreach_net::Failure;
 use ruzstd::decoding::StreamingDecoder;
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::super::output::{state_text, unreadable};
 use super::Error;
@@ -26,12 +28,15 @@ const KNOWN_FEATURES: [&str; 8] = [
     "views",
 ];
 
+/// Each is parsed only when it is asked for.
+type Outputs = BTreeMap<String, Box<RawValue>>;
+
 /// Empty for a stack that was never deployed.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Deployment {
     #[serde(rename = "resources", deserialize_with = "root_outputs")]
-    pub outputs: Map<String, Value>,
+    pub outputs: Outputs,
     /// `type` and `state`.
     #[serde(rename = "secrets_providers")]
     pub secrets: Value,
@@ -78,23 +83,23 @@ impl Deployment {
 }
 
 /// Drops each other resource as it is read: a large stack would take many times its size in memory.
-fn root_outputs<'de, D: Deserializer<'de>>(resources: D) -> Result<Map<String, Value>, D::Error> {
+fn root_outputs<'de, D: Deserializer<'de>>(resources: D) -> Result<Outputs, D::Error> {
     #[derive(Deserialize)]
     struct Resource {
         r#type: String,
         parent: Option<String>,
-        outputs: Option<Map<String, Value>>,
+        outputs: Option<Outputs>,
     }
     struct Root;
     impl<'de> Visitor<'de> for Root {
-        type Value = Map<String, Value>;
+        type Value = Outputs;
 
         fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
             f.write_str("a list of resources")
         }
 
         fn visit_unit<E>(self) -> Result<Self::Value, E> {
-            Ok(Map::new())
+            Ok(Outputs::new())
         }
 
         fn visit_seq<A: SeqAccess<'de>>(self, mut resources: A) -> Result<Self::Value, A::Error> {
@@ -117,7 +122,7 @@ mod tests {
     use super::*;
 
     fn outputs(state: &Value) -> Result<Value, Error> {
-        Deployment::parse("s", state.to_string().as_bytes()).map(|deployment| deployment.outputs.into())
+        Deployment::parse("s", state.to_string().as_bytes()).map(|deployment| json!(deployment.outputs))
     }
 
     #[test]

@@ -140,6 +140,7 @@ impl ProviderList {
         let object = self.object.get().await?;
         let mut listing = self.provider.read(&object, self.group.constant.port, self.network()).await?;
         let mut ledger = Ledger {
+            leases: Default::default(),
             ranges: self.annotation(&object, LEDGER)?,
             borrowed: self.annotation(&object, BORROWED_LEDGER)?,
             nodes: self.annotation(&object, NODES_LEDGER)?,

@@ -55,6 +55,16 @@ impl<'a> Profile<'a> {
     }
 }
 
+/// The profiles of the shared files.
+pub fn profile_names() -> Result<Vec<String>, Failure> {
+    Ok(Config::read(None)?.profile_names())
+}
+
+/// For a call that any region answers: the profile's own, which also tells its partition, else the oldest.
+pub fn usual_region(profile: Option<&str>) -> Result<String, Failure> {
+    Ok(Config::read(profile)?.region().unwrap_or_else(|| "us-east-1".to_owned()))
+}
+
 impl Config {
     /// `chosen` is the profile that kreach.yaml names, which counts as `--profile` does.
     pub(super) fn read(chosen: Option<&str>) -> Result<Self, Failure> {
@@ -99,11 +109,15 @@ impl Config {
     }
 
     pub(super) fn no_such_profile(&self, name: &str) -> Failure {
-        let mut known: Vec<_> = self.in_config.keys().chain(self.in_credentials.keys()).map(String::as_str).collect();
-        known.sort_unstable();
-        known.dedup();
         Failure::invalid(format!("the AWS profile `{name}` does not exist"))
-            .with_hint(format!("create it with `aws configure`, or use one of: [{}]", known.join(", ")))
+            .with_hint(format!("create it with `aws configure`, or use one of: [{}]", self.profile_names().join(", ")))
+    }
+
+    fn profile_names(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.in_config.keys().chain(self.in_credentials.keys()).cloned().collect();
+        names.sort_unstable();
+        names.dedup();
+        names
     }
 
     /// The setting `key`, from its variable `AWS_<KEY>` or else from the selected profile.

@@ -51,6 +51,7 @@ struct Page<T> {
     #[serde(alias = "natGatewaySet", alias = "vpcSet", alias = "securityGroupInfo", alias = "securityGroupRuleSet")]
     #[serde(alias = "reservationSet", alias = "subnetSet", alias = "routeTableSet", alias = "networkInterfaceSet")]
     #[serde(alias = "vpcEndpointSet", alias = "instanceConnectEndpointSet", alias = "instanceTypeOfferingSet")]
+    #[serde(alias = "regionInfo")]
     list: Option<List<T>>,
     next_token: Option<String>,
     request_id: Option<IgnoredAny>,
@@ -92,6 +93,17 @@ pub async fn describe_with<T: DeserializeOwned>(
         parameters.truncate(fixed);
         parameters.push(("NextToken".to_owned(), token));
     }
+}
+
+/// The regions that the account has turned on.
+pub async fn enabled_regions(aws: &Aws) -> Result<Vec<String>, AwsError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Region {
+        region_name: String,
+    }
+    let regions: Vec<Region> = describe_with(aws, "DescribeRegions", &[], &[]).await?;
+    Ok(regions.into_iter().map(|region| region.region_name).collect())
 }
 
 /// A list of `<item>` elements, or of `<member>` as the other query services have it.

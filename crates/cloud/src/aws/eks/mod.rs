@@ -109,3 +109,22 @@ pub async fn describe_cluster(aws: &Aws, name: &str) -> Result<Cluster, AwsError
         aws.rest_json(&operation, Method::GET, &format!("/clusters/{}", path_segment(name)), None).await?;
     Ok(reply.cluster)
 }
+
+/// The names of the region's clusters, from every page.
+pub async fn list_clusters(aws: &Aws) -> Result<Vec<String>, AwsError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Page {
+        clusters: Vec<String>,
+        next_token: Option<String>,
+    }
+    let operation = Operation::read(EKS, "ListClusters", "*");
+    let mut names = Vec::new();
+    let mut path = "/clusters".to_owned();
+    loop {
+        let page: Page = aws.rest_json(&operation, Method::GET, &path, None).await?;
+        names.extend(page.clusters);
+        let Some(token) = page.next_token.filter(|token| !token.is_empty()) else { return Ok(names) };
+        path = format!("/clusters?nextToken={}", path_segment(&token));
+    }
+}

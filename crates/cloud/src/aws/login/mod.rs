@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use chain::Source;
+use futures_util::FutureExt;
 use kreach_net::{Dial, Failure, FailureKind};
 pub use mfa::MfaPrompt;
 use role::Role;
@@ -37,7 +38,8 @@ impl Aws {
         let anonymous = Self::anonymous(Config::read(settings.profile.as_deref())?, dial)?;
         let region = match settings.region.clone().or_else(|| anonymous.config.region()) {
             Some(region) => region,
-            None => metadata::instance_region(&anonymous).await?.ok_or_else(|| {
+            // Boxed, since the SDK's future is too deep for the compiler to carry into every caller.
+            None => metadata::instance_region(&anonymous).boxed().await?.ok_or_else(|| {
                 Failure::invalid("no AWS region is set").with_hint("give `region`, or set AWS_REGION")
             })?,
         };

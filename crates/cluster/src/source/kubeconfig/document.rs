@@ -80,6 +80,10 @@ impl Selection {
         self.server.url == first.server.url && (self.plugin().is_none() || same_plugin)
     }
 
+    pub(super) fn check_usable(&self) -> Result<(), Failure> {
+        self.user.check_usable()
+    }
+
     pub(super) fn has_static_credential(&self) -> bool {
         self.user.has_static_credential()
     }

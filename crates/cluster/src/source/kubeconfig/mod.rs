@@ -67,6 +67,10 @@ impl KubeconfigSpec {
         Ok(Option::deserialize(from)?.map(|Given(spec)| spec))
     }
 
+    pub(crate) fn set_context(&mut self, context: &str) {
+        self.context = Some(context.into());
+    }
+
     fn files(&self) -> Result<Vec<PathBuf>, Failure> {
         match &self.pinned_files[..] {
             [] => users_files(),
@@ -130,6 +134,7 @@ impl Kubeconfig {
         };
         let mut documents = Vec::new();
         for file in &files {
+            tracing::debug!("reading the kubeconfig {}", file.display());
             files::drain_if_pipe(file).await?;
             documents.push(read_document(file)?);
         }

@@ -10,6 +10,7 @@ use kreach_route::context::Context;
 use kreach_values::Value;
 use serde::{Deserialize, Serialize};
 
+use super::format::Document;
 use super::{Kubeconfig, KubeconfigSpec, document, files, read_document, users_files};
 use crate::digest::digest;
 
@@ -74,25 +75,37 @@ pub struct ContextSummary {
     /// The exec plugin's program and arguments.
     pub plugin: Vec<String>,
     pub plugin_env: BTreeMap<String, String>,
+    /// The file that holds all of it, if one does.
+    pub file: Option<PathBuf>,
+    /// Why kreach cannot log in as its user, if it cannot.
+    pub obstacle: Option<Failure>,
 }
 
-/// The contexts of the user's kubeconfig that kreach can use, but for its own.
-pub fn users_contexts() -> Result<Vec<ContextSummary>, Failure> {
+/// The contexts of the user's kubeconfig, but for kreach's own. A failure's step names a context that is broken.
+pub fn users_contexts() -> Result<Vec<Result<ContextSummary, Failure>>, Failure> {
     contexts_in(&users_files()?)
 }
 
-/// The same, without opening a pipe: a cluster that needs no kubeconfig must not wait for one.
+/// Those that are whole, without opening a pipe: a cluster that needs no kubeconfig must not wait for one.
 pub fn contexts_at_hand() -> Result<Vec<ContextSummary>, Failure> {
-    contexts_in(&users_files()?.into_iter().filter(|file| files::is_at_hand(file)).collect::<Vec<_>>())
+    let files: Vec<_> = users_files()?.into_iter().filter(|file| files::is_at_hand(file)).collect();
+    Ok(contexts_in(&files)?.into_iter().flatten().collect())
 }
 
-fn contexts_in(files: &[PathBuf]) -> Result<Vec<ContextSummary>, Failure> {
+fn contexts_in(files: &[PathBuf]) -> Result<Vec<Result<ContextSummary, Failure>>, Failure> {
     let documents = files.iter().map(|file| read_document(file)).collect::<Result<Vec<_>, _>>()?;
     let summarise = |name: &str| {
-        let selection = document::select(&documents, Some(name.to_owned())).ok()?;
+        let selection = document::select(&documents, Some(name.to_owned()));
+        let selection = selection.map_err(|failure| Failure { step: Some(name.to_owned()), ..failure })?;
+        let holds_it_all = |alone: &Document| {
+            let found = document::select(std::slice::from_ref(alone), Some(name.to_owned()));
+            found.is_ok_and(|found| found.entry == selection.entry && found.server.url == selection.server.url)
+        };
         let named = |key: &str| selection.entry[key].as_str().unwrap_or_default().to_owned();
         let exec = selection.plugin();
-        Some(ContextSummary {
+        Ok(ContextSummary {
+            file: files.iter().zip(&documents).find(|(_, alone)| holds_it_all(alone)).map(|(file, _)| file.clone()),
+            obstacle: selection.check_usable().err(),
             name: name.to_owned(),
             cluster: named("cluster"),
             user: named("user"),
@@ -111,5 +124,5 @@ fn contexts_in(files: &[PathBuf]) -> Result<Vec<ContextSummary>, Failure> {
                 .collect(),
         })
     };
-    Ok(document::own_contexts(&documents).into_iter().filter_map(summarise).collect())
+    Ok(document::own_contexts(&documents).into_iter().map(summarise).collect())
 }

@@ -41,15 +41,22 @@ impl User {
         if let Some(fixed) = Credential::new(self.token(around.folder)?, self.certificate(around.folder)?, None) {
             return Ok(Some(fixed));
         }
-        match (&self.exec, &self.auth_provider, &self.username) {
-            (Some(exec), _, _) => exec.run(around, ui).await.map(Some),
-            (None, Some(provider), _) if provider.is_oidc() => provider.id_token().map(Some),
-            (None, None, None) => Ok(None),
-            (None, _, _) => Err(Failure::invalid(
+        match (&self.exec, &self.auth_provider) {
+            (Some(exec), _) => exec.run(around, ui).await.map(Some),
+            (None, Some(provider)) if provider.is_oidc() => provider.id_token().map(Some),
+            _ => self.check_usable().map(|()| None),
+        }
+    }
+
+    pub(super) fn check_usable(&self) -> Result<(), Failure> {
+        let has_other_login = self.auth_provider.as_ref().map_or(self.username.is_some(), |it| !it.is_oidc());
+        if has_other_login && self.exec.is_none() && !self.has_static_credential() {
+            return Err(Failure::invalid(
                 "the kubeconfig's user has an auth-provider or a password, which kreach cannot use",
             )
-            .with_hint("switch it to an exec plugin, such as kubelogin")),
+            .with_hint("switch it to an exec plugin, such as kubelogin"));
         }
+        Ok(())
     }
 
     /// Reads no file.

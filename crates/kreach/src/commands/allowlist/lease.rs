@@ -10,12 +10,12 @@ use kreach_access::allowlist::{Admission, Clouds, Lease, Run};
 use kreach_os::user;
 
 use super::{CallerArgs, File, duration, or_tell_if_open, show, warn_of_open_port};
-use crate::child::Child;
-use crate::confirm::Confirm;
-use crate::error::{Error, Result};
-use crate::output;
 use crate::session::KREACH_FAILED;
-use crate::signals::Signals;
+use kreach_console::confirm::Confirm;
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
+use kreach_console::signals::Signals;
+use kreach_supervisor::child::Child;
 
 const TERM: Duration = Duration::from_hours(1);
 /// Short, because it is renewed, and is how long the rule outlives a `kill -9`.

@@ -12,11 +12,11 @@ use kreach_access::allowlist::{self, Action, Allowlist, Caller, Clouds, Consent,
 use kreach_net::Failure;
 use kreach_reach::config::Config;
 
-use crate::confirm::Confirm;
-use crate::error::{Error, Result, found_if};
-use crate::output;
 use crate::select::{config_file, in_place_of_file};
-use crate::terminal::Terminal;
+use kreach_console::confirm::Confirm;
+use kreach_console::error::{Error, Result, found_if};
+use kreach_console::output;
+use kreach_console::terminal::Terminal;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

@@ -4,9 +4,9 @@ use kreach_access::allowlist::{Clouds, LeftoverEntries, Plan, Removal, Run};
 use serde_json::json;
 
 use super::{Planning, consent, or_tell_if_open, refuse, show, still_open};
-use crate::confirm::Confirm;
-use crate::error::{Result, found_if};
-use crate::output;
+use kreach_console::confirm::Confirm;
+use kreach_console::error::{Result, found_if};
+use kreach_console::output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

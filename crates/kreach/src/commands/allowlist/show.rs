@@ -4,7 +4,7 @@ use std::io;
 
 use kreach_access::allowlist::{Action, Audit, LeaseRecord, Plan, SideDoor};
 
-use crate::output::{self, printable};
+use kreach_console::output::{self, printable};
 
 type Row<'a> = (&'static str, String, &'a str);
 

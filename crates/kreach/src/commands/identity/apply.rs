@@ -11,9 +11,9 @@ use kreach_net::{Backoff, Failure};
 
 use super::overrides::{Overrides, way_through};
 use super::{Target, show};
-use crate::confirm::Confirm;
-use crate::error::{Error, Result, found_if};
-use crate::output;
+use kreach_console::confirm::Confirm;
+use kreach_console::error::{Error, Result, found_if};
+use kreach_console::output;
 
 const ATTEMPTS: usize = 30;
 const HAND_BACK: &str = "; to leave a node role to EKS instead, first apply its mapping alone with `--owner eks \

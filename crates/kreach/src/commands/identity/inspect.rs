@@ -8,8 +8,8 @@ use kreach_input::Text;
 use serde_json::json;
 
 use super::{Target, show};
-use crate::error::{Result, found_if};
-use crate::output;
+use kreach_console::error::{Result, found_if};
+use kreach_console::output;
 
 #[derive(clap::Args)]
 struct Subject {

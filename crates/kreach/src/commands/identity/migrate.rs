@@ -6,9 +6,9 @@ use kreach_access::identity::{ClusterHandle, Migration, MigrationAction, Mode, P
 
 use super::overrides::{Overrides, way_through};
 use super::{Target, show};
-use crate::confirm::Confirm;
-use crate::error::{Error, Result};
-use crate::output;
+use kreach_console::confirm::Confirm;
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -11,12 +11,12 @@ use std::path::PathBuf;
 
 use kreach_access::identity::{ClusterHandle, EksCluster};
 
-use crate::api_client::api_client;
-use crate::error::Result;
-use crate::output;
 use crate::select::{Selection, in_place_of_file, only_one};
-use crate::signals::Signals;
-use crate::terminal::Terminal;
+use kreach_console::error::Result;
+use kreach_console::output;
+use kreach_console::signals::Signals;
+use kreach_console::terminal::Terminal;
+use kreach_supervisor::api_client::api_client;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

@@ -7,9 +7,9 @@ use kreach_access::identity::ClusterHandle;
 use super::apply::{caller, carry_out};
 use super::overrides::Overrides;
 use super::{Target, show};
-use crate::confirm::Confirm;
-use crate::error::Result;
-use crate::output;
+use kreach_console::confirm::Confirm;
+use kreach_console::error::Result;
+use kreach_console::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

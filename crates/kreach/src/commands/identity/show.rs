@@ -7,7 +7,7 @@ use kreach_access::identity::{
     Access, Action, Change, Finding, Migration, Plan, Refusal, Revision, Severity, Unlisted,
 };
 
-use crate::output;
+use kreach_console::output;
 
 /// A longer list in an error would scroll its first line away.
 const MAX_LISTED: usize = 10;

@@ -9,8 +9,8 @@ use std::process::ExitCode;
 use clap::Command;
 use clap_mangen::Man;
 
-use crate::error::Result;
-use crate::output;
+use kreach_console::error::Result;
+use kreach_console::output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kreach man ~/.local/share/man/man1\n  man kreach-run")]

@@ -7,9 +7,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use crate::confirm::Confirm;
-use crate::error::{Error, Result};
-use crate::output;
+use kreach_console::confirm::Confirm;
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LAUNCHER: &str = include_str!("launcher.sh");

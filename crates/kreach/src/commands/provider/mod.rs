@@ -8,11 +8,12 @@ use std::sync::Arc;
 use kreach_os::signal::Signal;
 use kreach_provider::Protection;
 
-use crate::child::guard::Guard;
-use crate::error::Result;
-use crate::signals::Signals;
-use crate::terraform::DeferredTunnels;
-use crate::{child, output};
+use kreach_console::error::Result;
+use kreach_console::output;
+use kreach_console::signals::Signals;
+use kreach_supervisor::child;
+use kreach_supervisor::child::guard::Guard;
+use kreach_supervisor::terraform::DeferredTunnels;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

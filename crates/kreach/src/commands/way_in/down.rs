@@ -6,11 +6,11 @@ use kreach_provision::{Observed, Route, Site, Way, converge, plan};
 
 use super::report::{self, Report};
 use super::target::{Target, TargetArgs};
-use crate::confirm::Confirm;
-use crate::error::Result;
-use crate::output;
-use crate::signals::Signals;
-use crate::terminal::Terminal;
+use kreach_console::confirm::Confirm;
+use kreach_console::error::Result;
+use kreach_console::output;
+use kreach_console::signals::Signals;
+use kreach_console::terminal::Terminal;
 
 const NEXT: &str = "run `kreach down` again to finish";
 

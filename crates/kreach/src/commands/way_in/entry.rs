@@ -1,6 +1,5 @@
 //! The cluster's entry in kreach.yaml: trying it with another route, and writing that route into it.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,9 +12,8 @@ use kreach_reach::Ui;
 use serde_json::{Map, Value, json};
 
 use super::target::Target;
-use crate::error::{Error, Result};
-
-const BYTE_ORDER_MARK: &str = "\u{feff}";
+use crate::rewrite::rewrite;
+use kreach_console::error::{Error, Result};
 
 pub(super) struct EntryFile {
     pub path: PathBuf,
@@ -87,20 +85,7 @@ impl EntryFile {
         if edited.as_str() == self.read()?.as_str() {
             return Ok(false);
         }
-        if !self.path.exists() {
-            fs_err::write(&self.path, edited.as_str())?;
-            return Ok(true);
-        }
-        // A link stays a link, and the file keeps its owner, its mode, its byte order mark and its line ends.
-        let real = fs_err::canonicalize(&self.path)?;
-        let old = fs_err::read(&real)?;
-        let mark = if old.starts_with(BYTE_ORDER_MARK.as_bytes()) { BYTE_ORDER_MARK } else { "" };
-        let line_end = if old.contains(&b'\r') { "\r\n" } else { "\n" };
-        let mut new = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(&real))?;
-        write!(new, "{mark}{}", edited.as_str().replace('\n', line_end))?;
-        kreach_os::files::copy_owner(&real, new.as_file());
-        new.as_file().set_permissions(fs_err::metadata(&real)?.permissions())?;
-        new.persist(&real).map_err(|error| error.error)?;
+        rewrite(&self.path, edited.as_str())?;
         Ok(true)
     }
 

@@ -11,8 +11,8 @@ use kreach_reach::Ui;
 use serde_json::json;
 
 use super::entry::EntryFile;
-use crate::error::Result;
-use crate::output;
+use kreach_console::error::Result;
+use kreach_console::output;
 
 /// An endpoint that does not admit the caller drops their packets.
 const PUBLIC_ENDPOINT_TIMEOUT: Duration = Duration::from_secs(5);

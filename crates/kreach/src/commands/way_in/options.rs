@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use kreach_provision::{Options, Package, Route};
 
-use crate::error::{Error, Result};
 use crate::relay_zip::{self, Architecture};
+use kreach_console::error::{Error, Result};
 
 /// Lambda's limit on a zip that is sent with the call.
 const MAX_ZIP_BYTES: u64 = 50 << 20;

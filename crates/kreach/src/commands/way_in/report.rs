@@ -5,8 +5,8 @@ use kreach_provision::plan::{Action, Step};
 use kreach_provision::{Cost, Unfinished};
 use serde_json::{Value, json};
 
-use crate::error::{Error, Result};
-use crate::output;
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
 
 #[derive(Default)]
 pub(super) struct Report<'a> {

@@ -10,8 +10,8 @@ use kreach_net::FailureKind;
 use kreach_reach::Ui;
 use serde_json::{Value, json};
 
-use crate::error::{Error, Result};
 use crate::select::config_file;
+use kreach_console::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub(super) struct TargetArgs {

@@ -18,11 +18,11 @@ use super::offers;
 use super::options::Overrides;
 use super::report::{self, Report};
 use super::target::{Target, TargetArgs};
-use crate::confirm::Confirm;
-use crate::error::{Error, Result};
-use crate::output;
-use crate::signals::Signals;
-use crate::terminal::Terminal;
+use kreach_console::confirm::Confirm;
+use kreach_console::error::{Error, Result};
+use kreach_console::output;
+use kreach_console::signals::Signals;
+use kreach_console::terminal::Terminal;
 
 /// A new rule or a new function's network may take a moment to carry packets.
 const PROOFS: u32 = 4;

@@ -10,7 +10,7 @@ use std::path::Path;
 use tokio::process::Command;
 
 use super::environment::Variables;
-use crate::output;
+use kreach_console::output;
 
 const KEPT_PREFIX: &str = "KREACH_KEPT_";
 

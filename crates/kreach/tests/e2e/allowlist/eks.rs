@@ -74,8 +74,7 @@ fn the_whole_list_is_sent_with_others_entries_kept(lab: &Lab) -> Result<()> {
     site.run("apply --yes --wait 0s", 1)?.says("is still running")?;
     lock(&site.eks.updates).stalled = false;
     site.run("apply --yes", 0)?;
-    same(listed(&site)?, &[NAT, OFFICE])?;
-    site.run_without_writing("lease --yes", 2)?.says("leases need a security group").map(drop)
+    same(listed(&site)?, &[NAT, OFFICE])
 }
 
 /// aws-controllers-k8s/community#1192 met a 409 on an ACTIVE cluster, and eksctl-io/eksctl#4043 failed on a no-op.

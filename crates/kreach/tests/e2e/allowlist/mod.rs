@@ -8,6 +8,7 @@ mod eks;
 mod enforced;
 mod groups;
 mod guards;
+mod lease_hop;
 mod leases;
 mod models;
 mod nodes;
@@ -32,6 +33,7 @@ pub(crate) fn tests() -> Vec<Test> {
         enforced::tests,
         groups::tests,
         guards::tests,
+        lease_hop::tests,
         leases::tests,
         models::tests,
         nodes::tests,

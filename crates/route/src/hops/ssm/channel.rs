@@ -48,6 +48,8 @@ pub(super) struct Session {
     /// Cancelled to end the session, and when it has ended.
     pub ended: CancellationToken,
     pub failure: OnceLock<Failure>,
+    /// Gives up the socket, so that the session is resumed on another.
+    pub socket_unwanted: Notify,
     state: Mutex<State>,
     /// There is something to write.
     work: Notify,
@@ -84,6 +86,7 @@ impl Session {
             established: Default::default(),
             ended: Default::default(),
             failure: Default::default(),
+            socket_unwanted: Default::default(),
             state: Mutex::new(state),
             work: Default::default(),
             heard: Default::default(),
@@ -152,6 +155,7 @@ pub(super) async fn run(session: Arc<Session>, mut sockets: Sockets, socket: Web
                 tokio::select! {
                     _ = writer.write(&mut sink) => {}
                     () = unanswered_ping(&session) => {}
+                    () = session.socket_unwanted.notified() => {}
                 }
                 lost.cancel();
                 pending().await

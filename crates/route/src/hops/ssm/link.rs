@@ -118,6 +118,11 @@ impl Link for SsmLink {
     async fn close(&self) {
         self.session.ended.cancel();
     }
+
+    async fn interrupt(&self) -> bool {
+        self.session.socket_unwanted.notify_one();
+        true
+    }
 }
 
 /// Sends a stream's close when its client has gone, unless the agent closes it first.
