@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 
 const FILES: [(&str, &str); 4] = [
     ("deploy/operator/operator.yaml", "operator manifests --any-namespace"),
-    ("docs/cli.md", "__reference cli"),
-    ("docs/kreach-yaml.md", "__reference kreach-yaml"),
+    ("docs/reference/cli.md", "__reference cli"),
+    ("docs/reference/kreach-yaml.md", "__reference kreach-yaml"),
     ("docs/kreach.schema.json", "schema"),
 ];
 

@@ -9,7 +9,7 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 /// A piece of a page.
 pub struct Excerpt {
-    /// As `docs/ssm.md:12`.
+    /// As `docs/install.md:12`.
     pub place: String,
     pub text: String,
 }
@@ -43,8 +43,12 @@ pub fn repository() -> &'static Path {
 /// README.md and every page in docs/.
 pub fn pages() -> Result<Vec<Page>> {
     let mut paths = vec![repository().join("README.md")];
-    for entry in fs_err::read_dir(repository().join("docs"))? {
-        paths.push(entry?.path());
+    let mut folders = vec![repository().join("docs")];
+    while let Some(folder) = folders.pop() {
+        for entry in fs_err::read_dir(folder)? {
+            let path = entry?.path();
+            if path.is_dir() { &mut folders } else { &mut paths }.push(path);
+        }
     }
     paths.sort();
     paths.iter().filter(|path| path.extension().is_some_and(|it| it == "md")).map(|path| Page::read(path)).collect()

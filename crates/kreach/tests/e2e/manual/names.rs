@@ -21,7 +21,7 @@ fn every_message_in_troubleshooting_is_one_of_kreachs(_: &Lab) -> Result<()> {
             add_lines_with_text(&path.join("src"), &mut lines)?;
         }
     }
-    let page = Page::read(&repository().join("docs/troubleshooting.md"))?;
+    let page = Page::read(&repository().join("docs/reference/troubleshooting.md"))?;
     check_all(page.row_labels.iter().map(|message| {
         let holds_it =
             |line: &str| message.text.split('…').try_fold(line, |rest, part| Some(rest.split_once(part)?.1)).is_some();
