@@ -1,11 +1,17 @@
 //! Reads README.md and docs/ as a Markdown renderer would, for the tests that keep them true.
 
+mod picture;
 mod shell;
+mod tutorial;
+mod walk;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+pub use picture::picture;
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
+pub use tutorial::{Tutorial, behind_a_bastion};
+pub use walk::{Walk, typed};
 
 /// A piece of a page.
 pub struct Excerpt {

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use kreach_access::identity::load_mappings;
+use kreach_audit::Accepted;
 use kreach_input::Text;
 use kreach_lab::harness::Test;
 use kreach_lab::manual::{Example, check_all, examples};
@@ -39,6 +40,7 @@ fn yaml(laptop: &Laptop, example: &str) -> Result<()> {
     let first = Text::read(&path)?.yaml_documents::<Value>()?.into_iter().next().unwrap_or_default();
     match first["kind"].as_str() {
         None if first.get("clusters").is_some() => drop(Config::load(&path)?),
+        None if first.get("accepted").is_some() => drop(Accepted::read(&path)?),
         Some("IAMIdentityMapping") => drop(load_mappings(&[path])?),
         Some("ConfigMap") => drop(laptop.program("kreach identity lint -f example.yaml").ok()?),
         Some("APIAllowlist") => {

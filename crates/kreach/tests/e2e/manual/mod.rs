@@ -2,6 +2,7 @@
 //! Command lines go through the parser in src/manual_tests.rs.
 
 mod examples;
+mod guides;
 mod links;
 mod names;
 mod terraform;
@@ -9,5 +10,8 @@ mod terraform;
 use kreach_lab::harness::Test;
 
 pub(crate) fn tests() -> Vec<Test> {
-    [examples::tests(), links::tests(), names::tests(), terraform::tests()].into_iter().flatten().collect()
+    [examples::tests(), guides::tests(), links::tests(), names::tests(), terraform::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -23,6 +23,7 @@ pub(crate) fn lint() -> Result<()> {
     run(tool("shellcheck")?
         .args(["start.bash", "start.sh"].map(|file| format!("crates/kreach/src/session/shell/{file}"))))?;
     run(tool("actionlint")?.arg("-shellcheck").arg(path("shellcheck")?).args(workflows()?))?;
+    run(tool("mdbook")?.arg("build"))?;
     // Not advisories: those need a database from the internet, and change while the code does not.
     run(tool("cargo-deny")?.args(["--locked", "check", "bans", "licenses", "sources"]))?;
     run(tool("terraform")?.args(["fmt", "-check", "-diff", "-recursive"]))

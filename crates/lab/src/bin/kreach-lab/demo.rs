@@ -1,10 +1,11 @@
 //! The main job, shown on real programs: a cluster that plain kubectl cannot reach, and kreach reaching it.
 
 use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
+use kreach_lab::manual::{Tutorial, picture, typed};
 use kreach_lab::{Kubelet, Lab, Program, Scene, Toolset, routes};
 
 const STEPS: [&str; 6] = [
@@ -16,6 +17,15 @@ const STEPS: [&str; 6] = [
     "kreach run -- helm list",
 ];
 
+/// Few enough to fit a picture. The first fails, because the cluster is private.
+const RECORDED_STEPS: [&str; 5] = [
+    "kubectl get --raw /readyz",
+    "kreach init --via ssh://ops@bastion.example.com",
+    "kreach check prod",
+    "kreach run prod -- kubectl logs app",
+    "kreach run prod -- helm install greeting ./chart",
+];
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The route to show.
@@ -24,6 +34,12 @@ pub(crate) struct Args {
     /// Show this kreach, in place of a fresh build.
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+    /// Run nothing, and open a shell in which to follow docs/tutorial.md.
+    #[arg(long, conflicts_with = "route")]
+    tutorial: bool,
+    /// Run a few commands of the tutorial, and draw their output into this SVG file.
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["route", "tutorial"])]
+    record: Option<PathBuf>,
 }
 
 impl Args {
@@ -31,6 +47,11 @@ impl Args {
         let Some(binary) = self.binary else { return crate::again_with_built_binary("debug", Toolset::Demo) };
         let kind = routes::ALL.iter().find(|kind| kind.name == self.route).context("no such route")?;
         let lab = Lab::start(&fs_err::canonicalize(binary)?, Toolset::Demo)?;
+        if self.tutorial {
+            return open_tutorial(&lab);
+        } else if let Some(file) = &self.record {
+            return record(&lab, file);
+        }
         println!("Starting etcd and kube-apiserver on a private network, and the `{}` route to them.", kind.name);
         println!("Any cloud service is a local stand-in.");
         let scene = Scene::new(&lab, *kind)?;
@@ -69,6 +90,29 @@ impl Args {
         }
         Ok(())
     }
+}
+
+fn open_tutorial(lab: &Lab) -> Result<()> {
+    println!("Starting etcd and kube-apiserver on a private network, and an SSH bastion in front of them.");
+    let tutorial = Tutorial::start(lab)?;
+    println!(
+        "This shell is on a laptop that can reach only the bastion. Follow docs/tutorial.md, and then type `exit`."
+    );
+    let shell = tutorial.scene.laptop.program("bash --norc").env("PS1", "$ ").env("SHELL", "/bin/bash");
+    succeeds(shell.env("TERM", std::env::var_os("TERM").unwrap_or_default())).map(drop)
+}
+
+fn record(lab: &Lab, file: &Path) -> Result<()> {
+    let tutorial = Tutorial::start(lab)?;
+    let laptop = &tutorial.scene.laptop;
+    let mut run = Vec::new();
+    for line in RECORDED_STEPS {
+        let (status, printed) = typed(laptop, line)?;
+        ensure!((status != 0) == run.is_empty(), "`{line}` exited with {status}:\n{printed}");
+        // The lab's folder means nothing to a reader.
+        run.push((line, printed.replace(&format!("{}/", laptop.project().display()), "")));
+    }
+    Ok(fs_err::write(file, picture(&run))?)
 }
 
 fn succeeds(program: Program) -> Result<bool> {
