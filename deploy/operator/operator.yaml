@@ -402,8 +402,8 @@ spec:
                 type: array
               port:
                 description: |-
-                  By default the load balancer's only listener, or else 6443 unless the group's rules suggest another. EKS
-                  always uses 443.
+                  By default the load balancer's only listener, or else 6443 unless the group's rules suggest another. EKS,
+                  AKS and GKE always use 443.
                 format: uint16
                 maximum: 65535.0
                 minimum: 1.0
@@ -412,6 +412,25 @@ spec:
               target:
                 description: What stands in front of the endpoint. Give exactly one.
                 properties:
+                  aks:
+                    description: The authorized IP ranges of an AKS cluster.
+                    nullable: true
+                    properties:
+                      name:
+                        minLength: 1
+                        type: string
+                      resourceGroup:
+                        minLength: 1
+                        type: string
+                      subscription:
+                        description: By default that of the login.
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    - resourceGroup
+                    type: object
                   aws:
                     description: "A security group: by id, by tags or by its load balancer."
                     nullable: true
@@ -504,6 +523,26 @@ spec:
                     required:
                     - name
                     type: object
+                  gke:
+                    description: The authorized networks of a GKE cluster.
+                    nullable: true
+                    properties:
+                      location:
+                        description: Its region or zone.
+                        minLength: 1
+                        type: string
+                      name:
+                        minLength: 1
+                        type: string
+                      project:
+                        description: By default that of the login.
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    required:
+                    - location
+                    - name
+                    type: object
                   outscale:
                     description: "A security group: by id, by tags or by its load balancer."
                     nullable: true
@@ -549,8 +588,8 @@ spec:
                         size(self.loadBalancer) > 0
                 type: object
                 x-kubernetes-validations:
-                - message: give exactly one of aws, outscale, eks and clusterAPI
-                  rule: "[has(self.aws), has(self.outscale), has(self.eks), has(self.clusterAPI)].exists_one(given, given)"
+                - message: give exactly one of aws, outscale, eks, aks, gke and clusterAPI
+                  rule: "[has(self.aws), has(self.outscale), has(self.eks), has(self.aks), has(self.gke), has(self.clusterAPI)].exists_one(given, given)"
                 - message: Outscale has no roleARN; use profile
                   rule: "!has(self.outscale) || !has(self.outscale.roleARN)"
             required:

@@ -8,7 +8,9 @@ use kreach_net::Failure;
 use super::clouds::{Login, Selector};
 use super::ranges;
 use super::schema::{CLUSTER_API_KINDS, MAX_NAME, MAX_SOURCES, OSC_CLUSTER};
-use super::spec::{Allowlist, ClusterApiTarget, GroupTarget, Nat, Source, Tags, TargetSpec};
+use super::spec::{
+    AksTarget, Allowlist, ClusterApiTarget, EksTarget, GkeTarget, GroupTarget, Nat, Source, Tags, TargetSpec,
+};
 
 #[derive(Debug, Clone)]
 pub(super) struct CheckedAllowlist {
@@ -27,6 +29,8 @@ pub(super) struct CheckedAllowlist {
 pub(super) enum CheckedTarget {
     Group(Login, GroupChoice),
     Eks(AwsSettings, String),
+    Aks(AksTarget),
+    Gke(GkeTarget),
     ClusterApi(ClusterApiTarget),
 }
 
@@ -55,7 +59,7 @@ impl CheckedTarget {
     pub(super) fn is_on_outscale(&self) -> bool {
         match self {
             Self::Group(login, _) => matches!(login, Login::Outscale { .. }),
-            Self::Eks(..) => false,
+            Self::Eks(..) | Self::Aks(_) | Self::Gke(_) => false,
             Self::ClusterApi(object) => object.kind == OSC_CLUSTER,
         }
     }
@@ -126,31 +130,62 @@ pub(super) fn check_source_count(count: usize) -> Result<(), Failure> {
 }
 
 pub(super) fn check_target(target: &TargetSpec) -> Result<CheckedTarget, Failure> {
-    match (&target.aws, &target.outscale, &target.eks, &target.cluster_api) {
-        (Some(aws), None, None, None) => Ok(CheckedTarget::Group(
-            Login::Aws(aws_settings(&aws.region, &aws.profile, &aws.role_arn)),
-            group_choice(aws)?,
-        )),
-        (None, Some(GroupTarget { role_arn: Some(_), .. }), None, None) => {
-            Err(Failure::invalid("Outscale has no `roleARN`").with_hint("choose the account with `profile`"))
-        }
-        (None, Some(outscale), None, None) => {
-            let login = Login::Outscale { region: outscale.region.clone(), profile: outscale.profile.clone() };
-            Ok(CheckedTarget::Group(login, group_choice(outscale)?))
-        }
-        (None, None, Some(eks), None) => {
-            Ok(CheckedTarget::Eks(aws_settings(&eks.region, &eks.profile, &eks.role_arn), filled(&eks.name)?))
-        }
-        (None, None, None, Some(ClusterApiTarget { kind, .. })) if !CLUSTER_API_KINDS.contains(&kind.as_str()) => {
-            Err(Failure::invalid(format!("clusterAPI.kind is {}, not `{kind}`", CLUSTER_API_KINDS.join(" or "))))
-        }
-        (None, None, None, Some(object)) => {
-            filled(&object.namespace)?;
-            filled(&object.name)?;
-            Ok(CheckedTarget::ClusterApi(object.clone()))
-        }
-        _ => Err(Failure::invalid("give exactly one of aws, outscale, eks and clusterAPI")),
+    let TargetSpec { aws, outscale, eks, aks, gke, cluster_api } = target;
+    let given = [
+        aws.as_ref().map(check_aws),
+        outscale.as_ref().map(check_outscale),
+        eks.as_ref().map(check_eks),
+        aks.as_ref().map(check_aks),
+        gke.as_ref().map(check_gke),
+        cluster_api.as_ref().map(check_cluster_api),
+    ];
+    match <[_; 1]>::try_from(given.into_iter().flatten().collect::<Vec<_>>()) {
+        Ok([only]) => only,
+        Err(_) => Err(Failure::invalid("give exactly one of aws, outscale, eks, aks, gke and clusterAPI")),
     }
+}
+
+fn check_aws(target: &GroupTarget) -> Result<CheckedTarget, Failure> {
+    let login = Login::Aws(aws_settings(&target.region, &target.profile, &target.role_arn));
+    Ok(CheckedTarget::Group(login, group_choice(target)?))
+}
+
+fn check_outscale(target: &GroupTarget) -> Result<CheckedTarget, Failure> {
+    if target.role_arn.is_some() {
+        return Err(Failure::invalid("Outscale has no `roleARN`").with_hint("choose the account with `profile`"));
+    }
+    let login = Login::Outscale { region: target.region.clone(), profile: target.profile.clone() };
+    Ok(CheckedTarget::Group(login, group_choice(target)?))
+}
+
+fn check_eks(target: &EksTarget) -> Result<CheckedTarget, Failure> {
+    Ok(CheckedTarget::Eks(aws_settings(&target.region, &target.profile, &target.role_arn), filled(&target.name)?))
+}
+
+fn check_aks(target: &AksTarget) -> Result<CheckedTarget, Failure> {
+    Ok(CheckedTarget::Aks(AksTarget {
+        subscription: target.subscription.as_deref().map(filled).transpose()?,
+        resource_group: filled(&target.resource_group)?,
+        name: filled(&target.name)?,
+    }))
+}
+
+fn check_gke(target: &GkeTarget) -> Result<CheckedTarget, Failure> {
+    Ok(CheckedTarget::Gke(GkeTarget {
+        project: target.project.as_deref().map(filled).transpose()?,
+        location: filled(&target.location)?,
+        name: filled(&target.name)?,
+    }))
+}
+
+fn check_cluster_api(target: &ClusterApiTarget) -> Result<CheckedTarget, Failure> {
+    let kind = &target.kind;
+    if !CLUSTER_API_KINDS.contains(&kind.as_str()) {
+        return Err(Failure::invalid(format!("clusterAPI.kind is {}, not `{kind}`", CLUSTER_API_KINDS.join(" or "))));
+    }
+    filled(&target.namespace)?;
+    filled(&target.name)?;
+    Ok(CheckedTarget::ClusterApi(target.clone()))
 }
 
 fn group_choice(target: &GroupTarget) -> Result<GroupChoice, Failure> {

@@ -178,7 +178,7 @@ fn explain(entry: &Entry, claims: &[Claim], goal: &Goal, now: Timestamp) -> Stri
     match (claims, &entry.peer) {
         ([], Peer::Range(_)) => described("made by someone else"),
         ([], Peer::Group(_)) => described("the members of a group, which kreach never removes"),
-        ([], Peer::PrefixList(_)) => described("a prefix list, which kreach neither reads nor removes"),
+        ([], _) => described("a prefix list, which kreach never removes"),
         _ => claims.iter().map(one).collect::<Vec<_>>().join("; "),
     }
 }

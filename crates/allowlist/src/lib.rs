@@ -38,6 +38,7 @@ pub use lint::{Lint, lint, resembles_allowlist};
 pub use observed::SideDoor;
 pub use options::{Options, Progress};
 pub use plan::Plan;
+pub use ranges::{Coverage, parse as parse_range};
 pub use reconciler::AllowlistReconciler;
 pub use removal::{LeftoverEntries, Removal};
 pub use run::{Consent, Run};

@@ -15,8 +15,10 @@ pub enum Peer {
     Range(IpNet),
     /// The members of a security group.
     Group(String),
-    /// A prefix list, whose ranges kreach does not read.
+    /// A prefix list. Its ranges are side doors.
     PrefixList(String),
+    /// Whoever a service of the cloud lets through, from any address.
+    Service(&'static str),
 }
 
 impl Peer {
@@ -30,6 +32,7 @@ impl fmt::Display for Peer {
         match self {
             Self::Range(range) => f.pad(&range.to_string()),
             Self::Group(id) | Self::PrefixList(id) => f.pad(id),
+            Self::Service(name) => f.pad(name),
         }
     }
 }
@@ -66,8 +69,8 @@ pub(super) enum Permanence {
     Supplied,
     /// A Cluster API provider removes it when it next looks.
     Passing,
-    /// It counts as exposure, but not as access that anyone can rely on: its load balancer may not be the API's, or a
-    /// provider keeps it only temporarily.
+    /// It counts as exposure, but not as access that anyone can rely on: its load balancer may not be the API's, a
+    /// provider keeps it only temporarily, or it takes a machine in the cloud.
     Uncertain,
 }
 
@@ -136,6 +139,8 @@ pub(super) struct Observed {
     pub unclear_port: Option<Failure>,
     /// Other ports that admit everyone, and that are likelier to be the API's than this one.
     pub open_rivals: Vec<u16>,
+    /// The list filters a private endpoint too, which sees callers under their private addresses.
+    pub filters_private_endpoint: bool,
     pub takes_ipv6: bool,
     pub refuses_private_ranges: bool,
     /// An empty list admits everyone.

@@ -21,7 +21,7 @@ const RESERVED: [&str; 10] = [
 const INTERNETS: [&str; 2] = ["0.0.0.0/0", "2000::/3"];
 
 /// A CIDR as written, host bits and all, or one address.
-pub(super) fn parse(text: &str) -> Option<IpNet> {
+pub fn parse(text: &str) -> Option<IpNet> {
     let text = text.trim();
     // The standard parser refuses leading zeros, which other programs read as octal.
     let address: IpAddr = text.split('/').next()?.parse().ok()?;
@@ -34,7 +34,7 @@ fn known<const N: usize>(texts: [&'static str; N]) -> impl Iterator<Item = IpNet
 
 /// A set of addresses.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Coverage(Vec<IpNet>);
+pub struct Coverage(Vec<IpNet>);
 
 impl FromIterator<IpNet> for Coverage {
     fn from_iter<I: IntoIterator<Item = IpNet>>(ranges: I) -> Self {
@@ -52,14 +52,26 @@ impl Coverage {
     }
 
     /// Whether it holds the whole IPv4 or IPv6 internet, in however many pieces.
-    pub(super) fn admits_everyone(&self) -> bool {
+    pub fn admits_everyone(&self) -> bool {
         let padded: Self = self.0.iter().copied().chain(known(PRIVATE)).chain(known(RESERVED)).collect();
         known(INTERNETS).any(|internet| padded.covers(&internet))
+    }
+
+    /// Whether it holds as much of the internet as a /8 of IPv4 does, or a vast range of IPv6, in however many pieces.
+    pub fn is_vast(&self) -> bool {
+        let unrouted: Self = known(PRIVATE).chain(known(RESERVED)).collect();
+        let public = self.0.iter().filter(|range| range.addr().is_ipv4() && !unrouted.covers(range));
+        let addresses: u64 = public.map(|range| 1 << (32 - range.prefix_len())).sum();
+        addresses >= 1 << 24 || self.0.iter().any(|range| range.addr().is_ipv6() && is_vast(range))
     }
 }
 
 pub(super) fn is_private(range: &IpNet) -> bool {
     known(PRIVATE).any(|private| private.contains(range))
+}
+
+pub(super) fn has_private(range: &IpNet) -> bool {
+    known(PRIVATE).collect::<Coverage>().overlaps(range)
 }
 
 /// The private block that an address is in.

@@ -27,8 +27,8 @@ pub(super) fn limit_name(mut definition: CustomResourceDefinition) -> CustomReso
 }
 
 pub(super) fn target(schema: &mut Schema) {
-    let one = exactly_one(&["aws", "outscale", "eks", "clusterAPI"]);
-    require(schema, &one, "give exactly one of aws, outscale, eks and clusterAPI");
+    let one = exactly_one(&["aws", "outscale", "eks", "aks", "gke", "clusterAPI"]);
+    require(schema, &one, "give exactly one of aws, outscale, eks, aks, gke and clusterAPI");
     require(schema, "!has(self.outscale) || !has(self.outscale.roleARN)", "Outscale has no roleARN; use profile");
 }
 

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use kreach_net::Failure;
 
 use super::check::{CheckedSource, SourceKind};
-use super::clouds::{Cloud, Clouds, Gateway, Selector, exactly_one};
+use super::clouds::{Clouds, Gateway, Networks, Selector, exactly_one};
 use super::goal::WantedRange;
 use super::line::Kind;
 use super::poll::PollError;
@@ -112,7 +112,7 @@ impl DiscoveredRanges {
     }
 }
 
-async fn network_id(cloud: &dyn Cloud, network: &Selector) -> Result<Option<String>, Failure> {
+async fn network_id(cloud: &dyn Networks, network: &Selector) -> Result<Option<String>, Failure> {
     if network.is_empty() {
         return Ok(None);
     }
@@ -133,7 +133,7 @@ fn all_present(gateways: Vec<Gateway>, selector: &Selector, place: &str) -> Resu
 
 /// The gateways that have a public address, once none is still waiting for one.
 pub(super) async fn settled_gateways(
-    cloud: &dyn Cloud,
+    cloud: &dyn Networks,
     network: Option<&str>,
     selector: &Selector,
 ) -> Result<Vec<Gateway>, PollError> {

@@ -35,8 +35,8 @@ strict! {
     #[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[0].reason"}"#)]
     pub struct Spec {
         pub target: TargetSpec,
-        /// By default the load balancer's only listener, or else 6443 unless the group's rules suggest another. EKS
-        /// always uses 443.
+        /// By default the load balancer's only listener, or else 6443 unless the group's rules suggest another. EKS,
+        /// AKS and GKE always use 443.
         #[schemars(range(min = 1))]
         pub port: Option<u16>,
         #[schemars(length(min = 1, max = schema::MAX_SOURCES))]
@@ -52,6 +52,10 @@ strict! {
         pub aws: Option<GroupTarget>,
         pub outscale: Option<GroupTarget>,
         pub eks: Option<EksTarget>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub aks: Option<AksTarget>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub gke: Option<GkeTarget>,
         #[serde(rename = "clusterAPI")]
         pub cluster_api: Option<ClusterApiTarget>,
     }
@@ -79,6 +83,30 @@ strict! {
         pub profile: Option<String>,
         #[serde(rename = "roleARN")]
         pub role_arn: Option<String>,
+        #[schemars(length(min = 1))]
+        pub name: String,
+    }
+
+    /// The authorized IP ranges of an AKS cluster.
+    pub struct AksTarget {
+        /// By default that of the login.
+        #[schemars(length(min = 1))]
+        pub subscription: Option<String>,
+        #[serde(alias = "resource-group")]
+        #[schemars(length(min = 1))]
+        pub resource_group: String,
+        #[schemars(length(min = 1))]
+        pub name: String,
+    }
+
+    /// The authorized networks of a GKE cluster.
+    pub struct GkeTarget {
+        /// By default that of the login.
+        #[schemars(length(min = 1))]
+        pub project: Option<String>,
+        /// Its region or zone.
+        #[schemars(length(min = 1))]
+        pub location: String,
         #[schemars(length(min = 1))]
         pub name: String,
     }

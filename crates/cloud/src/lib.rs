@@ -3,20 +3,19 @@
 
 pub mod aws;
 pub mod azure;
-mod cache;
-pub mod cli;
 mod escape;
 mod header;
-pub mod helper;
 mod object;
 pub mod outscale;
+pub mod retry;
 mod variable;
 
 pub use escape::path_segment;
+pub use kreach_helper::{cache, cli, helper};
 pub use object::Object;
 pub use variable::variable;
 
 /// A region becomes part of a host name that receives credentials.
-fn is_region_name(region: &str) -> bool {
+pub fn is_region_name(region: &str) -> bool {
     !region.is_empty() && region.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
 }

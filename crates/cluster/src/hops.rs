@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use kreach_front::LocalIdentity;
 use kreach_net::{Failure, Target};
-use kreach_route::hops::{Hop, HopContext, Place, ViaUrl, azure_bastion, command, instance_connect, proxy, ssm};
+use kreach_route::hops::{Hop, HopContext, Place, ViaUrl, azure_bastion, command, iap, instance_connect, proxy, ssm};
 use kreach_route::{Connect, Link};
 use kreach_ssh::SshSpec;
 pub use kreach_ssh::shell;
@@ -65,6 +65,8 @@ hops! {
     AzureBastion(azure_bastion::AzureBastionSpec),
     /// An EC2 instance, through an Instance Connect Endpoint. An `ssh` hop must follow it.
     InstanceConnect(instance_connect::InstanceConnectSpec),
+    /// A Compute Engine instance, through Identity-Aware Proxy. An `ssh` or `proxy` hop must follow it.
+    Iap(iap::IapSpec),
     /// A public endpoint behind an allowlist, which admits this machine while the tunnel lasts. Only as the first hop.
     Lease(lease::LeaseSpec),
     /// The name of one of the file's `routes`, which stands for its hops.

@@ -56,6 +56,17 @@ pub fn yaml(documents: &[impl serde::Serialize]) -> io::Result<()> {
     })
 }
 
+/// Prints rows in columns that are as wide as their widest cell.
+pub fn table<const COLUMNS: usize>(heading: [&str; COLUMNS], rows: Vec<[String; COLUMNS]>) -> io::Result<()> {
+    let rows: Vec<_> = [heading.map(str::to_owned)].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; COLUMNS] = std::array::from_fn(width);
+    rows.iter().try_for_each(|cells| {
+        let line: String = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        data(printable(line.trim_end().replace('\n', " ")))
+    })
+}
+
 pub fn note(message: impl Display) {
     say(format_args!("kreach: {}", printable(message)));
 }

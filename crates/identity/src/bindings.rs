@@ -15,7 +15,7 @@ use super::{Access, Principal};
 
 const PAGE_SIZE: u32 = 100;
 /// Every login is in this group.
-const AUTHENTICATED: &str = "system:authenticated";
+pub(super) const AUTHENTICATED: &str = "system:authenticated";
 
 /// The default is empty: only `system:masters` and EKS's admin policy then make an administrator.
 #[derive(Debug, Clone, Default)]
@@ -91,7 +91,7 @@ fn becomes(template: &str, name: &str) -> Option<Sessions> {
     is_valid.then_some(Sessions::Some)
 }
 
-fn allows_everything(rule: &PolicyRule) -> bool {
+pub(super) fn allows_everything(rule: &PolicyRule) -> bool {
     let has_wildcard = |names: &[String]| names.iter().any(|name| name == "*");
     has_wildcard(&rule.verbs)
         && rule.api_groups.as_deref().is_some_and(has_wildcard)
@@ -100,7 +100,7 @@ fn allows_everything(rule: &PolicyRule) -> bool {
 }
 
 /// A page at a time, as a large cluster has megabytes of RBAC.
-async fn for_each<K>(client: &Client, attempt: &str, mut visit: impl FnMut(K)) -> Result<(), Failure>
+pub(super) async fn for_each<K>(client: &Client, attempt: &str, mut visit: impl FnMut(K)) -> Result<(), Failure>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
 {

@@ -19,6 +19,7 @@ mod overrides;
 mod plan;
 mod planner;
 mod reconciler;
+mod report;
 mod rollback;
 mod schema;
 #[cfg(test)]
@@ -41,6 +42,7 @@ pub use observed::Observed;
 pub use plan::{Action, Backend, Change, Reason, Refusal};
 pub use planner::{Plan, Request, owner_name};
 pub use reconciler::IdentityReconciler;
+pub use report::{Grant, Holder, InIam, Report, Through};
 pub use rollback::Revision;
 pub use unlisted::Unlisted;
 pub use who::{Login, Source};

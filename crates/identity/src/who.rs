@@ -1,5 +1,7 @@
 //! What a caller becomes, and why: an access entry first, then aws-auth's roles, users and accounts.
 
+use std::fmt;
+
 use kreach_aws_auth::principal::Kind;
 use serde::Serialize;
 
@@ -20,6 +22,15 @@ pub struct Login {
 pub enum Source {
     AccessEntry(String),
     AwsAuth(Place),
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AccessEntry(arn) => write!(f, "the access entry of {arn}"),
+            Self::AwsAuth(place) => write!(f, "{place}"),
+        }
+    }
 }
 
 impl Login {

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kreach_reach::cluster::EksSpec;
+use kreach_google::gke::ClusterName;
+use kreach_reach::cluster::{EksSpec, GkeSpec};
 use kreach_reach::config::{self, ClusterSpec, Config, Entry, RouteTimeout, TlsMode};
 use kreach_reach::hops::HopSpec;
 use kreach_reach::tunnel::lend_route_to_plugin;
@@ -21,13 +22,16 @@ pub(crate) struct Selection {
     /// Use the EKS cluster with this name or ARN in place of CLUSTER
     #[arg(long, value_name = "NAME")]
     eks: Option<String>,
+    /// Use this GKE cluster in place of CLUSTER, written as PROJECT/LOCATION/NAME
+    #[arg(long, value_name = "CLUSTER", conflicts_with_all = ["eks", "context"], value_parser = gke_name)]
+    gke: Option<ClusterName>,
     /// The context of your kubeconfig that the cluster comes from [default: the cluster's, else the current one]
     #[arg(long, value_name = "NAME", conflicts_with = "eks")]
     context: Option<String>,
     /// The AWS profile for an `eks` cluster and for hops that name none [default: the cluster's, else your environment's]
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
-    /// The AWS region for the same [default: the cluster's, else your environment's]
+    /// The AWS region for an `eks` cluster and for hops that name none [default: the cluster's, else your environment's]
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
     /// Where a client's TLS ends: `local`, in kreach, or `end-to-end` [default: the cluster's, else end-to-end]
@@ -35,11 +39,15 @@ pub(crate) struct Selection {
     tls: Option<TlsMode>,
 }
 
+fn gke_name(text: &str) -> std::result::Result<ClusterName, String> {
+    text.parse().map_err(|failure: kreach_net::Failure| failure.one_line())
+}
+
 fn via_help() -> String {
     let forms = HopSpec::via_forms();
     format!(
         "A hop, written as {forms}; repeat it for a chain. It replaces CLUSTER's route. Without CLUSTER or --config, \
-         no kreach.yaml is read, and the route leads to --eks or to your kubeconfig's current context"
+         no kreach.yaml is read, and the route leads to --eks, to --gke or to your kubeconfig's current context"
     )
 }
 
@@ -114,6 +122,13 @@ impl Selection {
         let mut entries = match (&self.eks, names) {
             (Some(_), Some(_)) => {
                 return Err(Error::usage("--eks stands in place of CLUSTER").with_hint("give only one"));
+            }
+            (None, Some(_)) if self.gke.is_some() => {
+                return Err(Error::usage("--gke stands in place of CLUSTER").with_hint("give only one"));
+            }
+            (None, None) if let Some(cluster) = &self.gke => {
+                let spec = ClusterSpec { gke: Some(GkeSpec::named(cluster)), ..ClusterSpec::default() };
+                vec![Entry { name: cluster.name.clone(), root: here, spec }]
             }
             (Some(name), None) => {
                 let spec = ClusterSpec { eks: Some(EksSpec::named(name)), ..ClusterSpec::default() };

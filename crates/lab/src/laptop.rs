@@ -84,6 +84,10 @@ impl Laptop {
         lock(&self.env).insert(name.to_owned(), value.as_ref().to_owned());
     }
 
+    pub fn env(&self) -> BTreeMap<String, OsString> {
+        lock(&self.env).clone()
+    }
+
     pub fn unset_env(&self, name: &str) {
         lock(&self.env).remove(name);
     }

@@ -9,6 +9,7 @@ pub mod azure;
 mod cluster;
 mod firewall;
 pub mod generated;
+pub mod google;
 pub mod harness;
 mod kubelet;
 mod lab;

@@ -1,5 +1,6 @@
 //! What every stand-in needs from an HTTP server.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::future::Future;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -94,7 +95,10 @@ impl Server {
     }
 }
 
-async fn serve_http<H, F>(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, handler: Arc<H>) -> Result<()>
+pub(crate) async fn serve_http<H, F>(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    handler: Arc<H>,
+) -> Result<()>
 where
     H: Fn(Request) -> F + Send + Sync + 'static,
     F: Future<Output = Response> + Send + 'static,
@@ -125,6 +129,22 @@ pub fn json(status: u16, body: &serde_json::Value) -> Response {
 
 pub fn header<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
     request.headers().get(name)?.to_str().ok()
+}
+
+/// The fields of a form, or of a query.
+pub fn pairs(encoded: &[u8]) -> HashMap<String, String> {
+    url::form_urlencoded::parse(encoded).into_owned().collect()
+}
+
+pub fn query(request: &Request) -> HashMap<String, String> {
+    pairs(request.uri().query().unwrap_or_default().as_bytes())
+}
+
+pub fn with_headers<const N: usize>(mut response: Response, headers: [(&'static str, &str); N]) -> Response {
+    for (name, value) in headers {
+        response.headers_mut().extend(value.parse().map(|value| (http::HeaderName::from_static(name), value)));
+    }
+    response
 }
 
 /// Sends a request on to a plain HTTP server, and returns its reply as it comes.

@@ -142,20 +142,28 @@ impl ApiConnection {
 
     /// Reads a whole reply, and returns its head in lower case.
     pub fn read_reply(&mut self) -> Result<String> {
+        Ok(self.read_head_and_body()?.0)
+    }
+
+    pub fn read_head_and_body(&mut self) -> Result<(String, Vec<u8>)> {
         let head = read_head(&mut self.0)?.to_lowercase();
         if let Some(length) = head.lines().find_map(|line| line.strip_prefix("content-length: ")) {
-            self.0.read_exact(&mut vec![0; length.parse()?])?;
-            return Ok(head);
+            let mut body = vec![0; length.parse()?];
+            self.0.read_exact(&mut body)?;
+            return Ok((head, body));
         }
         ensure!(head.contains("transfer-encoding: chunked"), "{head}");
+        let mut body = Vec::new();
         loop {
             let mut line = String::new();
             self.0.read_line(&mut line)?;
             let length = usize::from_str_radix(line.trim(), 16)?;
-            self.0.read_exact(&mut vec![0; length + "\r\n".len()])?;
+            let mut chunk = vec![0; length + "\r\n".len()];
+            self.0.read_exact(&mut chunk)?;
             if length == 0 {
-                return Ok(head);
+                return Ok((head, body));
             }
+            body.extend(&chunk[..length]);
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 pub use crate::environment::{absolute_variable, find_program, home, program_name};
 use crate::system::folders;
-pub use crate::system::folders::{state_folder, system_ssh_folder};
+pub use crate::system::folders::{state_folder, system_ssh_folder, vendors_settings};
 
 /// Starts the name of every tunnel's folder.
 pub const RUN_FOLDER_PREFIX: &str = "kreach-run-";

@@ -18,7 +18,7 @@ const ARGUMENTS: [(&str, &str, &str); 3] = [
     ("wait_seconds", r#""number""#, "How long opening keeps trying a cluster or route that is not ready. Default 0."),
 ];
 /// The keys of an entry in kreach.yaml that may be given inline. They are untyped, so that one parser reads both.
-pub(crate) const INLINE: [&str; 6] = ["eks", "aks", "kubeconfig", "via", "destinations", "route_timeout"];
+pub(crate) const INLINE: [&str; 7] = ["eks", "aks", "gke", "kubeconfig", "via", "destinations", "route_timeout"];
 const RESULTS: [(&str, &str, &str); 9] = [
     ("host", STRING, "The API server's URL."),
     ("proxy_url", STRING, "The local proxy that leads to it."),

@@ -11,7 +11,7 @@ mod pool;
 mod route;
 mod spill;
 
-pub use link::{Connect, Link, PoolSizing, Stateless};
+pub use link::{AdmittedKey, Connect, Link, PoolSizing, Stateless};
 pub use loss_notice::LossNotice;
 pub use pool::{Changes, Outage, Pool};
 pub use route::Route;

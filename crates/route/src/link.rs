@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use kreach_net::{Dial, Failure, Stream, Target};
+use tokio::time::Instant;
 
 /// Makes a hop's links.
 #[async_trait]
@@ -33,18 +34,31 @@ pub trait Connect: Send + Sync {
         Ok(None)
     }
 
-    /// If the cloud can put an SSH key on that machine, the user that its images usually have.
-    fn user_for_new_keys(&self) -> Option<&'static str> {
-        None
+    /// The SSH host keys that the cloud publishes for that machine, each as `TYPE BASE64`.
+    async fn host_keys(&self) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
     }
 
-    /// Lets this key log in there for a short time.
-    async fn admit_key(&self, _user: &str, _public_key: &str) -> Result<(), Failure> {
+    /// Whether the cloud can put an SSH key on that machine.
+    fn installs_keys(&self) -> bool {
+        false
+    }
+
+    /// Lets this key log in there for a short time, as `user` if one is given and the cloud leaves that open.
+    async fn admit_key(&self, _user: Option<&str>, _public_key: &str) -> Result<AdmittedKey, Failure> {
         Err(Failure::invalid("this hop cannot install a key"))
     }
 
     /// Releases whatever the hop holds besides its links, which are already closed.
     async fn close(&self) {}
+}
+
+pub struct AdmittedKey {
+    pub user: String,
+    /// The server may refuse the key until then, because it has yet to hear of it.
+    pub known_by: Instant,
+    /// What to check if the server still refuses it.
+    pub hint: &'static str,
 }
 
 /// One live connection or session, which carries many streams.

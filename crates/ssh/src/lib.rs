@@ -41,7 +41,7 @@ pub struct SshSpec {
     /// Without it: from `~/.ssh/config`, else your login name.
     user: Option<Value>,
     /// The private key itself, so usually a reference such as `{file: PATH}`. Without it: the `IdentityFile`s or the
-    /// usual files, then ssh-agent; after `instance-connect`, a key that is made for one login.
+    /// usual files, then ssh-agent; after `instance-connect` or `iap`, a short-lived key that kreach makes.
     key: Option<Value>,
     /// The server's public key, or several, one on each line. Without it: known_hosts.
     host_key: Option<Value>,

@@ -1,4 +1,4 @@
-//! A key that is made for one login, and exists only in memory.
+//! A key that is made for one run, and exists only in memory.
 
 use kreach_net::Failure;
 use russh::keys::PrivateKey;

@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kreach_net::{Backoff, Failure, Target};
+use kreach_net::{Backoff, Failure, FailureKind, Target};
 use kreach_os::lock;
 use kreach_route::hops::HopContext;
 use kreach_route::{Connect, Link, Pool};
 use kreach_values::Value;
 use kreach_values::spec::parse_port;
 use russh::keys::PublicKey;
+use tokio::time::Instant;
 
 use super::config::{self, Account, HostConfig, Proxy, Request, ThisMachine};
 use super::handshake::{NoSession, Session, handshake};
-use super::host_key::{Objection, Record, Verifier};
+use super::host_key::{Objection, Record, Verifier, parse_pins};
 use super::identity::{self, Sources};
 use super::keyring::StoredKey;
 use super::link::SshLink;
@@ -37,6 +38,7 @@ pub(crate) fn connector(spec: SshSpec, hop: HopContext, jump_depth: usize) -> Bo
         adopted: Mutex::default(),
         needs_the_user: AtomicBool::new(false),
         warned: Once::new(),
+        made_key: OnceLock::new(),
     })
 }
 
@@ -48,14 +50,18 @@ struct Ssh {
     /// The last login took a code or an approval.
     needs_the_user: AtomicBool,
     warned: Once,
+    made_key: OnceLock<Result<OneTimeKey, Failure>>,
 }
 
 #[async_trait]
 impl Connect for Ssh {
     async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
         let context = &self.way.hop.context;
-        let (config, chosen, pinned) =
-            tokio::try_join!(self.config(), self.chosen_key(), context.resolver.optional(self.spec.host_key.as_ref()))?;
+        let (config, chosen, pinned) = tokio::try_join!(
+            self.config(None),
+            self.chosen_key(),
+            context.resolver.optional(self.spec.host_key.as_ref())
+        )?;
         let prompter = Prompter { context, is_batch: config.flag("batchmode", false)? };
         if self.needs_the_user.load(Ordering::Relaxed) && !prompter.can_ask() {
             // Not a refusal: nothing was tried, and a session that is only quiet may still come back.
@@ -63,18 +69,21 @@ impl Connect for Ssh {
                 .with_hint("run the command again; with SSH_ASKPASS, kreach can ask while a command runs"));
         }
         let installer = self.key_installer();
-        let one_time_key = installer.map(|_| OneTimeKey::generate()).transpose()?;
-        let sources = Sources::new(&config, chosen.or_else(|| Some(one_time_key.as_ref()?.private.clone())))?;
+        let made_key = installer.map(|_| self.made_key()).transpose()?;
+        let sources = Sources::new(&config, chosen.or_else(|| Some(made_key?.private.clone())))?;
         log_settings(&config, &sources)?;
 
         let turn = Turn::at(self.destination(&config)?).await;
-        let identities = identity::gather(&sources).await?;
-        let mut session = self.verified_session(&config, pinned.as_deref(), prompter).await?;
-        // Only now, since it lasts a minute and the host key may have taken a question.
-        if let Some((installer, key)) = installer.zip(one_time_key) {
-            installer.admit_key(config.user(), &key.public).await?;
-        }
-        let mut effort = log_in(&mut session, &config, identities, prompter).await?;
+        let server = Server { config: &config, sources: &sources, pinned: pinned.as_deref(), prompter };
+        let (session, mut effort) = match installer.zip(made_key) {
+            Some((installer, key)) => self.log_in_with_made_key(&server, installer, key).await?,
+            None => {
+                let identities = identity::gather(&sources).await?;
+                let mut session = self.verified_session(&server).await?;
+                let effort = log_in(&mut session, &config, identities, prompter).await?;
+                (session, effort)
+            }
+        };
         turn.logged_in();
         self.needs_the_user.store(effort == Effort::OneTime, Ordering::Relaxed);
         if !context.programs.is_empty() {
@@ -93,8 +102,53 @@ impl Connect for Ssh {
     }
 }
 
+/// What is known of the server before any connection to it.
+struct Server<'a> {
+    config: &'a Arc<HostConfig>,
+    sources: &'a Sources,
+    pinned: Option<&'a str>,
+    prompter: Prompter<'a>,
+}
+
 impl Ssh {
-    async fn config(&self) -> Result<Arc<HostConfig>, Failure> {
+    /// One for all of the hop's logins, so that the cloud has only one to install and remove.
+    fn made_key(&self) -> Result<&OneTimeKey, Failure> {
+        self.made_key.get_or_init(OneTimeKey::generate).as_ref().map_err(Clone::clone)
+    }
+
+    async fn log_in_with_made_key(
+        &self,
+        server: &Server<'_>,
+        installer: &Pool,
+        key: &OneTimeKey,
+    ) -> Result<(Session, Effort), Failure> {
+        let context = &self.way.hop.context;
+        let user = context.resolver.optional(self.spec.user.as_ref()).await?;
+        let admit = async {
+            // Nothing is written for a cluster that turns out to be a namesake.
+            context.turn_to_ask().await;
+            installer.admit_key(user.as_deref(), &key.public).await
+        };
+        let (mut session, admitted) = tokio::try_join!(self.verified_session(server), admit)?;
+        let config = self.config(Some(admitted.user)).await?;
+        // Few tries, since a guard on the server counts each refusal.
+        let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(20));
+        loop {
+            let identities = identity::gather(server.sources).await?;
+            match log_in(&mut session, &config, identities, server.prompter).await {
+                Err(failure) if failure.kind == FailureKind::Denied && Instant::now() < admitted.known_by => {
+                    let _progress = context.ui.progress("waiting for the server to learn of the new key");
+                    backoff.wait().await;
+                    session = self.verified_session(server).await?;
+                }
+                Err(failure) if failure.kind == FailureKind::Denied => return Err(failure.with_hint(admitted.hint)),
+                outcome => return Ok((session, outcome?)),
+            }
+        }
+    }
+
+    /// `given_user` is the one for whom a cloud has installed a key.
+    async fn config(&self, given_user: Option<String>) -> Result<Arc<HostConfig>, Failure> {
         let context = &self.way.hop.context;
         let (alias, port, user) = tokio::try_join!(
             context.resolver.optional(self.spec.host.as_ref()),
@@ -104,7 +158,7 @@ impl Ssh {
         alias.as_deref().map(check_alias).transpose()?;
         let port = port.as_deref().map(parse_port).transpose()?;
         let alias = alias.map(|alias| alias.trim_matches(['[', ']']).to_owned());
-        let user = user.or_else(|| Some(self.key_installer()?.user_for_new_keys()?.to_owned()));
+        let user = given_user.or(user);
         let request = Request { alias, user, port, is_first_hop: self.way.hop.before.is_none() };
         let config = config::load(&ThisMachine(context), Account::current(), request).await?;
         if !matches!(config.proxy(), Some(Proxy::Command(_))) {
@@ -116,7 +170,7 @@ impl Ssh {
 
     /// The hop before, if this one has no key and that one can put one on the server.
     fn key_installer(&self) -> Option<&Pool> {
-        self.way.hop.before.as_ref().filter(|before| self.spec.key.is_none() && before.user_for_new_keys().is_some())
+        self.way.hop.before.as_ref().filter(|before| self.spec.key.is_none() && before.installs_keys())
     }
 
     fn destination(&self, config: &HostConfig) -> Result<Destination, Failure> {
@@ -134,15 +188,12 @@ impl Ssh {
         Ok(Some(StoredKey { origin, text: resolver.key(key).await?, path: resolver.path_of(key) }))
     }
 
-    async fn verified_session(
-        &self,
-        config: &Arc<HostConfig>,
-        pinned: Option<&str>,
-        prompter: Prompter<'_>,
-    ) -> Result<Session, Failure> {
+    async fn verified_session(&self, server: &Server<'_>) -> Result<Session, Failure> {
+        let &Server { config, pinned, prompter, .. } = server;
         let offered = algorithms::offered(config)?;
         // The hop before knows which machine it ends on only once it has connected.
-        let mut stream = self.way.open(config).await?;
+        let (mut stream, published) = tokio::try_join!(self.way.open(config), self.published_host_keys(server))?;
+        let pinned = pinned.or(published.as_deref());
         let record = Record::new(config, self.machine(config).await?)?;
         let mut verifier = Verifier::new(record.clone(), config.clone(), pinned).await?;
         if let Some(key) = lock(&self.adopted).get(&record.name) {
@@ -180,12 +231,27 @@ impl Ssh {
         }
     }
 
-    /// The cloud's id for the server, if it is the machine that the hop before ends on.
+    /// The hop before, if the server is the machine that it ends on.
+    fn hop_to_server(&self, config: &HostConfig) -> Option<&Pool> {
+        self.way.hop.before.as_ref().filter(|_| Target::new(&config.host(), 22).is_ok_and(|host| host.is_loopback()))
+    }
+
+    /// The cloud's id for the server.
     async fn machine(&self, config: &HostConfig) -> Result<Option<String>, Failure> {
-        match &self.way.hop.before {
-            Some(before) if Target::new(&config.host(), 22)?.is_loopback() => before.machine().await,
-            _ => Ok(None),
+        match self.hop_to_server(config) {
+            Some(before) => before.machine().await,
+            None => Ok(None),
         }
+    }
+
+    /// As `host-key` would give them. Any program on the server can publish one, so those that are no key are left out.
+    async fn published_host_keys(&self, server: &Server<'_>) -> Result<Option<String>, Failure> {
+        let Some(before) = self.hop_to_server(server.config).filter(|_| server.pinned.is_none()) else {
+            return Ok(None);
+        };
+        let mut keys = before.host_keys().await?;
+        keys.retain(|key| parse_pins(key).is_ok());
+        Ok((!keys.is_empty()).then(|| keys.join("\n")))
     }
 }
 

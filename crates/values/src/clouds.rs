@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use kreach_cloud::aws::{Aws, AwsSettings, MfaPrompt};
 use kreach_cloud::azure::Azure;
+use kreach_google::Google;
 use kreach_input::Ui;
 use kreach_net::http::{Connector, HttpClient};
 use kreach_net::tls::Trust;
@@ -24,11 +25,12 @@ pub struct Clouds {
     prompt: MfaPrompt,
     aws: Mutex<HashMap<AwsSettings, Aws>>,
     azure: OnceLock<Result<Azure, Failure>>,
+    google: OnceLock<Google>,
 }
 
 impl Clouds {
     pub fn new(dial: Arc<dyn Dial>, ui: Arc<dyn Ui>) -> Self {
-        Self { dial, prompt: mfa_prompt(ui), aws: Mutex::default(), azure: OnceLock::new() }
+        Self { dial, prompt: mfa_prompt(ui), aws: Mutex::default(), azure: OnceLock::new(), google: OnceLock::new() }
     }
 
     pub async fn aws(&self, settings: AwsSettings) -> Result<Aws, Failure> {
@@ -42,6 +44,11 @@ impl Clouds {
 
     pub fn azure(&self) -> Result<Azure, Failure> {
         self.azure.get_or_init(|| Azure::load(self.dial.clone())).clone()
+    }
+
+    pub fn google(&self) -> Result<Google, Failure> {
+        let google = self.google.get().cloned().map_or_else(|| Google::load(self.dial.clone()), Ok)?;
+        Ok(self.google.get_or_init(|| google).clone())
     }
 
     pub fn http(&self) -> Result<HttpClient, Failure> {

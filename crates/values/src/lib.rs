@@ -23,7 +23,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use value::Value;
 
-const KINDS: &str = "`file`, `env`, `pulumi`, `terraform`, `aws-secret`, `aws-parameter` and `azure-secret`";
+const KINDS: &str =
+    "`file`, `env`, `pulumi`, `terraform`, `aws-secret`, `aws-parameter`, `azure-secret` and `gcp-secret`";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Written", into = "Written")]
@@ -45,6 +46,7 @@ enum Source {
     AwsSecret(AwsItem),
     AwsParameter(AwsItem),
     AzureSecret(String),
+    GcpSecret(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -74,6 +76,8 @@ struct Written {
     aws_parameter: Option<String>,
     /// Read the Key Vault secret at this URL.
     azure_secret: Option<String>,
+    /// Read this secret from Google's Secret Manager: NAME in the cluster's project, or projects/P/secrets/NAME.
+    gcp_secret: Option<String>,
     /// With `pulumi` or `terraform`: the output's name.
     output: Option<String>,
     /// With `pulumi`, optional: its back end's URL.
@@ -101,6 +105,7 @@ impl TryFrom<Written> for Reference {
             written.aws_secret.map(in_aws).map(Source::AwsSecret),
             written.aws_parameter.map(in_aws).map(Source::AwsParameter),
             written.azure_secret.map(Source::AzureSecret),
+            written.gcp_secret.map(Source::GcpSecret),
         ];
         let mut sources = sources.into_iter().flatten();
         let (Some(source), None) = (sources.next(), sources.next()) else {
@@ -140,6 +145,7 @@ impl From<Reference> for Written {
                 Self { aws_parameter: Some(id), region: settings.region, profile: settings.profile, ..common }
             }
             Source::AzureSecret(url) => Self { azure_secret: Some(url), ..common },
+            Source::GcpSecret(name) => Self { gcp_secret: Some(name), ..common },
         }
     }
 }
@@ -156,7 +162,7 @@ impl fmt::Display for Reference {
             Source::Terraform(path) => write!(f, "the Terraform state of {path}"),
             Source::AwsSecret(item) => write!(f, "the AWS secret {}", item.id),
             Source::AwsParameter(item) => write!(f, "the AWS parameter {}", item.id),
-            Source::AzureSecret(url) => write!(f, "the secret {url}"),
+            Source::AzureSecret(name) | Source::GcpSecret(name) => write!(f, "the secret {name}"),
         }
     }
 }

@@ -49,6 +49,13 @@ impl Reading {
                 secrets::parameter(&clouds.aws(item.settings.clone()).await?, &item.id).await?
             }
             Source::AzureSecret(url) => vault::secret(&clouds.azure()?, url).await?,
+            Source::GcpSecret(name) => {
+                let bytes = kreach_google::secrets::access(&clouds.google()?, name).await?;
+                Text::from_bytes(&format!("the secret {name}"), bytes.expose_secret())
+                    .map_err(input_failure)?
+                    .as_str()
+                    .into()
+            }
             Source::Terraform(path) => {
                 return terraform::Outputs::read(&paths::resolve(root, path)).await.map(Self::State);
             }

@@ -1,9 +1,9 @@
 //! Fetches references when they are first needed, reading each source once.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use kreach_cloud::aws::{AwsSettings, secrets};
 use kreach_input::Ui;
 use kreach_net::Failure;
@@ -20,11 +20,13 @@ pub struct Resolver {
     ui: Arc<dyn Ui>,
     /// The cluster's own, for AWS references that give none.
     aws: AwsSettings,
+    /// The cluster's own, for whatever in Google Cloud names none.
+    google_project: OnceLock<Value>,
 }
 
 impl Resolver {
     pub fn new(root: &Path, ui: Arc<dyn Ui>, aws: AwsSettings) -> Self {
-        Self { project: Project::at(root, &ui), ui, aws }
+        Self { project: Project::at(root, &ui), ui, aws, google_project: OnceLock::new() }
     }
 
     /// The folder of kreach.yaml.
@@ -34,6 +36,26 @@ impl Resolver {
 
     pub fn clouds(&self) -> &Clouds {
         &self.project.clouds
+    }
+
+    /// Only the first call counts.
+    pub fn set_google_project(&self, project: Value) {
+        let _ = self.google_project.set(project);
+    }
+
+    /// The cluster's, else that of the user's environment.
+    pub async fn google_project(&self) -> Result<String, Failure> {
+        self.google_project_unless_from(None).await
+    }
+
+    /// The project may itself be in a secret, which then cannot be looked for in that project.
+    fn google_project_unless_from<'a>(
+        &'a self,
+        asking: Option<&'a Reference>,
+    ) -> BoxFuture<'a, Result<String, Failure>> {
+        let is_asking = |value: &Value| matches!(value, Value::Reference(it) if Some(&**it) == asking);
+        let own = self.google_project.get().filter(|project| !is_asking(project));
+        Box::pin(async move { self.optional(own).await?.map_or_else(|| self.clouds().google()?.default_project(), Ok) })
     }
 
     /// The whole value, for a document.
@@ -98,7 +120,13 @@ impl Resolver {
     }
 
     async fn take(&self, reference: &Reference) -> Result<Taken, Failure> {
-        let source = with_defaults(reference.source.clone(), &self.aws);
+        let source = match &reference.source {
+            Source::GcpSecret(name) if !name.starts_with("projects/") => {
+                let project = self.google_project_unless_from(Some(reference)).await?;
+                Source::GcpSecret(format!("projects/{project}/secrets/{name}"))
+            }
+            other => with_defaults(other.clone(), &self.aws),
+        };
         // Boxed, or every future that needs a value would be as large and as deep as all the readers together.
         Box::pin(self.project.take(Reference { source, ..reference.clone() }, &self.ui)).await
     }

@@ -6,7 +6,7 @@ use kreach_cloud::aws::ec2::{self, Filter, NatGatewayScaling, NewRule};
 use kreach_cloud::aws::{Aws, AwsError, elb, sts};
 use kreach_net::Failure;
 
-use super::{Balancer, BalancerFilter, Cloud, Gateway, Group, Rule, RuleScope, Selector, is_capa_owned};
+use super::{Balancer, BalancerFilter, Cloud, Gateway, Group, Networks, Rule, RuleScope, Selector, is_capa_owned};
 use crate::claim::Claim;
 use crate::line::{Action, Line};
 use crate::observed::{Entry, Peer, PortClaim, Quota};
@@ -17,13 +17,9 @@ const OVERTAKEN: [&str; 3] =
     ["InvalidPermission.Duplicate", "InvalidPermission.NotFound", "InvalidSecurityGroupRuleId.NotFound"];
 
 #[async_trait(?Send)]
-impl Cloud for Aws {
+impl Networks for Aws {
     fn title(&self) -> String {
         format!("AWS {}", self.region())
-    }
-
-    fn takes_ipv6(&self) -> bool {
-        true
     }
 
     async fn networks(&self, selector: &Selector) -> Result<Vec<(String, Vec<IpNet>)>, Failure> {
@@ -35,6 +31,13 @@ impl Cloud for Aws {
         let mut filters = filters("nat-gateway-id", selector);
         filters.extend(network.map(|vpc| Filter::new("vpc-id", [vpc])));
         Ok(ec2::describe_nat_gateway_scaling(self, &filters).await?.into_iter().filter_map(gateway).collect())
+    }
+}
+
+#[async_trait(?Send)]
+impl Cloud for Aws {
+    fn takes_ipv6(&self) -> bool {
+        true
     }
 
     async fn balancers(&self, which: BalancerFilter<'_>) -> Result<Vec<Balancer>, Failure> {
@@ -73,6 +76,10 @@ impl Cloud for Aws {
     async fn rules(&self, group: &str) -> Result<(Vec<Rule>, Vec<PortClaim>), Failure> {
         let inbound = ec2::describe_rules(self, group).await?.into_iter().filter(|rule| !rule.is_egress);
         Ok((inbound.filter_map(rule).collect(), Vec::new()))
+    }
+
+    async fn prefix_list(&self, id: &str) -> Result<Vec<IpNet>, Failure> {
+        Ok(ec2::prefix_list_ranges(self, id).await?)
     }
 
     /// The last part of the ARN, such as `assumed-role/ops/ana`.

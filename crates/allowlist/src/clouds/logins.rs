@@ -6,7 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kreach_cloud::aws::{Aws, AwsSettings, MfaPrompt};
+use kreach_cloud::azure::Azure;
 use kreach_cloud::outscale::{Outscale, Profile};
+use kreach_google::Google;
 use kreach_net::proxy::EnvironmentProxy;
 use kreach_net::{Dial, Failure, causes};
 use kube::Client;
@@ -25,6 +27,8 @@ pub struct Clouds {
     kubernetes: OnceCell<Client>,
     mfa_prompt: Option<MfaPrompt>,
     aws: RefCell<HashMap<AwsSettings, Aws>>,
+    azure: OnceCell<Azure>,
+    google: OnceCell<Google>,
     /// Kept across runs: a client remembers that its keys were refused, and retrying them would lock the account.
     outscale: RefCell<Vec<Outscale>>,
 }
@@ -34,7 +38,15 @@ impl Clouds {
     pub fn new(kubernetes: Option<Client>) -> Self {
         let dial = Arc::new(EnvironmentProxy::from_env());
         let kubernetes = OnceCell::new_with(kubernetes);
-        Self { dial, kubernetes, mfa_prompt: None, aws: RefCell::default(), outscale: RefCell::default() }
+        Self {
+            dial,
+            kubernetes,
+            mfa_prompt: None,
+            aws: RefCell::default(),
+            azure: OnceCell::new(),
+            google: OnceCell::new(),
+            outscale: RefCell::default(),
+        }
     }
 
     #[must_use]
@@ -64,6 +76,14 @@ impl Clouds {
         let aws = Aws::load_with_prompt(settings, self.dial(), self.mfa_prompt.clone()).await?;
         self.aws.borrow_mut().insert(settings.clone(), aws.clone());
         Ok(aws)
+    }
+
+    pub(crate) async fn azure(&self) -> Result<Azure, Failure> {
+        self.azure.get_or_try_init(async || Azure::load(self.dial())).await.cloned()
+    }
+
+    pub(crate) async fn google(&self) -> Result<Google, Failure> {
+        self.google.get_or_try_init(async || Google::load(self.dial())).await.cloned()
     }
 
     pub(crate) fn outscale(&self, profile: &Profile) -> Result<Outscale, Failure> {

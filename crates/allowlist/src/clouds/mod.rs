@@ -18,19 +18,23 @@ use super::line::Line;
 use super::observed::{Entry, PortClaim, Quota};
 use super::spec::Tags;
 
-/// One account in one region.
+/// The networks of one account in one region.
 #[async_trait(?Send)]
-pub(super) trait Cloud {
+pub(super) trait Networks {
     /// Such as `AWS eu-west-1`.
     fn title(&self) -> String;
-
-    fn takes_ipv6(&self) -> bool;
 
     /// Each network's id and ranges.
     async fn networks(&self, selector: &Selector) -> Result<Vec<(String, Vec<IpNet>)>, Failure>;
 
     /// The gateways that carry traffic to the internet, or soon will.
     async fn gateways(&self, network: Option<&str>, selector: &Selector) -> Result<Vec<Gateway>, Failure>;
+}
+
+/// One account in one region, whose security groups kreach edits.
+#[async_trait(?Send)]
+pub(super) trait Cloud: Networks {
+    fn takes_ipv6(&self) -> bool;
 
     async fn balancers(&self, which: BalancerFilter<'_>) -> Result<Vec<Balancer>, Failure>;
 
@@ -41,6 +45,11 @@ pub(super) trait Cloud {
 
     /// The group's inbound rules, and the claims that are stored apart from their rules.
     async fn rules(&self, group: &str) -> Result<(Vec<Rule>, Vec<PortClaim>), Failure>;
+
+    /// The ranges of a prefix list that a rule names.
+    async fn prefix_list(&self, _: &str) -> Result<Vec<IpNet>, Failure> {
+        Ok(Vec::new())
+    }
 
     /// Whose credentials these are, if the cloud will say.
     async fn principal(&self) -> Option<String> {
@@ -53,7 +62,7 @@ pub(super) trait Cloud {
 
 #[derive(Clone)]
 pub(super) struct Network {
-    pub cloud: Rc<dyn Cloud>,
+    pub cloud: Rc<dyn Networks>,
     pub id: String,
 }
 

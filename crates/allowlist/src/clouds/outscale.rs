@@ -7,19 +7,15 @@ use kreach_cloud::outscale::{self, Outscale, Tag};
 use kreach_net::Failure;
 use serde_json::{Value, json};
 
-use super::{Balancer, BalancerFilter, Cloud, Gateway, Group, Rule, RuleScope, Selector, exactly_one};
+use super::{Balancer, BalancerFilter, Cloud, Gateway, Group, Networks, Rule, RuleScope, Selector, exactly_one};
 use crate::claim::Claim;
 use crate::line::{Action, Line};
 use crate::observed::{Entry, Peer, PortClaim, Quota};
 
 #[async_trait(?Send)]
-impl Cloud for Outscale {
+impl Networks for Outscale {
     fn title(&self) -> String {
         format!("Outscale {}", self.region())
-    }
-
-    fn takes_ipv6(&self) -> bool {
-        false
     }
 
     async fn networks(&self, selector: &Selector) -> Result<Vec<(String, Vec<IpNet>)>, Failure> {
@@ -41,6 +37,13 @@ impl Cloud for Outscale {
             adds_addresses: false,
         };
         Ok(services.into_iter().map(gateway).collect())
+    }
+}
+
+#[async_trait(?Send)]
+impl Cloud for Outscale {
+    fn takes_ipv6(&self) -> bool {
+        false
     }
 
     async fn balancers(&self, which: BalancerFilter<'_>) -> Result<Vec<Balancer>, Failure> {

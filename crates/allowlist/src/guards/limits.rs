@@ -24,7 +24,7 @@ pub(crate) fn limits(plan: &Plan) -> Vec<Refusal> {
         }
     }
     if observed.empty_is_open && plan.has_changes() && !plan.lines.iter().any(Line::is_listed_after) {
-        let hint = "list another range first; on EKS, you can turn the public endpoint off instead";
+        let hint = "list another range first; on EKS and GKE, you can turn the public endpoint off instead";
         refusals.push(Refusal::impossible("the list would be empty, which admits everyone", hint));
     }
     refusals.extend(over_quota(plan));

@@ -66,6 +66,10 @@ impl<'a> LostAccess<'a> {
         if address.is_ipv6() && !is_admitted && self.ranges.iter().any(|lost| lost.addr().is_ipv4()) {
             return Some(format!("{address} says nothing of its IPv4 address"));
         }
+        if self.plan.observed.filters_private_endpoint && !ranges::is_private(&caller) {
+            let lost = self.ranges.iter().find(|lost| ranges::has_private(lost))?;
+            return Some(format!("the list filters the private endpoint too, which it may reach from within {lost}"));
+        }
         let private = self.ranges.iter().find(|lost| ranges::is_private(lost))?;
         (self.plan.observed.node_path == NodePath::Inside && !ranges::is_private(&caller))
             .then(|| format!("the load balancer is internal, so it may come from {private} rather than {address}"))

@@ -1,8 +1,11 @@
 //! The things that stand in front of an endpoint, each read as an [`Observed`] and changed by a plan's lines.
 
+mod aks;
 mod cluster_api;
 mod eks;
+mod gke;
 mod group;
+mod ledger_tags;
 
 use async_trait::async_trait;
 pub(super) use cluster_api::GROUP as CLUSTER_API_GROUP;
@@ -14,6 +17,10 @@ use super::line::{Action, Line};
 use super::observed::{Entry, Observed};
 use super::options::Options;
 use super::poll::PollError;
+
+/// The port of every managed cluster.
+const HTTPS_PORT: u16 = 443;
+const EVERYONE: &str = "0.0.0.0/0";
 
 #[async_trait(?Send)]
 pub(super) trait Target {
@@ -60,8 +67,16 @@ pub(super) async fn open(list: &CheckedAllowlist, clouds: &Clouds) -> Result<Box
         CheckedTarget::Eks(settings, name) => {
             Ok(Box::new(eks::Eks::open(clouds.aws(settings).await?, name, list.port).await?))
         }
+        CheckedTarget::Aks(target) => Ok(Box::new(aks::Aks::open(clouds.azure().await?, target, list.port).await?)),
+        CheckedTarget::Gke(target) => Ok(Box::new(gke::Gke::open(clouds.google().await?, target, list.port).await?)),
         CheckedTarget::ClusterApi(object) => cluster_api::open(object, list, clouds).await,
     }
+}
+
+/// The warning for a `port` that a managed cluster does not have.
+fn ignored_port(service: &str, port: Option<u16>) -> Vec<String> {
+    let other = port.filter(|port| *port != HTTPS_PORT);
+    Vec::from_iter(other.map(|port| format!("{service} listens on {HTTPS_PORT}, not on port {port}")))
 }
 
 /// Edits a list that is written whole, and that would admit everyone if it were empty.

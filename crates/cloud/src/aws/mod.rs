@@ -13,6 +13,7 @@ pub mod instance_connect;
 pub mod lambda;
 mod login;
 mod operation;
+pub mod organizations;
 mod partition;
 pub mod s3;
 pub mod secrets;
@@ -23,9 +24,9 @@ pub mod sts;
 
 #[cfg(feature = "fuzz")]
 pub use config::fuzz;
-pub use config::{profile_names, usual_region};
+pub use config::{ini_value, profile_names, usual_region};
 pub use error::{AwsError, Refusal};
-pub use login::MfaPrompt;
+pub use login::{MfaPrompt, is_login_configured};
 pub use operation::{Operation, Service};
 pub use partition::Partition;
 pub use session::{Aws, AwsSettings};

@@ -63,19 +63,6 @@ impl Azure {
         self.authorized(self.cloud.resource_manager_audience(), account.clone(), request).await
     }
 
-    /// The ids of the subscriptions in the login's tenant.
-    pub async fn subscriptions(&self) -> Result<Vec<String>, Failure> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Subscription {
-            subscription_id: String,
-        }
-        let purpose = CallContext { action: "list the Azure subscriptions".to_owned(), role: "a role in one" };
-        let found: Vec<Subscription> =
-            self.list(&purpose, &Account::Default, "/subscriptions?api-version=2022-12-01").await?;
-        Ok(found.into_iter().map(|subscription| subscription.subscription_id).collect())
-    }
-
     /// Sends a request with a bearer token. If that is refused, it is sent once more with a new one, from the tenant
     /// that the service asks for.
     pub(super) async fn authorized(

@@ -5,6 +5,8 @@ use http::{Response, StatusCode};
 use kreach_net::{Failure, FailureKind};
 use serde_json::Value;
 
+pub(super) use crate::retry::is_transient;
+
 const MAX_MESSAGE_CHARS: usize = 400;
 
 /// What a service said instead of doing as asked.
@@ -53,10 +55,6 @@ impl Refusal {
             _ => failure(FailureKind::Invalid),
         }
     }
-}
-
-pub(super) fn is_transient(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 408 | 429 | 500 | 502..=504 | 506..)
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod login;
 mod request;
 mod resource;
 mod session;
+mod subscriptions;
 pub mod vault;
 
 #[cfg(feature = "fuzz")]
@@ -17,3 +18,4 @@ pub use login::fuzz;
 pub use login::{Account, Token};
 pub use resource::ResourceId;
 pub use session::Azure;
+pub use subscriptions::{Permission, Subscription};

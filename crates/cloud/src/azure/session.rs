@@ -37,6 +37,10 @@ impl Azure {
         self.login.token(audience, account).await
     }
 
+    pub async fn has_login(&self) -> bool {
+        self.login.exists(self.cloud.resource_manager_audience()).await
+    }
+
     /// The subscription to use when none is given.
     pub async fn default_subscription(&self) -> Result<String, Failure> {
         match ["AZURE_SUBSCRIPTION_ID", "ARM_SUBSCRIPTION_ID"].into_iter().find_map(crate::variable) {

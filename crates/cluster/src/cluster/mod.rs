@@ -35,7 +35,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{ClusterSpec, Destination, Entry};
 use crate::hops::LocalIdentity;
 use crate::lease::Gate;
-pub use crate::source::{ApiServer, Credential, EksSpec};
+pub use crate::source::{ApiServer, Credential, EksSpec, GkeSpec};
 use crate::source::{Described, ExpectedServer, KubeconfigSpec, LendProxy, LocalSource, Origin, OwnContext, Source};
 
 /// The least time between two look-ups of the same cluster.
@@ -330,7 +330,12 @@ fn real_source(Entry { name, spec, .. }: &Entry, context: &Arc<Context>) -> Arc<
     if let Some((login, server)) = spec.login.clone().zip(spec.server.clone()) {
         return Arc::new(Described { name: name.clone(), server, ca, login, context, plugin_proxy: OnceLock::new() });
     }
-    Arc::new(ExpectedServer { source: spec.source().build(&context).into(), url: spec.server.clone(), ca, context })
+    Arc::new(ExpectedServer {
+        source: spec.source().build(&context, spec.way()).into(),
+        url: spec.server.clone(),
+        ca,
+        context,
+    })
 }
 
 #[async_trait]

@@ -21,9 +21,9 @@ use serde_saphyr::{Location, Spanned};
 use super::Destination;
 use crate::digest::digest;
 use crate::hops::{HopSpec, TextOr};
-use crate::source::{AksSpec, ApiServer, EksSpec, KubeconfigSpec, SourceSpec, read_authority};
+use crate::source::{AksSpec, ApiServer, EksSpec, GkeSpec, KubeconfigSpec, SourceSpec, Way, read_authority};
 
-pub(super) const SOURCE_KEYS: [&str; 4] = ["eks", "aks", "kubeconfig", "login"];
+pub(super) const SOURCE_KEYS: [&str; 5] = ["eks", "aks", "gke", "kubeconfig", "login"];
 
 /// What `Tunnel::env` sets, in order, and so what a cluster's `env` may not.
 pub const EXPORTED_VARIABLES: [&str; 5] =
@@ -36,7 +36,9 @@ pub struct ClusterSpec {
     pub eks: Option<EksSpec>,
     /// An AKS cluster, looked up with your Azure login.
     pub aks: Option<AksSpec>,
-    /// A context of a kubeconfig. Text stands for its `path`. With none of `eks`, `aks`, `kubeconfig` and `login`:
+    /// A GKE cluster, looked up with your Google Cloud login.
+    pub gke: Option<GkeSpec>,
+    /// A context of a kubeconfig. Text stands for its `path`. With none of `eks`, `aks`, `gke`, `kubeconfig` and `login`:
     /// your current context.
     #[serde(deserialize_with = "KubeconfigSpec::read")]
     #[schemars(with = "Option<TextOr<KubeconfigSpec>>")]
@@ -154,6 +156,14 @@ impl ClusterSpec {
         AwsChoice { region: given.region.or(region), profile: given.profile.or(profile), role_arn }
     }
 
+    pub(crate) fn way(&self) -> Way {
+        match self.via.last().map(|hop| &hop.value) {
+            None => Way::Direct,
+            Some(HopSpec::Lease(_)) => Way::Leased,
+            Some(_) => Way::Routed,
+        }
+    }
+
     fn takes_a_lease(&self) -> bool {
         self.via.iter().any(|hop| matches!(hop.value, HopSpec::Lease(_)))
     }
@@ -185,9 +195,9 @@ impl ClusterSpec {
 
     fn sources(&self) -> impl Iterator<Item = &dyn SourceSpec> {
         let eks = self.eks.as_ref().map(|spec| spec as &dyn SourceSpec);
-        [eks, self.aks.as_ref().map(|spec| spec as _), self.kubeconfig.as_ref().map(|spec| spec as _)]
-            .into_iter()
-            .flatten()
+        let aks = self.aks.as_ref().map(|spec| spec as _);
+        let gke = self.gke.as_ref().map(|spec| spec as _);
+        [eks, aks, gke, self.kubeconfig.as_ref().map(|spec| spec as _)].into_iter().flatten()
     }
 
     /// With none named, the current context of the user's kubeconfig.
@@ -219,7 +229,7 @@ impl ClusterSpec {
     pub(super) fn problems(&self) -> Vec<Problem> {
         let mut problems = Vec::new();
         if self.sources().count() + usize::from(self.login.is_some()) > 1 {
-            let hint = "keep one of `eks`, `aks`, `kubeconfig` and `login`";
+            let hint = "keep one of `eks`, `aks`, `gke`, `kubeconfig` and `login`";
             problems.push(Problem::new("it has more than one source", hint));
         }
         match &self.login {

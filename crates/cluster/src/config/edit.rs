@@ -92,7 +92,8 @@ impl Lines {
         self.find(parent, key).unwrap_or_else(|| {
             let indent = self.child_indent(parent);
             // Comments that are further in belong to the key before.
-            let is_inside = |line: &usize| *line < self.0.len() && self.indent(*line) > indent && !self.has_content(*line);
+            let is_inside =
+                |line: &usize| *line < self.0.len() && self.indent(*line) > indent && !self.has_content(*line);
             let at = (self.body(parent).end..).find(|line| !is_inside(line)).unwrap_or_default();
             self.0.insert(at, format!("{}{}:", " ".repeat(indent), flow(&json!(key))));
             at

@@ -9,7 +9,7 @@ use super::cluster::SOURCE_KEYS;
 use super::locate::check_owner;
 
 /// The keys of an entry whose own keys are replaced one by one. Any other mapping there is a reference.
-const MERGED: [&str; 5] = ["eks", "aks", "kubeconfig", "env", "forwards"];
+const MERGED: [&str; 6] = ["eks", "aks", "gke", "kubeconfig", "env", "forwards"];
 
 /// Beside `NAME.yaml`, it is `NAME.local.yaml`.
 pub fn personal_path(shared: &Path) -> Option<PathBuf> {

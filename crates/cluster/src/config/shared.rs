@@ -55,6 +55,7 @@ fn with_defaults(own: &ClusterSpec, defaults: &ClusterSpec, is_written: impl Fn(
     ClusterSpec {
         eks: source.eks.clone(),
         aks: source.aks.clone(),
+        gke: source.gke.clone(),
         kubeconfig: source.kubeconfig.clone(),
         login: source.login.clone(),
         server: giver("server").server.clone(),

@@ -6,7 +6,7 @@ mod files;
 mod recognise;
 mod render;
 
-pub use accounts::{Found, from_aws, from_azure};
+pub use accounts::{Found, from_aws, from_azure, from_google};
 pub use draft::Draft;
 use draft::free_name;
 pub use files::Files;
@@ -48,7 +48,9 @@ fn draft_of(context: ContextSummary) -> Result<Draft, Failure> {
     let (name, source) = recognise::cluster(&context);
     // A kubeconfig's context brings its own.
     let namespace = context.namespace.filter(|name| source.0 != "kubeconfig" && !["", "default"].contains(&&**name));
-    Ok(Draft { context: context.name, server: Some(context.url), namespace, ..Draft::new(&name, source) })
+    // A GKE cluster's whole name has no namesake, and its address depends on the route.
+    let server = Some(context.url).filter(|_| source.0 != "gke");
+    Ok(Draft { context: context.name, server, namespace, ..Draft::new(&name, source) })
 }
 
 /// Numbers those that have the same name.

@@ -1,8 +1,10 @@
-//! Tells an EKS or AKS context by what the vendors' tools write. When in doubt it stays a `kubeconfig` cluster, which
+//! Tells an EKS, AKS or GKE context by what the vendors' tools write. When in doubt it stays a `kubeconfig` cluster, which
 //! always has the context's own server and identity.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
+use kreach_google::gke::ClusterName;
 use kreach_os::paths;
 use serde_json::{Value, json};
 
@@ -16,7 +18,9 @@ const PERSONAL_LOGINS: [&str; 3] = ["azurecli", "devicecode", "interactive"];
 /// A name for the cluster, and its source.
 pub(super) fn cluster(context: &ContextSummary) -> (String, (&'static str, Value)) {
     let vendor = eks(context).map(|keys| ("eks", keys)).or_else(|| aks(context).map(|keys| ("aks", keys)));
-    let is_generated = context.name.starts_with("arn:") || context.name.ends_with(".eksctl.io");
+    let vendor = vendor.or_else(|| gke(context).map(|keys| ("gke", keys)));
+    let is_generated =
+        context.name.starts_with("arn:") || context.name.starts_with("gke_") || context.name.ends_with(".eksctl.io");
     let name =
         vendor.as_ref().and_then(|(_, keys)| keys["name"].as_str()).filter(|_| is_generated).unwrap_or(&context.name);
     let name = name.replace(|c: char| !c.is_alphanumeric() && !"-_.@".contains(c), "-");
@@ -66,6 +70,17 @@ fn aks(context: &ContextSummary) -> Option<Value> {
     ["clusterUser", "clusterAdmin"].contains(&role).then(|| {
         json!({ "name": context.cluster, "resource-group": group, "admin": (role == "clusterAdmin").then_some(true) })
     })
+}
+
+/// gcloud names the cluster `gke_PROJECT_LOCATION_NAME`. With any option, its plugin may log in as someone else.
+fn gke(context: &ContextSummary) -> Option<Value> {
+    let ClusterName { project, location, name } =
+        context.cluster.parse().ok().filter(|_| context.cluster.starts_with("gke_"))?;
+    let [program] = &context.plugin[..] else { return None };
+    let is_plugin = Path::new(program).file_stem().is_some_and(|name| name == "gke-gcloud-auth-plugin");
+    let is_understood = is_plugin && context.plugin_env.is_empty() && !context.has_static_credential;
+    let endpoint = context.host.ends_with(".gke.goog").then_some("dns");
+    is_understood.then(|| json!({ "project": project, "location": location, "name": name, "endpoint": endpoint }))
 }
 
 /// A plugin's arguments.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::kubeconfig::Selection;
-use super::{ApiServer, Credential, Source, SourceSpec};
+use super::{ApiServer, Credential, Source, SourceSpec, Way};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -52,7 +52,7 @@ impl SourceSpec for AksSpec {
         AzureChoice { name: Some(self.name.clone()), subscription, resource_group }
     }
 
-    fn build(&self, context: &Arc<Context>) -> Box<dyn Source> {
+    fn build(&self, context: &Arc<Context>, _: Way) -> Box<dyn Source> {
         Box::new(Aks { admin: self.admin, context: context.clone(), latest: Mutex::default() })
     }
 }

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::{ApiServer, Credential, Source, SourceSpec, decode_pem};
+use super::{ApiServer, Credential, Source, SourceSpec, Way, decode_pem};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -72,7 +72,7 @@ impl SourceSpec for EksSpec {
         }
     }
 
-    fn build(&self, context: &Arc<Context>) -> Box<dyn Source> {
+    fn build(&self, context: &Arc<Context>, _: Way) -> Box<dyn Source> {
         let name =
             Arc::new(EksName(self.name.literal().map_or_else(|| self.name.clone(), |it| Self::short_name(it).into())));
         context.set_extension(&name);

@@ -4,6 +4,7 @@ mod aks;
 mod credential;
 mod eks;
 mod expected;
+mod gke;
 mod kubeconfig;
 mod local;
 mod plugin_proxy;
@@ -20,6 +21,7 @@ pub use credential::Credential;
 pub(crate) use credential::REST_AFTER_REFUSAL;
 pub use eks::EksSpec;
 pub(crate) use expected::{ExpectedServer, read_authority};
+pub use gke::GkeSpec;
 pub use kreach_front::{PLACEHOLDER_DOMAIN, placeholder_host};
 use kreach_net::proxy::ProxyUrl;
 use kreach_net::tls::Trust;
@@ -56,7 +58,16 @@ pub(crate) trait SourceSpec {
         AzureChoice::default()
     }
 
-    fn build(&self, context: &Arc<Context>) -> Box<dyn Source>;
+    fn build(&self, context: &Arc<Context>, way: Way) -> Box<dyn Source>;
+}
+
+/// How a cluster is reached, for a source that has several endpoints to choose from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Way {
+    Direct,
+    /// Directly, while an allowlist admits the caller.
+    Leased,
+    Routed,
 }
 
 #[async_trait]

@@ -35,7 +35,7 @@ pub(crate) struct Args {
     /// With `--from aws`, a region to look in; may be repeated [default: all that the account has turned on]
     #[arg(long, requires = "from")]
     region: Vec<String>,
-    /// Add to a kreach.yaml that exists. A cluster that it has already gets only your own keys, in kreach.local.yaml
+    /// Add to a kreach.yaml that exists. If the file has the cluster already, your own keys go to kreach.local.yaml
     #[arg(long)]
     add: bool,
     /// The route to all of them, as a hop such as `ssh://ops@bastion`; repeat it for a chain [default: ask for each]
@@ -52,6 +52,7 @@ pub(crate) struct Args {
 enum Cloud {
     Aws,
     Azure,
+    Google,
 }
 
 impl Args {
@@ -91,7 +92,7 @@ impl Args {
         }
         if gaps > 0 {
             return Err(Error::failed("some of the account could not be read, so clusters may be missing")
-                .with_hint("mend the cause, and run this again with --add"));
+                .with_hint("fix the cause, and run this again with --add"));
         }
         let mut check = vec!["kreach", "check", &new.first().unwrap_or(&drafts[0]).name];
         let path = path.to_string_lossy();
@@ -127,6 +128,7 @@ impl Args {
         let mut found = match cloud {
             Cloud::Aws => init::from_aws(&clouds, self.profile.as_deref(), &self.region).await?,
             Cloud::Azure => init::from_azure(&clouds).await?,
+            Cloud::Google => init::from_google(&clouds).await?,
         };
         let is_found = |name: &&String| found.iter().flatten().any(|draft| draft.name == **name);
         if let Some(unknown) = self.contexts.iter().find(|name| !is_found(name)) {

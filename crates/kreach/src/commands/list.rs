@@ -67,11 +67,5 @@ impl Row {
 }
 
 fn show(rows: &[Row]) -> std::io::Result<()> {
-    let heading = ["CLUSTER", "SOURCE", "ROUTE", "TUNNEL"].map(str::to_owned);
-    let table: Vec<_> = [heading].into_iter().chain(rows.iter().map(Row::cells)).collect();
-    let [first, second, third] =
-        [0, 1, 2].map(|column| table.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0));
-    table.iter().try_for_each(|[cluster, source, route, tunnel]| {
-        output::data(output::printable(format_args!("{cluster:first$}  {source:second$}  {route:third$}  {tunnel}")))
-    })
+    output::table(["CLUSTER", "SOURCE", "ROUTE", "TUNNEL"], rows.iter().map(Row::cells).collect())
 }

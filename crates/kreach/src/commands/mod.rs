@@ -1,6 +1,7 @@
 //! One module per command, each with its arguments beside its code.
 
 mod allowlist;
+mod audit;
 mod check;
 pub(crate) mod completions;
 mod each;
@@ -65,7 +66,7 @@ pub(crate) enum Public {
     Init(init::Args),
     /// Print, merge or remove a context that connects on demand, for plain kubectl, k9s and editors
     Kubeconfig(kubeconfig::Args),
-    /// List the contexts that `kreach kubeconfig` made with the state of their tunnels, and background proxies
+    /// Show the state of every on-demand context and background proxy
     Status(status::Args),
     /// End on-demand tunnels and background proxies; the next use of a context starts its tunnel again
     Stop(stop::Args),
@@ -76,6 +77,13 @@ pub(crate) enum Public {
     Proxy(proxy::Args),
     /// Print a cluster's credential, as the ExecCredential that kubectl expects of a plugin
     Token(token::Args),
+    /// List every EKS, AKS and GKE cluster that your logins can see, and say who can connect to each
+    ///
+    /// It needs no file, and only reads. A region, subscription or project that it cannot read whole is
+    /// reported as unknown, and never as clean.
+    ///
+    /// Exits 3 if there is a finding. Otherwise it exits 1 if anything is unknown or nothing was read.
+    Audit(audit::Args),
     /// Check and change who may log in: IAM principals, in aws-auth or as EKS access entries
     #[command(subcommand)]
     Identity(identity::Command),
@@ -140,6 +148,7 @@ impl Public {
             Self::Stop(args) => args.run().await,
             Self::Proxy(args) => args.run().await,
             Self::Token(args) => args.run().await,
+            Self::Audit(args) => args.run().await,
             Self::Identity(command) => command.run().await,
             Self::Allowlist(command) => command.run().await,
             Self::Validate(args) => args.run(),

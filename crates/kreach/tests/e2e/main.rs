@@ -1,11 +1,13 @@
 //! End-to-end tests: the real binary and real clients, in the lab. They share one executable, and so one cluster.
 
 mod allowlist;
+mod audit;
 mod aws;
 mod azure;
 mod clients;
 mod faults;
 mod fleet;
+mod google;
 mod identity;
 mod init;
 mod install;
@@ -38,11 +40,13 @@ use std::process::ExitCode;
 fn main() -> anyhow::Result<ExitCode> {
     let suites = [
         allowlist::tests(),
+        audit::tests(),
         aws::tests(),
         azure::tests(),
         clients::tests(),
         faults::tests(),
         fleet::tests(),
+        google::tests(),
         identity::tests(),
         init::tests(),
         install::tests(),

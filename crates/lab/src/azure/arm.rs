@@ -7,7 +7,9 @@ use anyhow::Result;
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use super::{AKS_AUDIENCE, ARM_AUDIENCE, Entra, SUBSCRIPTION, TENANT, error, query, resource_id, with_headers};
+use super::{
+    AKS_AUDIENCE, ARM_AUDIENCE, Entra, ManagedClusters, SUBSCRIPTION, TENANT, error, query, resource_id, with_headers,
+};
 use crate::serve::{self, Request, Response, header};
 use crate::{Authenticator, Cluster, User, lock};
 
@@ -35,6 +37,9 @@ struct State {
     authenticators: Vec<Arc<Authenticator>>,
     throttled: u32,
     forbidden: bool,
+    /// In these subscriptions the caller may read no cluster, and the list is then silently empty.
+    hidden: Vec<String>,
+    clusters: ManagedClusters,
 }
 
 impl State {
@@ -46,8 +51,15 @@ impl State {
                 |id| json!({ "id": format!("/subscriptions/{id}"), "subscriptionId": id, "state": "Enabled" });
             return Some(ids.collect::<BTreeSet<_>>().into_iter().map(describe).collect());
         }
+        let is_hidden = self.hidden.iter().any(|id| path.starts_with(&format!("/subscriptions/{id}/")));
+        if path == "/tenants" {
+            return Some(vec![json!({ "tenantId": TENANT })]);
+        } else if path.ends_with("/providers/microsoft.authorization/permissions") {
+            let exceptions = Vec::from_iter(is_hidden.then_some("Microsoft.ContainerService/*"));
+            return Some(vec![json!({ "actions": ["*/read"], "notActions": exceptions })]);
+        }
         let scope = path.strip_suffix(CLUSTERS).filter(|scope| scope.matches('/').count() == 2)?;
-        let is_listed = |id: &String| id.starts_with(scope) && id.contains(CLUSTERS);
+        let is_listed = |id: &String| id.starts_with(scope) && id.contains(CLUSTERS) && !is_hidden;
         Some(self.resources.iter().filter(|(id, _)| is_listed(id)).map(|(_, cluster)| cluster.clone()).collect())
     }
 }
@@ -106,7 +118,21 @@ impl Arm {
         change(lock(&self.state).resources.entry(id.to_lowercase()).or_insert_with(|| json!({ "id": id })));
     }
 
-    pub(super) fn describe(&self, id: &str) -> Value {
+    /// The same for an AKS cluster, which starts as [`ManagedClusters::usual`].
+    pub fn update_cluster(&self, id: &str, change: impl FnOnce(&mut Value)) {
+        change(lock(&self.state).resources.entry(id.to_lowercase()).or_insert_with(|| ManagedClusters::usual(id)));
+    }
+
+    pub fn clusters<T>(&self, visit: impl FnOnce(&mut ManagedClusters) -> T) -> T {
+        visit(&mut lock(&self.state).clusters)
+    }
+
+    pub fn hide_clusters_of(&self, subscription: &str) {
+        lock(&self.state).hidden.push(subscription.to_owned());
+    }
+
+    /// Null if there is no such resource.
+    pub fn describe(&self, id: &str) -> Value {
         lock(&self.state).resources.get(&id.to_lowercase()).cloned().unwrap_or_default()
     }
 
@@ -135,6 +161,12 @@ impl Arm {
         let path = request.uri().path().to_lowercase();
         if let Some(items) = state.list(&path).filter(|_| request.method() == "GET") {
             return page_of(&items, request);
+        }
+        let State { clusters, resources, .. } = &mut *state;
+        if request.method() == "PUT" && path.contains(CLUSTERS) {
+            return clusters.put(resources, &path, request);
+        } else if let Some(ended) = path.strip_prefix("/operations/").and_then(|id| clusters.finish(resources, id)) {
+            return serve::json(200, &ended);
         }
         let (owner, action) = path.rsplit_once('/').unwrap_or_default();
         let found = match (request.method().as_str(), action, state.kubeconfigs.get(owner)) {

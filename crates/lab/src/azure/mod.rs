@@ -2,6 +2,7 @@
 //!
 //! Clients find them as they would a custom cloud, through `AZURE_ENVIRONMENT_FILEPATH`.
 
+mod aks;
 mod arm;
 mod bastion;
 mod blob;
@@ -9,10 +10,10 @@ mod entra;
 mod pipelines;
 mod vault;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use aks::ManagedClusters;
 use anyhow::Result;
 pub use arm::{Accounts, Arm};
 pub use bastion::{Bastion, Upgrade};
@@ -22,7 +23,7 @@ pub use pipelines::Pipelines;
 use serde_json::json;
 pub use vault::Vault;
 
-use crate::serve::{self, Request, Response, Server};
+use crate::serve::{self, Request, Response, Server, pairs, query, with_headers};
 use crate::{Lab, Laptop};
 
 pub const TENANT: &str = "7e4a4700-0000-4000-8000-000000000001";
@@ -142,14 +143,6 @@ fn random() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-fn pairs(encoded: &[u8]) -> HashMap<String, String> {
-    url::form_urlencoded::parse(encoded).into_owned().collect()
-}
-
-fn query(request: &Request) -> HashMap<String, String> {
-    pairs(request.uri().query().unwrap_or_default().as_bytes())
-}
-
 fn segments(request: &Request) -> Vec<&str> {
     request.uri().path().split('/').filter(|segment| !segment.is_empty()).collect()
 }
@@ -157,11 +150,4 @@ fn segments(request: &Request) -> Vec<&str> {
 /// An error as Resource Manager and Key Vault write it.
 fn error(status: u16, code: &str, message: &str) -> Response {
     serve::json(status, &json!({ "error": { "code": code, "message": message } }))
-}
-
-fn with_headers<const N: usize>(mut response: Response, headers: [(&'static str, &str); N]) -> Response {
-    for (name, value) in headers {
-        response.headers_mut().extend(value.parse().map(|value| (http::HeaderName::from_static(name), value)));
-    }
-    response
 }

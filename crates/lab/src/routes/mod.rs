@@ -2,6 +2,7 @@
 //! A new hop adds a module here and a line to [`ALL`].
 
 mod azure;
+mod iap;
 mod lambda;
 mod ssh;
 mod ssm;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 pub use azure::{AZURE_BASTION, AZURE_BASTION_SSH, AzureRoute};
+pub use iap::{IAP_SSH, IapRoute};
 pub use lambda::{LAMBDA, LAMBDA_UNSTREAMED, LambdaRoute};
 use serde_json::Value;
 pub use ssh::{SSH, token_source};
@@ -18,7 +20,7 @@ pub use ssm::{SSM, SSM_THEN_SSH, SsmRoute};
 
 use crate::{Cluster, Lab, Laptop};
 
-pub const ALL: &[Kind] = &[SSH, SSM, SSM_THEN_SSH, LAMBDA, AZURE_BASTION, AZURE_BASTION_SSH];
+pub const ALL: &[Kind] = &[SSH, SSM, SSM_THEN_SSH, LAMBDA, AZURE_BASTION, AZURE_BASTION_SSH, IAP_SSH];
 
 /// Starts a route's servers, and gives the laptop the files and variables that its user would have.
 type Start = fn(&Lab, &Laptop, &Arc<Cluster>) -> Result<Box<dyn Route>>;

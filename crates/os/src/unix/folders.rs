@@ -14,6 +14,11 @@ use crate::environment;
 const LONGEST_TEMPORARY: usize = 70;
 
 /// The folder of OpenSSH's system-wide files.
+/// Where tools such as gcloud keep their settings.
+pub fn vendors_settings() -> PathBuf {
+    crate::environment::home().join(".config")
+}
+
 pub fn system_ssh_folder() -> PathBuf {
     "/etc/ssh".into()
 }

@@ -19,6 +19,12 @@ use crate::environment;
 const LOCK: &str = "lock";
 
 /// The folder of OpenSSH's system-wide files.
+/// Where tools such as gcloud keep their settings.
+pub fn vendors_settings() -> PathBuf {
+    crate::environment::absolute_variable("APPDATA")
+        .unwrap_or_else(|| crate::environment::home().join("AppData/Roaming"))
+}
+
 pub fn system_ssh_folder() -> PathBuf {
     environment::absolute_variable("ProgramData").unwrap_or_else(|| r"C:\ProgramData".into()).join("ssh")
 }

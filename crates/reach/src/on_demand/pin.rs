@@ -65,7 +65,7 @@ impl Pin {
                 .hint()
             {
                 Some(hint) if error.line().is_some() => hint.to_owned(),
-                _ => format!("mend the file, or run `{merge}` with the place to which it has moved"),
+                _ => format!("fix the file, or run `{merge}` with the place to which it has moved"),
             })
         };
         let text = Text::read(&self.config).map_err(unreadable)?;

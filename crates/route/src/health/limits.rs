@@ -28,6 +28,10 @@ pub const PING_WHILE_WATCHING: Duration = Duration::from_secs(3);
 pub const PING_WHILE_IDLE: Duration = Duration::from_secs(10);
 /// After this long without a reply, the API server is tried on another connection. That try gets as long again.
 pub const PROBE_AFTER: Duration = Duration::from_secs(4);
+/// An IAP socket that answers no ping is given up after this long, which costs nothing but a resume.
+pub(crate) const IAP_SOCKET_SILENCE: Duration = Duration::from_secs(6);
+/// As long as gcloud tries to resume a tunnel. The hop after it usually gives up sooner.
+pub(crate) const IAP_RESUME_FOR: Duration = Duration::from_mins(15);
 /// A silence is noticed within this time. If it seems to have lasted longer by then, kreach was suspended.
 pub(super) const LONGEST_UNNOTICED: Duration = Duration::from_secs(4);
 

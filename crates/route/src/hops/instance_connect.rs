@@ -23,7 +23,7 @@ use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 use super::ssm::bastion::checked_id;
 use super::{Hop, HopContext, Place, ViaForm, ViaUrl};
 use crate::context::AwsChoice;
-use crate::{Connect, Link, Stateless};
+use crate::{AdmittedKey, Connect, Link, Stateless};
 
 /// The most that the AWS CLI sends in one message.
 const MAX_MESSAGE_BYTES: usize = 65_000;
@@ -117,13 +117,16 @@ impl Connect for InstanceConnect {
         self.instance().await.map(Some)
     }
 
-    fn user_for_new_keys(&self) -> Option<&'static str> {
-        Some("ec2-user")
+    fn installs_keys(&self) -> bool {
+        true
     }
 
-    async fn admit_key(&self, user: &str, public_key: &str) -> Result<(), Failure> {
+    async fn admit_key(&self, user: Option<&str>, public_key: &str) -> Result<AdmittedKey, Failure> {
+        let user = user.unwrap_or("ec2-user").to_owned();
         let (aws, id) = tokio::try_join!(self.aws(), self.instance())?;
-        Ok(instance_connect::send_public_key(&aws, &id, user, public_key).await?)
+        instance_connect::send_public_key(&aws, &id, &user, public_key).await?;
+        let hint = "check the `user`, and that the instance has the ec2-instance-connect package";
+        Ok(AdmittedKey { user, known_by: tokio::time::Instant::now(), hint })
     }
 }
 

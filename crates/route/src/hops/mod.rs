@@ -4,6 +4,7 @@
 
 pub mod azure_bastion;
 pub mod command;
+pub mod iap;
 pub mod instance_connect;
 pub mod piped;
 pub mod proxy;

@@ -21,7 +21,7 @@ use tokio_util::task::TaskTracker;
 use self::pooled_link::PooledLink;
 use crate::context::Context;
 use crate::health::State;
-use crate::{Connect, Link};
+use crate::{AdmittedKey, Connect, Link};
 
 /// An open that takes longer than this makes the link prove that it is alive.
 const DOUBT_AFTER: Duration = Duration::from_millis(200);
@@ -139,11 +139,15 @@ impl Pool {
         self.0.connect.machine().await.map_err(|failure| failure.in_step(self.step()))
     }
 
-    pub fn user_for_new_keys(&self) -> Option<&'static str> {
-        self.0.connect.user_for_new_keys()
+    pub async fn host_keys(&self) -> Result<Vec<String>, Failure> {
+        self.0.connect.host_keys().await.map_err(|failure| failure.in_step(self.step()))
     }
 
-    pub async fn admit_key(&self, user: &str, public_key: &str) -> Result<(), Failure> {
+    pub fn installs_keys(&self) -> bool {
+        self.0.connect.installs_keys()
+    }
+
+    pub async fn admit_key(&self, user: Option<&str>, public_key: &str) -> Result<AdmittedKey, Failure> {
         self.0.connect.admit_key(user, public_key).await.map_err(|failure| failure.in_step(self.step()))
     }
 

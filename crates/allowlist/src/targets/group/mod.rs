@@ -2,6 +2,7 @@
 
 mod port;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -79,6 +80,25 @@ impl SecurityGroup {
     /// For a group that was found by way of its owner.
     pub(super) fn disregard_owner(&mut self) {
         self.owned = None;
+    }
+
+    /// Adds the ranges of every prefix list that admits the port, as side doors.
+    async fn read_prefix_lists(&self, observed: &mut Observed) -> Result<(), Failure> {
+        let entries = observed.entries.iter().map(|entry| (entry.peer.clone(), Permanence::Lasting));
+        let doors = observed.side_doors.iter().map(|door| (door.source.clone(), door.permanence));
+        let mut read = BTreeSet::new();
+        for (peer, permanence) in entries.chain(doors).collect::<Vec<_>>() {
+            let Peer::PrefixList(id) = peer else { continue };
+            if !read.insert(id.clone()) {
+                continue;
+            }
+            let attempt = format!("see whom the prefix list {id} admits, which may be everyone");
+            let ranges = if_allowed(self.cloud.prefix_list(&id).await, &attempt, &mut observed.warnings)?;
+            let why = format!("an entry of the prefix list {id}");
+            let door = |range| SideDoor { source: Peer::Range(range), why: why.clone(), permanence };
+            observed.side_doors.extend(ranges.into_iter().map(door));
+        }
+        Ok(())
     }
 }
 
@@ -263,6 +283,7 @@ impl Target for SecurityGroup {
             let doors = rules.into_iter().filter_map(|rule| side_door(rule, port, &place, self.neighbours_standing));
             observed.side_doors.extend(doors);
         }
+        self.read_prefix_lists(&mut observed).await?;
         Ok(observed)
     }
 

@@ -55,6 +55,16 @@ impl<'a> Profile<'a> {
     }
 }
 
+/// A value from any file that Python's configparser wrote. A file that is not there has none.
+pub fn ini_value(file: &std::path::Path, section: &str, key: &str) -> Result<Option<String>, Failure> {
+    let text = file.is_file().then(|| kreach_input::Text::read(file)).transpose();
+    let Some(text) = text.map_err(|error| Failure::invalid(error.to_string()))? else { return Ok(None) };
+    let sections = ini::parse(text.as_str()).map_err(|ini::SyntaxError { line, problem }| {
+        Failure::invalid(format!("cannot read {}, line {line}: {problem}", file.display())).with_hint("correct it")
+    })?;
+    Ok(sections.iter().find(|(name, _)| name == section).and_then(|(_, keys)| keys.get(key)).map(str::to_owned))
+}
+
 /// The profiles of the shared files.
 pub fn profile_names() -> Result<Vec<String>, Failure> {
     Ok(Config::read(None)?.profile_names())

@@ -14,7 +14,7 @@ pub use networks::{
 };
 pub use security_groups::{
     NewRule, Rule, SecurityGroup, authorize_ingress, create_tag, delete_tag, describe_rules, describe_security_groups,
-    revoke_ingress,
+    prefix_list_ranges, revoke_ingress,
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
@@ -51,7 +51,7 @@ struct Page<T> {
     #[serde(alias = "natGatewaySet", alias = "vpcSet", alias = "securityGroupInfo", alias = "securityGroupRuleSet")]
     #[serde(alias = "reservationSet", alias = "subnetSet", alias = "routeTableSet", alias = "networkInterfaceSet")]
     #[serde(alias = "vpcEndpointSet", alias = "instanceConnectEndpointSet", alias = "instanceTypeOfferingSet")]
-    #[serde(alias = "regionInfo")]
+    #[serde(alias = "regionInfo", alias = "entrySet")]
     list: Option<List<T>>,
     next_token: Option<String>,
     request_id: Option<IgnoredAny>,

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{EC2, Filter, VERSION, describe, tags};
+use super::{EC2, Filter, VERSION, describe, describe_with, tags};
 use crate::aws::{Aws, AwsError, Operation};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -64,6 +64,16 @@ pub async fn describe_security_groups(aws: &Aws, filters: &[Filter]) -> Result<V
 
 pub async fn describe_rules(aws: &Aws, group: &str) -> Result<Vec<Rule>, AwsError> {
     describe(aws, "DescribeSecurityGroupRules", &[Filter::new("group-id", [group])]).await
+}
+
+pub async fn prefix_list_ranges(aws: &Aws, id: &str) -> Result<Vec<IpNet>, AwsError> {
+    #[derive(Deserialize)]
+    struct Entry {
+        cidr: IpNet,
+    }
+    let options = [("PrefixListId", id), ("MaxResults", "100")];
+    let entries: Vec<Entry> = describe_with(aws, "GetManagedPrefixListEntries", &options, &[]).await?;
+    Ok(entries.into_iter().map(|entry| entry.cidr.trunc()).collect())
 }
 
 pub async fn authorize_ingress(aws: &Aws, group: &str, rule: &NewRule<'_>) -> Result<(), AwsError> {

@@ -59,6 +59,13 @@ impl Aws {
     }
 }
 
+/// Whether a variable or a file names a source of credentials, however faulty. If none does, only an instance's own
+/// role can log in.
+pub fn is_login_configured(profile: Option<&str>) -> bool {
+    let source = Config::read(profile).and_then(|config| chain::choose(&config, profile.is_some()));
+    !matches!(source, Ok(Source::Instance))
+}
+
 /// The login that the variables and files describe.
 struct Chain {
     /// Has the region and endpoints to log in at.

@@ -12,6 +12,14 @@ use super::{Account, Token};
 use crate::cli::{self, CliError};
 use crate::helper::Job;
 
+const NOT_INSTALLED: &str = "no Azure credentials were found";
+/// What `az` says when nobody has logged in. For a login that has expired it has other words.
+const NOT_LOGGED_IN: &str = "Please run 'az login' to setup account";
+
+pub(super) fn means_no_login(failure: &Failure) -> bool {
+    failure.message == NOT_INSTALLED || failure.message.contains(NOT_LOGGED_IN)
+}
+
 pub(super) async fn token(audience: &str, account: &Account, tenant: Option<&str>) -> Result<Token, Failure> {
     let selector = match account {
         Account::Subscription(subscription) => Some(format!("--subscription={subscription}")),
@@ -48,7 +56,7 @@ async fn get_access_token(audience: &str, selector: Option<String>) -> Result<Ve
     command.args(["account", "get-access-token", "--output=json", &format!("--scope={audience}/.default")]);
     match cli::output_for(Job::Login, command.args(selector)).await {
         Ok(printed) => Ok(printed),
-        Err(CliError::NotInstalled) => Err(Failure::denied("no Azure credentials were found").with_hint(
+        Err(CliError::NotInstalled) => Err(Failure::denied(NOT_INSTALLED).with_hint(
             "install the Azure CLI and run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET",
         )),
         Err(CliError::Failed(failure)) if failure.kind == FailureKind::Unreachable => Err(failure),

@@ -92,6 +92,16 @@ impl Login {
         }
     }
 
+    /// Only a person's login does, unless a variable ties it to one.
+    pub(super) fn spans_tenants(&self) -> bool {
+        matches!(self.source, Ok(Source::Az { tenant: None }))
+    }
+
+    /// A login that is there but fails, such as one that has expired, exists.
+    pub(super) async fn exists(&self, audience: &str) -> bool {
+        !self.token(audience, &Account::Default).await.is_err_and(|failure| az::means_no_login(&failure))
+    }
+
     /// Drops a token that a service refused, unless another call has replaced it already.
     pub(super) async fn forget(&self, audience: &str, account: &Account, refused: &Token) {
         let is_refused = |cached: &Token| cached.secret.expose_secret() == refused.secret.expose_secret();

@@ -33,7 +33,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 pub use survey::{ContextSummary, Origin, contexts_at_hand, users_contexts};
 use tokio::sync::OnceCell;
 
-use super::{ApiServer, Credential, LendProxy, Source, SourceSpec};
+use super::{ApiServer, Credential, LendProxy, Source, SourceSpec, Way};
 
 /// Marks a context as kreach's, and says which context it stands in front of.
 pub const ON_DEMAND_EXTENSION: &str = "kreach.dev/on-demand";
@@ -95,7 +95,7 @@ impl SourceSpec for KubeconfigSpec {
         Ok(())
     }
 
-    fn build(&self, context: &Arc<Context>) -> Box<dyn Source> {
+    fn build(&self, context: &Arc<Context>, _: Way) -> Box<dyn Source> {
         Box::new(Kubeconfig {
             spec: self.clone(),
             context: context.clone(),

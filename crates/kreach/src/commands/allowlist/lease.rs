@@ -36,7 +36,7 @@ pub(crate) struct Args {
     /// a command]
     #[arg(long = "for", value_name = "TIME", value_parser = term)]
     term: Option<Duration>,
-    /// List the group's leases, with who took each and when it ends
+    /// List the target's leases, with who took each and when it ends
     #[arg(long, conflicts_with_all = ["address", "term", "command"])]
     list: bool,
     /// Print the list as JSON

@@ -72,7 +72,7 @@ pub(crate) struct File {
     /// The allowlist's metadata.name, if the file holds several
     #[arg(long)]
     name: Option<String>,
-    /// How long to wait for a NAT gateway, an EKS update or a Cluster API provider
+    /// How long to wait for a NAT gateway, a cluster's update or a Cluster API provider
     #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
     wait: Duration,
 }

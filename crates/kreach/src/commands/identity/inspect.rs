@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use kreach_access::identity::{AwsAuth, Backend, Observed, Principal, Severity, Source};
+use kreach_access::identity::{AwsAuth, Backend, Observed, Principal, Severity};
 use kreach_input::Text;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ use kreach_console::output;
 #[derive(clap::Args)]
 struct Subject {
     /// Read the aws-auth ConfigMap from this manifest, or `-` for standard input, in place of a cluster
-    #[arg(long, short, conflicts_with_all = ["cluster", "eks", "via"])]
+    #[arg(long, short, conflicts_with_all = ["cluster", "eks", "gke", "via"])]
     file: Option<PathBuf>,
     #[command(flatten)]
     target: Target,
@@ -93,11 +93,7 @@ impl Who {
         if self.json {
             output::json(&login)?;
         } else {
-            let source = match &login.source {
-                Source::AccessEntry(arn) => format!("the access entry of {arn}"),
-                Source::AwsAuth(place) => place.to_string(),
-            };
-            show::lines([format!("{} becomes {}", self.arn, login.access), format!("by {source}")])?;
+            show::lines([format!("{} becomes {}", self.arn, login.access), format!("by {}", login.source)])?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -4,6 +4,7 @@ mod apply;
 mod inspect;
 mod migrate;
 mod overrides;
+mod report;
 mod rollback;
 mod show;
 
@@ -28,6 +29,10 @@ pub(crate) enum Command {
     ///
     /// Exits 3 if the principal is not mapped.
     Who(inspect::Who),
+    /// List each IAM principal with what it can do, and the entry, binding or policy that allows it
+    ///
+    /// Exits 3 if a principal no longer exists in IAM. Otherwise it exits 1 if IAM could not be asked.
+    Report(report::Args),
     /// Show what `apply` would change
     Plan(apply::PlanArgs),
     /// Write IAMIdentityMapping manifests to aws-auth or to access entries
@@ -48,6 +53,7 @@ impl Command {
         match self {
             Self::Lint(args) => args.run().await,
             Self::Who(args) => args.run().await,
+            Self::Report(args) => args.run().await,
             Self::Plan(args) => args.run().await,
             Self::Apply(args) => args.run().await,
             Self::Import(args) => args.run().await,

@@ -11,7 +11,7 @@ const ROUTE: &str = "Route options";
 pub(super) fn blocks(commands: &[Command]) -> Vec<String> {
     let mut blocks = vec![
         "# The command line".to_owned(),
-        "`kreach COMMAND --help` and the [man pages](install.md#completions-and-man-pages) say the same.".to_owned(),
+        "`kreach COMMAND --help` and the [man pages](../install.md#completions-and-man-pages) say the same.".to_owned(),
     ];
     for (index, command) in commands.iter().enumerate() {
         blocks.push(format!("## {}", name(command)));

@@ -7,7 +7,7 @@ use super::table;
 pub(super) fn blocks(schema: &Value) -> Vec<String> {
     let mut blocks = vec![
         "# The keys of kreach.yaml".to_owned(),
-        "[Configuration](configuration.md) explains the file, and [kreach.schema.json](kreach.schema.json) gives these \
+        "[Configuration](configuration.md) explains the file, and [kreach.schema.json](../kreach.schema.json) gives these \
          keys to editors.\nA *value* is a string, a whole number, a boolean or a [reference](#reference). A *time* is \
          a number of seconds, or text such as `25s`."
             .to_owned(),

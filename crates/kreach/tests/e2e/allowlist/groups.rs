@@ -9,6 +9,7 @@ use super::site::{EVERYONE, GROUP, NAT, OFFICE, Site, USUAL, manifest, same};
 
 pub(super) fn tests() -> Vec<Test> {
     tests![
+        the_ranges_inside_a_prefix_list_count,
         only_an_exclusive_list_removes_what_others_made_and_other_ports_stay,
         two_allowlists_share_an_entry_until_the_last_lets_go,
         host_bits_and_repeats_make_one_entry_that_keeps_every_reason,
@@ -156,4 +157,18 @@ fn the_audit_explains_every_entry_and_finds_the_side_doors(lab: &Lab) -> Result<
     let audit = site.run("audit", 3)?.says("finding: the port admits everyone, through 0.0.0.0/1 and 128.0.0.0/1")?;
     audit.says("a rule for ports 1024-65535 in sg-2, a second group on the load balancer api")?;
     site.apply(balancer, &format!("{USUAL}, port: 443"), 2)?.says("listens on [6443], not on port 443").map(drop)
+}
+
+fn the_ranges_inside_a_prefix_list_count(lab: &Lab) -> Result<()> {
+    let site = Site::new(lab)?;
+    let ec2 = site.with_moto()?;
+    let group = ec2.group(&ec2.vpc()?)?;
+    let list = ec2.prefix_list(&["0.0.0.0/1", "128.0.0.0/1"])?;
+    let rule = ["IpProtocol=tcp", "FromPort=6443", "ToPort=6443", &format!("PrefixListIds.1.PrefixListId={list}")];
+    let rule: String = rule.iter().map(|field| format!(" IpPermissions.1.{field}")).collect();
+    ec2.call("AuthorizeSecurityGroupIngress", &format!("GroupId={group}{rule}"))?;
+    site.write(&format!("aws: {{ securityGroup: {group} }}"), "from: [{ cidr: 81.2.69.0/24 }], exclusive: true")?;
+    site.run("apply --yes", 3)?.says("still admits everyone")?.says(&format!("an entry of the prefix list {list}"))?;
+    site.aws.account.deny("ec2:GetManagedPrefixListEntries");
+    site.run("audit", 3)?.says("which may be everyone").map(drop)
 }

@@ -1,11 +1,13 @@
 //! `kreach allowlist`. What all targets share is tested on Outscale, whose stand-in costs nothing to start.
 
+mod aks;
 mod aws;
 mod cluster_api;
 mod companions;
 mod controls;
 mod eks;
 mod enforced;
+mod gke;
 mod groups;
 mod guards;
 mod lease_hop;
@@ -25,12 +27,14 @@ use kreach_lab::harness::Test;
 
 pub(crate) fn tests() -> Vec<Test> {
     let suites = [
+        aks::tests,
         aws::tests,
         cluster_api::tests,
         companions::tests,
         controls::tests,
         eks::tests,
         enforced::tests,
+        gke::tests,
         groups::tests,
         guards::tests,
         lease_hop::tests,

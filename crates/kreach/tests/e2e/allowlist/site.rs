@@ -9,7 +9,7 @@ use kreach_lab::aws::eks::Eks;
 use kreach_lab::aws::{Cloud, Moto, NatGateways};
 use kreach_lab::outscale::Outscale;
 use kreach_lab::serve::{self, Server};
-use kreach_lab::{Lab, Outcome, Program, Tripwire, lock};
+use kreach_lab::{Lab, Laptop, Outcome, Program, Tripwire, lock};
 
 /// What the address service says, which is inside [`OFFICE`].
 pub(super) const CALLER: &str = "81.2.69.142";
@@ -132,6 +132,13 @@ pub(super) fn manifest(name: &str, target: &str, rest: &str) -> String {
     format!("{head}\nspec: {{ target: {{ {target} }}, {rest} }}\n")
 }
 
+/// `kreach allowlist LINE` on a laptop, for the allowlist `edge`.
+pub(super) fn run_on(laptop: &Laptop, target: &str, rest: &str, line: &str) -> Result<Outcome> {
+    laptop.write("edge.yaml", manifest("edge", target, rest))?;
+    let caller = if line.starts_with("audit") { None } else { Some(format!("--caller={CALLER}")) };
+    laptop.program(&format!("kreach allowlist {line} -f edge.yaml")).args(caller).run()
+}
+
 /// The word that follows `label` in a refusal.
 pub(super) fn digest_in(text: &str, label: &str) -> Result<String> {
     let (_, rest) = text.split_once(label).with_context(|| format!("no {label:?} in {text}"))?;
@@ -169,6 +176,12 @@ impl Ec2<'_> {
     pub(super) fn group(&self, vpc: &str) -> Result<String> {
         let name = self.lab.unique("group");
         self.create("CreateSecurityGroup", &format!("GroupName={name} GroupDescription=api VpcId={vpc}"), "groupId")
+    }
+
+    pub(super) fn prefix_list(&self, ranges: &[&str]) -> Result<String> {
+        let entries: String = (1..).zip(ranges).map(|(n, range)| format!(" Entry.{n}.Cidr={range}")).collect();
+        let list = format!("PrefixListName={} AddressFamily=IPv4 MaxEntries=5{entries}", self.lab.unique("list"));
+        self.create("CreateManagedPrefixList", &list, "prefixListId")
     }
 
     pub(super) fn tag(&self, id: &str, key: &str, value: &str) -> Result<()> {

@@ -18,6 +18,7 @@ from azure.keyvault.keys import KeyClient
 from azure.keyvault.keys.crypto import EncryptionAlgorithm
 from azure.keyvault.secrets import SecretClient
 from azure.mgmt.containerservice import ContainerServiceClient
+from azure.mgmt.containerservice.models import ManagedClusterAPIServerAccessProfile
 from azure.storage.blob import BlobServiceClient
 
 LAB = SimpleNamespace(**json.loads(sys.argv[1]))
@@ -48,6 +49,19 @@ def entra():
     return with_secret(os.environ["AZURE_CLIENT_SECRET"])
 
 
+def narrow(clusters):
+    cluster = clusters.get("data", "web")
+    cluster.api_server_access_profile = ManagedClusterAPIServerAccessProfile(authorized_ip_ranges=["81.2.69.0/24"])
+
+    def write():
+        return clusters.begin_create_or_update("data", "web", cluster, headers={"If-Match": cluster.e_tag}).result()
+
+    written = write()
+    assert written.provisioning_state == "Succeeded"
+    assert written.api_server_access_profile.authorized_ip_ranges == ["81.2.69.0/24"]
+    refused(HttpResponseError, write)
+
+
 def resource_manager(credential):
     """Returns the Bastion's host name."""
     client = ContainerServiceClient(
@@ -57,6 +71,8 @@ def resource_manager(credential):
     assert b"kubelogin" in clusters.list_cluster_user_credentials("data", "analytics").kubeconfigs[0].value
     refused(HttpResponseError, lambda: clusters.list_cluster_admin_credentials("data", "analytics"))
     refused(ResourceNotFoundError, lambda: clusters.list_cluster_user_credentials("data", "other"))
+    assert [cluster.name for cluster in clusters.list()] == ["web", "worker"]
+    narrow(clusters)
     bastion = client.send_request(HttpRequest("GET", LAB.bastion, params={"api-version": "2024-01-01"}))
     return bastion.json()["properties"]["dnsName"]
 

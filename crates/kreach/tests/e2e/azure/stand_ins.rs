@@ -23,6 +23,9 @@ fn microsofts_python_clients_work_against_every_stand_in(lab: &Lab) -> Result<()
     let machine = resource_id("network", "Microsoft.Compute/virtualMachines", "echo");
     bastion.connect(&machine, 7, echo.address.port());
     azure.arm.add_cluster("analytics", &*lab.cluster()?, Accounts::Entra)?;
+    for name in ["web", "worker"] {
+        azure.arm.update_cluster(&resource_id("data", "Microsoft.ContainerService/managedClusters", name), |_| {});
+    }
     azure.vault.set_secret("greeting", "hello");
     azure.storage.put("a b/greeting", "hello");
     azure.log_in(&laptop);

@@ -33,7 +33,7 @@ fn clouds_are_listed_into_one_file(lab: &Lab) -> Result<()> {
     let azure = Azure::start(lab)?;
     azure.log_in(&laptop);
     for name in ["data", "web"] {
-        azure.arm.update(&resource_id("g", "Microsoft.ContainerService/managedClusters", name), |_| {});
+        azure.arm.update_cluster(&resource_id("g", "Microsoft.ContainerService/managedClusters", name), |_| {});
     }
     for _ in 0..2 {
         laptop.program("kreach init web --from azure --add --yes").ok()?;

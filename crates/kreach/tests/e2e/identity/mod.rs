@@ -11,6 +11,7 @@ mod leftovers;
 mod model;
 mod operator;
 mod released;
+mod report;
 
 use kreach_lab::harness::Test;
 
@@ -25,6 +26,7 @@ pub(crate) fn tests() -> Vec<Test> {
         model::tests(),
         operator::tests(),
         released::tests(),
+        report::tests(),
     ]
     .into_iter()
     .flatten()

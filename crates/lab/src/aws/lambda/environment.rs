@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
+use std::io::Read;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -39,12 +40,26 @@ pub(super) struct Posted {
     pub body: Incoming,
 }
 
+/// A static program ignores the library that gives the far side its private names, so it gets them as /etc/hosts.
+fn command_for(bootstrap: &Path) -> Result<Command> {
+    const WITH_HOSTS: &str =
+        r#"[ -z "$NSS_WRAPPER_HOSTS" ] || mount --bind "$NSS_WRAPPER_HOSTS" /etc/hosts; exec "$0""#;
+    let mut start = Vec::new();
+    fs_err::File::open(bootstrap)?.take(4096).read_to_end(&mut start)?;
+    let is_static = start.starts_with(b"\x7fELF") && !start.windows(8).any(|bytes| bytes == b"ld-linux");
+    let mut command = Command::new(if is_static { Path::new("unshare") } else { bootstrap });
+    if is_static {
+        command.args(["--mount", "sh", "-c", WITH_HOSTS]).arg(bootstrap);
+    }
+    Ok(command)
+}
+
 impl Environment {
     /// Returns once the process has asked for its first invocation.
     pub(super) async fn start(code: &Path, variables: &[(OsString, OsString)]) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let log = std::fs::File::options().create(true).append(true).open(code.join("log"))?;
-        let mut command = Command::new(code.join("bootstrap"));
+        let mut command = command_for(&code.join("bootstrap"))?;
         command.env_clear().envs(variables.iter().cloned());
         command.env("AWS_LAMBDA_RUNTIME_API", listener.local_addr()?.to_string()).current_dir(code);
         let process = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).kill_on_drop(true).spawn()?;

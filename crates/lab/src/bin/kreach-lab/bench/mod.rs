@@ -2,8 +2,10 @@
 //! with `--check`, if they miss one that is a must.
 
 mod allowlist;
+mod audit;
 mod commands;
 mod connections;
+mod iap;
 mod identity;
 mod lambda;
 mod local;
@@ -46,6 +48,8 @@ enum Benchmark {
     Connections,
     /// The `ssm` hop and the EKS token, beside the AWS CLI and its plugin.
     Ssm,
+    /// The `iap` hop and then `ssh`, beside gcloud's tunnel and `ssh -D`.
+    Iap,
     /// What the Lambda route adds to a request, and the invocations that it costs.
     Lambda,
     /// `helm install` and a 50-resource `terraform apply` on each route, beside no tunnel.
@@ -56,6 +60,8 @@ enum Benchmark {
     Identity,
     /// How soon the operator follows a replaced NAT address.
     Allowlist,
+    /// `kreach audit` of 50 accounts with 17 regions each.
+    Audit,
 }
 
 impl Args {
@@ -73,6 +79,8 @@ impl Args {
                 Benchmark::Local => local::run,
                 Benchmark::Connections => connections::run,
                 Benchmark::Ssm => ssm::run,
+                Benchmark::Iap => iap::run,
+                Benchmark::Audit => audit::run,
                 Benchmark::Lambda => lambda::run,
                 Benchmark::Commands => commands::run,
                 Benchmark::Recovery => recovery::run,

@@ -1,11 +1,12 @@
 //! What kreach is measured against: `ssh -D`, and an API server that needs no tunnel.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use kreach_lab::serve::Server;
+use kreach_lab::through::{ApiConnection, established};
 use kreach_lab::{Cluster, Lab, Laptop, Process, Program, Sshd, free_port};
 use serde_json::{Value, json};
 
@@ -22,7 +23,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) struct Listener<'a> {
     laptop: &'a Laptop,
     pub process: Process,
-    port: u16,
+    pub port: u16,
 }
 
 impl<'a> Listener<'a> {
@@ -48,22 +49,45 @@ impl<'a> Listener<'a> {
     }
 }
 
+/// Waits for the API server to answer a TLS hello.
+pub(super) fn first_byte(socket: TcpStream, cluster: &Cluster) -> Result<()> {
+    let mut connection = ApiConnection::over(socket, cluster)?;
+    connection.say_hello()?;
+    Ok(connection.0.get_ref().sock.peek(&mut [0]).map(drop)?)
+}
+
+/// Starts `kreach proxy`, and returns once the API server has answered through it.
+pub(super) fn proxy_to_first_byte<'a>(laptop: &'a Laptop, cluster: &Cluster) -> Result<Listener<'a>> {
+    let (kreach, mut socket) = Listener::start(laptop, |local| format!("kreach proxy --port {local}"))?;
+    write!(socket, "CONNECT {} HTTP/1.1\r\n\r\n", cluster.host_and_port())?;
+    first_byte(established(socket)?, cluster).map(|()| kreach)
+}
+
 /// `ssh -D`.
 pub(super) struct SshProxy<'a>(pub Listener<'a>);
 
 impl<'a> SshProxy<'a> {
     pub(super) fn start(laptop: &'a Laptop, sshd: &Sshd, options: &str) -> Result<Self> {
-        let login = format!("-i {} -p {} ops@{}", sshd.key.path.display(), sshd.port, sshd.address);
+        Self::start_at(laptop, sshd, (sshd.address, sshd.port).into(), options)
+    }
+
+    /// `address` leads to that sshd.
+    pub(super) fn start_at(laptop: &'a Laptop, sshd: &Sshd, address: SocketAddr, options: &str) -> Result<Self> {
+        let login = format!("-i {} -p {} ops@{}", sshd.key.path.display(), address.port(), address.ip());
         let line = |port| format!("ssh -F none -N -D {port} {ANY_HOST_KEY} {options} {login}");
         Ok(Self(Listener::start(laptop, line)?.0))
     }
 
     /// Asks for a connection to a private source, and does not wait for it.
     pub(super) fn ask(&self, port: u16) -> Result<TcpStream> {
+        self.ask_for(SOURCE_HOST, port)
+    }
+
+    pub(super) fn ask_for(&self, host: &str, port: u16) -> Result<TcpStream> {
         let mut socket = self.0.socket()?;
         socket.write_all(&[5, 1, 0])?;
         socket.read_exact(&mut [0; 2])?;
-        let name = [&[SOURCE_HOST.len() as u8], SOURCE_HOST.as_bytes()].concat();
+        let name = [&[host.len() as u8], host.as_bytes()].concat();
         socket.write_all(&[&[5, 1, 0, 3], &name[..], &port.to_be_bytes()].concat())?;
         Ok(socket)
     }

@@ -1,17 +1,16 @@
 //! The `ssm` hop and the EKS token, beside the AWS CLI and its plugin on the same stand-in.
 
-use std::io::Write;
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use kreach_lab::routes::{Route, SsmRoute, token_source};
-use kreach_lab::through::{ApiConnection, RunningProxy, established};
+use kreach_lab::through::RunningProxy;
 use kreach_lab::{API_HOST, Laptop, configure, lock};
 use serde_json::json;
 
 use super::Bench;
 use super::measure::{Connect, ROUND_TRIP, SOURCE_HOST, finish, milliseconds, rate, source};
-use super::peers::Listener;
+use super::peers::{Listener, first_byte, proxy_to_first_byte};
 use super::report::Bound::{AtLeast, AtMost};
 use super::report::Goal::{Aim, Must};
 use super::ssh::small_requests;
@@ -47,18 +46,9 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
             )
         })
     };
-    let first_byte = |socket| {
-        let mut connection = ApiConnection::over(socket, &cluster)?;
-        connection.say_hello()?;
-        anyhow::Ok(connection.0.get_ref().sock.peek(&mut [0])?)
-    };
-    let through_kreach = || {
-        let (kreach, mut socket) = Listener::start(&laptop, |local| format!("kreach proxy --port {local}"))?;
-        write!(socket, "CONNECT {} HTTP/1.1\r\n\r\n", cluster.host_and_port())?;
-        first_byte(established(socket)?).map(|_| kreach)
-    };
+    let through_kreach = || proxy_to_first_byte(&laptop, &cluster);
     let through_plugin =
-        || start_plugin(API_HOST, cluster.port).and_then(|(it, socket)| first_byte(socket).map(|_| it));
+        || start_plugin(API_HOST, cluster.port).and_then(|(it, socket)| first_byte(socket, &cluster).map(|()| it));
     let starts = bench.interleave(7, &[&|| milliseconds(through_kreach), &|| milliseconds(through_plugin)])?;
     report.beside("start to the API server's first byte, ms", &starts, &[("the plugin", &[Must(AtMost(0.5))])]);
 

@@ -29,7 +29,7 @@ pub async fn output(command: &mut Command) -> Result<Vec<u8>, CliError> {
     output_for(Job::Read, command).await
 }
 
-pub(crate) async fn output_for(job: Job, command: &mut Command) -> Result<Vec<u8>, CliError> {
+pub async fn output_for(job: Job, command: &mut Command) -> Result<Vec<u8>, CliError> {
     let name = command.as_std().get_program().to_string_lossy().into_owned();
     let id = format!("{:?}", command.as_std());
     let may_ask = job == Job::LoginThatMayAsk;

@@ -1,14 +1,20 @@
-//! AKS: the clusters of a subscription, and a cluster's kubeconfig.
+//! AKS: reading and listing clusters, their kubeconfigs, and who their endpoints admit.
+
+mod cluster;
+mod egress;
+mod update;
 
 use base64::prelude::*;
+pub use cluster::Cluster;
+pub use egress::{Egress, egress};
 use http::Method;
 use kreach_net::Failure;
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde::Deserialize;
+pub use update::{Update, update};
 
 use super::request::CallContext;
-use super::{Account, Azure, ResourceId};
-use crate::path_segment;
+use super::{Azure, ResourceId, Subscription};
 
 pub const KIND: &str = "Microsoft.ContainerService/managedClusters";
 /// The application that Entra issues cluster tokens for, in every cloud.
@@ -36,9 +42,16 @@ pub async fn kubeconfig(azure: &Azure, cluster: &ResourceId, admin: bool) -> Res
     decoded.map(Into::into).ok_or_else(|| Failure::invalid(format!("cannot {}: the reply holds none", purpose.action)))
 }
 
+pub async fn describe(azure: &Azure, cluster: &ResourceId) -> Result<Cluster, Failure> {
+    let role = &format!("the Reader role on {cluster}");
+    let purpose = CallContext { action: format!("read the AKS cluster {}", cluster.name()), role };
+    Cluster::new(azure.manage(&purpose, Method::GET, cluster, &format!("?api-version={API_VERSION}")).await?)
+}
+
 /// Resource Manager leaves out those that the caller may not read, and does not say so.
-pub async fn list(azure: &Azure, subscription: &str) -> Result<Vec<serde_json::Value>, Failure> {
-    let purpose = CallContext { action: format!("list the AKS clusters of {subscription}"), role: "the Reader role" };
-    let path = format!("/subscriptions/{}/providers/{KIND}?api-version={API_VERSION}", path_segment(subscription));
-    azure.list(&purpose, &Account::Subscription(subscription.to_owned()), &path).await
+pub async fn list(azure: &Azure, subscription: &Subscription) -> Result<Vec<Cluster>, Failure> {
+    let action = format!("list the AKS clusters of {}", subscription.id);
+    let path = format!("{}/providers/{KIND}?api-version={API_VERSION}", subscription.path());
+    let found = azure.list(&CallContext { action, role: "the Reader role" }, &subscription.account, &path).await?;
+    found.into_iter().map(Cluster::new).collect()
 }

@@ -8,7 +8,7 @@ use kreach_net::{Failure, FailureKind};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-pub(crate) struct Expiring<T> {
+pub struct Expiring<T> {
     pub value: T,
     /// From this time on, the next caller fetches a new value.
     pub renew_at: SystemTime,
@@ -16,7 +16,7 @@ pub(crate) struct Expiring<T> {
     pub expires_at: Option<SystemTime>,
 }
 
-pub(crate) struct ExpiringCache<T> {
+pub struct ExpiringCache<T> {
     remember_refusal_for: Duration,
     /// Held during a fetch, so that there is only one at a time.
     state: Mutex<State<T>>,
@@ -30,12 +30,12 @@ struct State<T> {
 impl<T: Clone> ExpiringCache<T> {
     /// After a refused fetch, callers get the same refusal for `remember_refusal_for` without another fetch. A service
     /// that was unreachable is always tried again.
-    pub(crate) fn new(remember_refusal_for: Duration) -> Self {
+    pub fn new(remember_refusal_for: Duration) -> Self {
         Self { remember_refusal_for, state: Mutex::new(State { current: None, last_refusal: None }) }
     }
 
     /// The cached value. `fetch` is awaited only if there is none, or it is due for renewal.
-    pub(crate) async fn get(&self, fetch: impl Future<Output = Result<Expiring<T>, Failure>>) -> Result<T, Failure> {
+    pub async fn get(&self, fetch: impl Future<Output = Result<Expiring<T>, Failure>>) -> Result<T, Failure> {
         let mut state = self.state.lock().await;
         if let Some(current) = state.current.as_ref().filter(|current| SystemTime::now() < current.renew_at) {
             return Ok(current.value.clone());
@@ -58,7 +58,7 @@ impl<T: Clone> ExpiringCache<T> {
     }
 
     /// Drops the cached value if it matches, so that the next caller fetches a new one.
-    pub(crate) async fn forget_if(&self, matches: impl FnOnce(&T) -> bool) {
+    pub async fn forget_if(&self, matches: impl FnOnce(&T) -> bool) {
         self.state.lock().await.current.take_if(|current| matches(&current.value));
     }
 }

@@ -1,0 +1,72 @@
+//! The real gcloud against the stand-ins, so that they and kreach cannot share a misreading.
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use kreach_lab::google::{INSTANCE, PROJECT, REGION, ROBOT, USER, ZONE};
+use kreach_lab::harness::Test;
+use kreach_lab::serve::Server;
+use kreach_lab::{Lab, lock, tests};
+use serde_json::json;
+
+use super::Desk;
+
+pub(super) fn tests() -> Vec<Test> {
+    tests![gcloud_works_against_every_service, gclouds_tunnel_works_and_resumes_and_its_login_serves_kreach]
+}
+
+fn gcloud_works_against_every_service(lab: &Lab) -> Result<()> {
+    let Desk { laptop, route, .. } = &Desk::new(lab)?;
+    let google = &route.google;
+    google.log_in_with_gcloud(laptop)?;
+    google.secrets.add_version("greeting", "hello");
+    google.gke.change(PROJECT, "web", |_| {});
+    lock(&google.compute.0).routers.insert("out".into(), ("main".into(), vec!["34.0.0.1".into()]));
+    let gcloud = |line: &str| laptop.program(&format!("gcloud {line}")).run()?.exited(0);
+    let host_key = route.sshd.host_key.public.split(' ').nth(1).unwrap_or_default();
+
+    gcloud("container clusters list --impersonate-service-account deploy@acme.test")?.says("ml")?.says("web")?;
+    let narrow = "--enable-master-authorized-networks --master-authorized-networks 81.2.69.0/24";
+    gcloud(&format!("container clusters update web --location {REGION} {narrow}"))?;
+    ensure!(google.gke.networks("web") == json!({ "enabled": true, "cidrBlocks": [{ "cidrBlock": "81.2.69.0/24" }] }));
+    gcloud(&format!("compute instances add-metadata {INSTANCE} --zone {ZONE} --metadata team=ml"))?;
+    ensure!(lock(&google.compute.0).metadata["team"] == "ml");
+    gcloud(&format!("compute instances get-guest-attributes {INSTANCE} --zone {ZONE} --query-path hostkeys/"))?
+        .says(host_key)?;
+    gcloud(&format!("compute routers get-status out --region {REGION}"))?.says("34.0.0.1")?;
+    gcloud(&format!("compute os-login ssh-keys add --ttl 5m --key-file {}.pub", route.sshd.key.path.display()))?
+        .says("ops")?;
+    gcloud("secrets versions access latest --secret greeting")?.says("hello")?;
+
+    let federation = google.oauth.federation(&json!({ "file": laptop.write("subject", &google.oauth.subject_token)? }));
+    for credentials in [federation, google.oauth.user_credentials()] {
+        let file = laptop.write("credentials.json", credentials.to_string())?;
+        let print = laptop.program("gcloud auth print-access-token");
+        let token = print.env("CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE", file).ok()?;
+        ensure!(google.oauth.username(token.trim()).is_some());
+    }
+    Ok(())
+}
+
+fn gclouds_tunnel_works_and_resumes_and_its_login_serves_kreach(lab: &Lab) -> Result<()> {
+    let desk = Desk::new(lab)?;
+    let (laptop, google) = (&desk.laptop, &desk.route.google);
+    google.log_in_with_gcloud(laptop)?;
+    desk.check().run()?.exited(0)?.says(USER)?;
+    laptop.unset_env("GOOGLE_APPLICATION_CREDENTIALS");
+    desk.check().run()?.exited(0)?.says(ROBOT)?;
+
+    let echo = Server::echo(lab)?;
+    google.iap.connect(7, echo.address.port());
+    google.iap.cut_every(100_000);
+    let tunnel = |port| {
+        laptop.program(&format!("gcloud compute start-iap-tunnel {INSTANCE} {port} --zone {ZONE} --listen-on-stdin"))
+    };
+    let mut gcloud = tunnel(7).start()?;
+    let sent: String = (0..15_000).map(|number| format!("{number}\n")).collect();
+    let mut input = gcloud.stdin()?;
+    input.write_all(sent.as_bytes())?;
+    gcloud.wait_for_output("\n14999\n")?;
+    ensure!(gcloud.outcome()?.stdout == sent && google.iap.resumptions() > 0);
+    tunnel(8).run()?.says("4003").map(drop)
+}
