@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use super::lint::resembles_allowlist;
 use super::spec::{Allowlist, Spec};
 
 /// Unlike [`Allowlist`], refuses a key that belongs under `spec` but lost its indentation.
@@ -78,6 +79,11 @@ fn manifests(text: &Text) -> Result<Vec<Manifest>, InputError> {
     for Spanned { value, referenced, .. } in &documents {
         // `kubectl get -o yaml` wraps objects in a List.
         let objects = value["items"].as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        if let Some(misspelt) = objects.iter().find(|object| resembles_allowlist(object) && !is_allowlist(object)) {
+            let message =
+                format!("this holds no object with `kind: APIAllowlist`, but one of kind {}", misspelt["kind"]);
+            return Err(text.error_in(*referenced, &message).with_hint("correct its kind"));
+        }
         for object in objects.iter().filter(|object| is_allowlist(object)) {
             let name = object["metadata"]["name"].as_str().unwrap_or_default();
             let fault = |error| text.error_in(*referenced, &format!("in the APIAllowlist `{name}`: {error}"));
@@ -129,6 +135,8 @@ mod tests {
             assert!(error.contains(expected), "{error}");
         }
         assert!(outcome(&format!("{EDGE}---\n{EDGE}"), None).unwrap_err().contains("choose with --name"));
+        let misspelt = format!("{EDGE}---\n{}", EDGE.replace("APIAllowlist", "APIAllowList"));
+        assert!(outcome(&misspelt, None).unwrap_err().contains("one of kind \"APIAllowList\""));
         let error = outcome(&format!("kind: Namespace\n---\n{EDGE}  prot: 1\n"), None).unwrap_err();
         assert!(error.starts_with("a.yaml:3: in the APIAllowlist `edge`: unknown field `prot`"), "{error}");
     }

@@ -79,10 +79,11 @@ pub(super) fn private_block(address: IpAddr) -> Option<IpNet> {
     known(PRIVATE).find(|private| private.contains(&address))
 }
 
-/// Whether a range holds more of the internet than any one organisation has.
+/// Whether a range holds as much of the internet as the largest organisations have, or more.
 pub(super) fn is_vast(range: &IpNet) -> bool {
     let is_unique_local = matches!(range, IpNet::V6(range) if range.network().is_unique_local());
-    range.prefix_len() < if range.addr().is_ipv4() { 8 } else { 16 } && !is_unique_local
+    let is_unrouted = known(PRIVATE).chain(known(RESERVED)).any(|block| block.contains(range));
+    range.prefix_len() <= if range.addr().is_ipv4() { 8 } else { 15 } && !is_unique_local && !is_unrouted
 }
 
 /// A wide range's size, in words.

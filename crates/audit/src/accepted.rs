@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::civil::Date;
 use kreach_input::{InputError, Text};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 use wildmatch::WildMatch;
 
@@ -28,7 +28,13 @@ struct Acceptance {
     finding: Rule,
     reason: Spanned<String>,
     /// The last day on which it counts.
+    #[serde(default, deserialize_with = "filled_date")]
     until: Option<Date>,
+}
+
+/// One that is left empty, as by a variable that is not set, must not mean for ever.
+fn filled_date<'de, D: Deserializer<'de>>(date: D) -> Result<Option<Date>, D::Error> {
+    Date::deserialize(date).map(Some)
 }
 
 impl Accepted {
@@ -53,7 +59,9 @@ impl Accepted {
             match entry.until {
                 Some(until) if until < today => Some(format!("{finding} of {cluster} was accepted only until {until}")),
                 _ if entry.mark(report) => None,
-                _ => Some(format!("{finding} of {cluster} is accepted, but matches no finding")),
+                _ => Some(format!(
+                    "{finding} of {cluster} is accepted, but matches no finding; `cluster` takes the whole id"
+                )),
             }
         };
         self.entries().filter_map(unused).collect()

@@ -127,7 +127,8 @@ impl fmt::Display for Door {
 
 impl Cluster {
     pub(crate) fn with_doors(self, doors: Vec<Door>) -> Self {
-        let findings = doors.iter().filter_map(Door::broken_rule).map(Finding::new).collect();
+        let for_gcloud = format!("{} --location {} --project {}", self.name, self.location, self.account);
+        let findings = doors.iter().filter_map(Door::broken_rule).map(|rule| Finding::new(rule, &for_gcloud)).collect();
         Self { doors, findings, ..self }
     }
 

@@ -19,15 +19,16 @@ pub enum Rule {
 pub struct Finding {
     pub rule: Rule,
     pub message: &'static str,
-    pub fix: &'static str,
+    pub fix: String,
     /// The reason that the file of accepted findings gives.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted: Option<String>,
 }
 
 impl Finding {
-    pub(crate) fn new(rule: Rule) -> Self {
-        Self { rule, message: rule.message(), fix: rule.fix(), accepted: None }
+    /// `cluster` is how gcloud names it, for the fixes that are commands.
+    pub(crate) fn new(rule: Rule, cluster: &str) -> Self {
+        Self { rule, message: rule.message(), fix: rule.fix().replace("NAME", cluster), accepted: None }
     }
 }
 

@@ -24,6 +24,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("aws-config", kreach_cloud::aws::fuzz::config),
     ("bastion-upgrade", kreach_cloud::azure::bastion::fuzz::upgrade),
     ("certificate", kreach_net::tls::fuzz::certificate),
+    ("iap-frame", net::iap_frame),
     ("key", reach::key),
     ("known-hosts", reach::known_hosts),
     ("kreach-yaml", files::config),

@@ -72,3 +72,11 @@ fn after_socks(data: &[u8]) -> Option<&[u8]> {
         _ => None,
     }
 }
+
+/// A data frame that is read and written again gives the bytes that it started with.
+pub(crate) fn iap_frame(data: &[u8]) {
+    use kreach_google::iap::frame::{self, Frame};
+    if let Some(Frame::Data(payload)) = Frame::decode(data.to_vec().into()) {
+        assert!(data.starts_with(&frame::data(&payload)));
+    }
+}

@@ -56,6 +56,11 @@ impl Google {
             reply = send().await?;
         }
         tracing::debug!(status = %reply.status(), "Google call to {}", purpose.action);
-        purpose.read(&reply)
+        purpose.read(&reply).map_err(|mut error: CallError| {
+            if reply.status() == StatusCode::UNAUTHORIZED {
+                error.failure.hint = Some(self.login.renewal_hint());
+            }
+            error
+        })
     }
 }

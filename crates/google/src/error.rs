@@ -88,7 +88,8 @@ impl Purpose<'_> {
             _ if is_of_a_login => failure(FailureKind::Denied).with_hint(needs),
             401 => failure(FailureKind::Denied).with_hint("log in again, as with `gcloud auth login`"),
             403 => failure(FailureKind::Denied).with_hint(needs),
-            404 => failure(FailureKind::Missing).with_hint("check its project, location and name"),
+            404 => failure(FailureKind::Missing)
+                .with_hint("check its name and its project, and its zone or region if it has one"),
             _ => failure(FailureKind::Invalid),
         };
         let error = body.get_mut("error").map(Value::take).unwrap_or_default();

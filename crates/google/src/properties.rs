@@ -19,6 +19,11 @@ pub(crate) fn get(section: &str, key: &str) -> Result<Option<String>, Failure> {
     let stored = || Some(Text::read(&folder().join("active_config")).ok()?.as_str().trim().to_owned());
     let active = variable("CLOUDSDK_ACTIVE_CONFIG_NAME").or_else(stored).unwrap_or_else(|| "default".to_owned());
     let file = folder().join("configurations").join(format!("config_{active}"));
+    // Read as empty, it would select another login. gcloud keeps the name NONE for no configuration.
+    if !file.exists() && !["default", "NONE"].contains(&&*active) {
+        return Err(Failure::invalid(format!("gcloud has no configuration `{active}`"))
+            .with_hint("check CLOUDSDK_ACTIVE_CONFIG_NAME against `gcloud config configurations list`"));
+    }
     Ok(ini_value(&file, section, key)?.filter(|value| !value.is_empty()))
 }
 

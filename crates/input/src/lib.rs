@@ -11,5 +11,5 @@ mod yaml;
 pub use error::{InputError, nearest};
 pub use outline::Outline;
 pub use recovery::MAX_FAULTS;
-pub use text::{MAX_FILE_BYTES, Text};
+pub use text::{MAX_FILE_BYTES, Text, refuse_content_as_path};
 pub use ui::Ui;

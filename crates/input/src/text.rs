@@ -18,8 +18,26 @@ pub struct Text {
     secret: bool,
 }
 
+/// People put a key or a token in the variable that takes its path, and an error that names the path would print it.
+pub fn refuse_content_as_path(path: &Path) -> Result<(), InputError> {
+    /// How a JSON object or a PEM block starts, in base64. A JWT starts as JSON does.
+    const ENCODED_STARTS: [&str; 4] = ["eyJ", "ewo", "ew0K", "LS0t"];
+    const LONGEST_LIKELY_PATH: usize = 250;
+    let text = path.to_string_lossy();
+    let is_content = text.len() > LONGEST_LIKELY_PATH
+        || text.contains('\n')
+        || text.trim_start().starts_with('{')
+        || ENCODED_STARTS.iter().any(|start| text.starts_with(start));
+    if is_content && !path.exists() {
+        return Err(InputError::new("a file's content seems to be given where its path belongs, so it is not shown")
+            .with_hint("save it in a file, and give that file's path"));
+    }
+    Ok(())
+}
+
 impl Text {
     pub fn read(path: &Path) -> Result<Self, InputError> {
+        refuse_content_as_path(path)?;
         let file = fs_err::File::open(path).map_err(|error| InputError::new(error.to_string()))?;
         Self::from_reader(&path.display().to_string(), file)
     }

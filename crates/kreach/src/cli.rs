@@ -59,6 +59,9 @@ fn mend_tip(error: &mut clap::Error) {
         Some("run") if std::env::args_os().all(|word| word != "--") => {
             "put `--` before the command, as in `kreach run prod -- kubectl get namespaces`"
         }
+        Some("ssh") if std::env::args_os().all(|word| word != "--") => {
+            "put `--` before the command, as in `kreach ssh prod -- uptime`"
+        }
         Some("run" | "each" | "ssh") if error.kind() == ErrorKind::UnknownArgument => {
             "kreach's own options come before `--`, and those of your command after the command's name"
         }

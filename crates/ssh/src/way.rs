@@ -44,7 +44,14 @@ impl Way {
             None if config.is_direct() => Arc::new(source_address::dial_for(config).await?),
             None => self.hop.dial(),
         };
-        dial.dial(&Target::new(&config.host(), config.port()?)?).await.map_err(Failure::on_the_way)
+        let host = config.host();
+        dial.dial(&Target::new(&host, config.port()?)?).await.map_err(|failure| {
+            // A name of one word is most often an alias, and this one has no HostName.
+            let may_be_an_alias = !host.contains(['.', ':']) && host != "localhost" && failure.step.is_none();
+            let others = failure.hint.as_ref().map(|hint| format!("; or else {hint}")).unwrap_or_default();
+            let hint = format!("if `{host}` is an alias, check its spelling against ~/.ssh/config{others}");
+            if may_be_an_alias { failure.with_hint(hint) } else { failure }.on_the_way()
+        })
     }
 
     async fn start_proxy_command(&self, config: &HostConfig, line: &Line) -> Result<Stream, Failure> {

@@ -29,7 +29,9 @@ struct Login {
 
 /// `None` if there is no login.
 pub(super) async fn read(audit: &Audit<'_>) -> Result<Option<Report>, Failure> {
-    let mut reports = Vec::new();
+    let missing =
+        |variable| Report::unknown(Cloud::Aws, variable, Failure::missing("the file that it names is not there"));
+    let mut reports: Vec<_> = aws::missing_files().map(missing).collect();
     let mut logins = Vec::new();
     let attempts = stream::iter(profiles(audit)?).map(async |profile| (log_in(audit, profile.clone()).await, profile));
     for (outcome, profile) in attempts.buffered(ACCOUNTS_AT_ONCE).collect::<Vec<_>>().await {
@@ -131,7 +133,12 @@ async fn read_account(audit: &Audit<'_>, login: &Login) -> Result<Report, Failur
         return Err(Failure::missing("EC2 names no region"));
     }
     let in_region = async |region: &String| {
-        let outcomes = read_region(&aws, region, login).await.unwrap_or_else(|failure| vec![Err(failure)]);
+        let outcomes = read_region(&aws, region, login).await.unwrap_or_else(|failure| {
+            // A region that is misspelt or turned off refuses the keys, or has no address.
+            let others = failure.hint.as_ref().map(|hint| format!("; or else {hint}")).unwrap_or_default();
+            let hint = format!("check the region's name, and that the account has it turned on{others}");
+            vec![Err(if chosen.is_empty() { failure } else { failure.with_hint(hint) })]
+        });
         (audit.on_scope)();
         Report::of_outcomes(Cloud::Aws, &format!("{}/{region}", login.account), outcomes)
     };

@@ -38,6 +38,18 @@ impl Selection {
         self.clouds.contains(&cloud) || !own.is_empty()
     }
 
+    fn leaves_out(&self, cloud: Cloud) -> bool {
+        !self.names(cloud) && Cloud::ALL.into_iter().any(|other| self.names(other))
+    }
+
+    pub fn check(&self) -> Result<(), Failure> {
+        if self.counts_on(Cloud::Aws) && self.leaves_out(Cloud::Aws) {
+            return Err(Failure::invalid("--region and --organization are for AWS, which the other options leave out")
+                .with_hint("remove them, or add `--cloud aws`"));
+        }
+        Ok(())
+    }
+
     /// Whether the user expects a login for this cloud.
     fn counts_on(&self, cloud: Cloud) -> bool {
         self.names(cloud) || (cloud == Cloud::Aws && (self.organization_role.is_some() || !self.regions.is_empty()))
@@ -58,7 +70,7 @@ impl Audit<'_> {
     }
 
     async fn read(&self, cloud: Cloud) -> Report {
-        if !self.selection.counts_on(cloud) && Cloud::ALL.into_iter().any(|other| self.selection.names(other)) {
+        if self.selection.leaves_out(cloud) {
             return Report::skipped(cloud, EVERYTHING, "it was not asked for");
         }
         let outcome = match cloud {
@@ -69,10 +81,20 @@ impl Audit<'_> {
         let failure = match outcome {
             Ok(Some(report)) if !report.scopes.is_empty() => return report,
             Ok(Some(_)) => Failure::missing("the login can see no account, subscription or project"),
-            Ok(None) if self.selection.counts_on(cloud) => Failure::denied("there is no login"),
-            Ok(None) => return Report::skipped(cloud, EVERYTHING, "there is no login"),
+            Ok(None) if self.selection.counts_on(cloud) => Failure::denied(no_login(cloud)),
+            Ok(None) => return Report::skipped(cloud, EVERYTHING, no_login(cloud)),
             Err(failure) => failure,
         };
         Report::unknown(cloud, EVERYTHING, failure)
+    }
+}
+
+/// Under cron or in CI, a person's login may be there while the program that reads it is not.
+fn no_login(cloud: Cloud) -> &'static str {
+    let lacks = |program: &str| kreach_os::paths::find_program(program.as_ref()).is_none();
+    match cloud {
+        Cloud::Azure if lacks("az") => "there is no login, and `az` is not on the PATH",
+        Cloud::Google if lacks("gcloud") => "there is no login, and `gcloud` is not on the PATH",
+        _ => "there is no login",
     }
 }

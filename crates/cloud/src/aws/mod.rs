@@ -24,7 +24,7 @@ pub mod sts;
 
 #[cfg(feature = "fuzz")]
 pub use config::fuzz;
-pub use config::{ini_value, profile_names, usual_region};
+pub use config::{ini_value, missing_files, profile_names, usual_region};
 pub use error::{AwsError, Refusal};
 pub use login::{MfaPrompt, is_login_configured};
 pub use operation::{Operation, Service};

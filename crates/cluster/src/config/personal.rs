@@ -16,9 +16,11 @@ pub fn personal_path(shared: &Path) -> Option<PathBuf> {
     Some(shared.with_extension("local").with_added_extension(shared.extension()?))
 }
 
-/// The same, if it exists.
+/// The same, if it exists, with either of YAML's extensions.
 pub fn personal_file(shared: &Path) -> Option<PathBuf> {
-    personal_path(shared).filter(|path| path.symlink_metadata().is_ok())
+    let usual = personal_path(shared)?;
+    let spellings = [usual.clone(), usual.with_extension("yaml"), usual.with_extension("yml")];
+    spellings.into_iter().find(|path| path.symlink_metadata().is_ok())
 }
 
 /// The two as one file, which has the personal one's name and lines of its own.
@@ -29,6 +31,9 @@ pub(super) fn lay_over(shared: &Text, personal: &Path) -> Result<Text, InputErro
     let changes: Value = text.yaml()?.unwrap_or_default();
     for (name, keys) in changes["clusters"].as_object().into_iter().flatten() {
         check_is_not_a_typo(&text, name, keys, &whole["clusters"])?;
+    }
+    for name in changes["routes"].as_object().into_iter().flat_map(|routes| routes.keys()) {
+        check_route_is_not_a_typo(&text, name, &whole["routes"], &changes)?;
     }
     if !changes.is_null() {
         merge(&mut whole, changes, &[]);
@@ -48,6 +53,19 @@ fn check_is_not_a_typo(text: &Text, name: &str, keys: &Value, known: &Value) -> 
         |meant| format!("did you mean `{meant}`?"),
     );
     Err(InputError::new(format!("{}: the shared file has no cluster `{name}`", text.name())).with_hint(hint))
+}
+
+/// A route that is not the shared file's, and that this file does not use, changes nothing.
+fn check_route_is_not_a_typo(text: &Text, name: &str, known: &Value, changes: &Value) -> Result<(), InputError> {
+    let is_used = ["clusters", "defaults"]
+        .into_iter()
+        .any(|key| changes[key].to_string().contains(&Value::from(name).to_string()));
+    let names = known.as_object().into_iter().flat_map(|routes| routes.keys().map(String::as_str));
+    match nearest(name, names).filter(|meant| *meant != name && !is_used && known.get(name).is_none()) {
+        Some(meant) => Err(InputError::new(format!("{}: the shared file has no route `{name}`", text.name()))
+            .with_hint(format!("did you mean `{meant}`?"))),
+        None => Ok(()),
+    }
 }
 
 fn merge(into: &mut Value, change: Value, path: &[&str]) {

@@ -44,7 +44,14 @@ impl Door {
         let InstanceName { project, zone, name } = &self.instance;
         let port = self.port.to_string();
         let place = [("project", &**project), ("zone", zone), ("instance", name), ("interface", &self.interface)];
-        match self.open("connect", &[&place[..], &[("port", &port)]].concat()).await {
+        let parameters = [&place[..], &[("port", &port)]].concat();
+        let token = self.google.token().await?.bearer()?;
+        let mut outcome = self.open("connect", &parameters).await;
+        // The token was refused, and there is a new one.
+        if matches!(outcome, Err(Ending::Interrupted(_))) && self.google.token().await?.bearer()? != token {
+            outcome = self.open("connect", &parameters).await;
+        }
+        match outcome {
             Ok((socket, Frame::Connected(id))) => Ok((socket, id)),
             Err(Ending::Interrupted(failure) | Ending::Failed(failure)) => Err(failure),
             _ => Err(Failure::unreachable("IAP ended the tunnel before it was ready")),

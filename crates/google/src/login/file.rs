@@ -60,7 +60,7 @@ impl Credentials {
         // serde's own message could quote a secret value.
         serde_json::from_str(text).map_err(|_| {
             Failure::invalid(format!("{origin} does not hold Google credentials of a type that kreach knows"))
-                .with_hint("it should be the JSON of a user, a service account's key, a federation or an impersonation")
+                .with_hint("it should be the JSON of a user, a service account's key, a federation or an impersonation, with no quotes around it")
         })
     }
 

@@ -9,9 +9,11 @@ use serde_json::Value;
 use super::token::Token;
 
 /// `None` if gcloud is not installed. The token is of whichever account gcloud is set to impersonate.
-pub(super) async fn token() -> Result<Option<Token>, Failure> {
+/// Unless it `must_be_new`, gcloud gives the one that it has stored.
+pub(super) async fn token(must_be_new: bool) -> Result<Option<Token>, Failure> {
     let mut command = kreach_os::child::command("gcloud");
-    command.args(["config", "config-helper", "--format=json", "--min-expiry=300s", "--quiet"]);
+    let freshness = if must_be_new { "--force-auth-refresh" } else { "--min-expiry=300s" };
+    command.args(["config", "config-helper", "--format=json", freshness, "--quiet"]);
     let printed = match cli::output_for(Job::Login, &mut command).await {
         Ok(printed) => printed,
         Err(CliError::NotInstalled) => return Ok(None),

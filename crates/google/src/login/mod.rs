@@ -6,7 +6,8 @@ mod gcloud;
 mod source;
 mod token;
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -40,11 +41,16 @@ pub(crate) struct Login {
     http: HttpClient,
     dial: Arc<dyn Dial>,
     cache: ExpiringCache<Token>,
+    /// A service has refused the last token.
+    was_refused: AtomicBool,
+    /// Whose the first token was, once that is known.
+    email: OnceLock<String>,
 }
 
 impl Login {
     pub(crate) fn find(http: HttpClient, dial: Arc<dyn Dial>) -> Result<Self, Failure> {
         let source = Source::choose()?;
+        tracing::debug!("the Google login comes from {}", source.as_ref().map_or("nowhere", Source::origin));
         // gcloud acts on its own setting by itself.
         let of_gcloud = properties::get("auth", "impersonate_service_account")?;
         let of_gcloud = of_gcloud.filter(|_| !matches!(source, Some(Source::Gcloud)));
@@ -55,7 +61,16 @@ impl Login {
         let document: Value = document.and_then(|(_, text)| serde_json::from_str(&text).ok()).unwrap_or_default();
         let quota_project =
             variable("GOOGLE_CLOUD_QUOTA_PROJECT").or(document["quota_project_id"].as_str().map(Into::into));
-        Ok(Self { source, impersonated, quota_project, http, dial, cache: ExpiringCache::new(REMEMBER_REFUSAL_FOR) })
+        Ok(Self {
+            source,
+            impersonated,
+            quota_project,
+            http,
+            dial,
+            cache: ExpiringCache::new(REMEMBER_REFUSAL_FOR),
+            was_refused: AtomicBool::new(false),
+            email: OnceLock::new(),
+        })
     }
 
     pub(crate) fn exists(&self) -> bool {
@@ -69,6 +84,7 @@ impl Login {
     pub(crate) async fn token(&self) -> Result<Token, Failure> {
         let fetch = async {
             let token = self.impersonate(self.own_token().await?).await?;
+            self.check_is_the_same_caller(&token)?;
             let renewal = token.expires.and_then(|expires| expires.checked_sub(RENEW_BEFORE_EXPIRY));
             let renew_at = renewal.unwrap_or_else(|| SystemTime::now() + REREAD_AFTER);
             Ok(Expiring { expires_at: token.expires, renew_at, value: token })
@@ -76,20 +92,42 @@ impl Login {
         self.cache.get(Box::pin(fetch) as futures_util::future::BoxFuture<'_, _>).await
     }
 
+    /// gcloud's settings and a credentials file can change while a command runs.
+    fn check_is_the_same_caller(&self, token: &Token) -> Result<(), Failure> {
+        match token.email.as_ref().map(|now| (self.email.get_or_init(|| now.clone()), now)) {
+            Some((first, now)) if first != now => {
+                Err(Failure::denied(format!("the Google login was {first}, and is now {now}"))
+                    .with_hint("change it back, or start kreach again; for an on-demand context, run `kreach stop`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The fix for a token that is refused though it is new.
+    pub(crate) fn renewal_hint(&self) -> String {
+        match &self.source {
+            Some(given @ (Source::Token(_) | Source::TokenFile(_))) => format!("renew or unset {}", given.origin()),
+            source => {
+                format!("log in again; the login comes from {}", source.as_ref().map_or("nowhere", Source::origin))
+            }
+        }
+    }
+
     pub(crate) async fn forget(&self) {
+        self.was_refused.store(true, Ordering::Relaxed);
         self.cache.forget_if(|_| true).await;
     }
 
     pub(crate) async fn email(&self) -> Result<String, Failure> {
         let token = self.token().await?;
-        if let Some(email) = token.email {
-            return Ok(email);
+        if let Some(email) = self.email.get() {
+            return Ok(email.clone());
         }
         let request = Request::post("https://oauth2.googleapis.com/tokeninfo");
         let request = token::form(request, &[("access_token", token.secret.expose_secret())])?;
         let purpose = Purpose { action: "ask Google who the caller is".to_owned(), needs: "the scope userinfo.email" };
         let described: Value = purpose.read(&send_with_retries(&self.http, request).await?)?;
-        described["email"].as_str().map(str::to_owned).ok_or_else(|| {
+        described["email"].as_str().map(|email| self.email.get_or_init(|| email.to_owned()).clone()).ok_or_else(|| {
             Failure::invalid("the Google login has no email address")
                 .with_hint("act as a service account, with GOOGLE_IMPERSONATE_SERVICE_ACCOUNT")
         })
@@ -105,7 +143,7 @@ impl Login {
         match self.source.as_ref().ok_or_else(none)? {
             Source::Token(secret) => Ok(Token::given(secret.expose_secret())),
             Source::TokenFile(path) => Ok(Token::given(&source::read(path)?)),
-            Source::Gcloud => gcloud::token().await?.ok_or_else(none),
+            Source::Gcloud => gcloud::token(self.was_refused.swap(false, Ordering::Relaxed)).await?.ok_or_else(none),
             Source::Metadata(host) => from_metadata_server(host).await,
             file => {
                 let (origin, text) = file.document()?.ok_or_else(none)?;

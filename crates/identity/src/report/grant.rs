@@ -1,10 +1,32 @@
 //! One thing that a login may do, and what allows it.
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use kreach_aws_auth::access::ADMIN_POLICY;
+use kreach_aws_auth::access::{ADMIN_POLICY, MASTERS};
 use serde::Serialize;
 
 use crate::bindings::allows_everything;
+
+/// A verb, an API group, a resource, and the one object that is enough.
+type Step = (&'static str, &'static str, &'static str, &'static str);
+
+const SYSTEM: &str = "kube-system";
+const RBAC: &str = "rbac.authorization.k8s.io";
+const ON_CLUSTER: [Step; 4] = [
+    ("impersonate", "", "users", ""),
+    ("impersonate", "", "groups", MASTERS),
+    ("escalate", RBAC, "clusterroles", ""),
+    ("bind", RBAC, "clusterroles", "cluster-admin"),
+];
+/// That namespace holds aws-auth, and service accounts that can grant any right.
+const IN_SYSTEM: [Step; 6] = [
+    ("update", "", "configmaps", "aws-auth"),
+    ("patch", "", "configmaps", "aws-auth"),
+    ("create", "", "pods", ""),
+    ("create", "", "serviceaccounts/token", ""),
+    ("impersonate", "", "serviceaccounts", ""),
+    ("create", "apps", "deployments", ""),
+];
+const WRITING_POLICIES: [&str; 3] = [ADMIN_POLICY, "AmazonEKSAdminPolicy", "AmazonEKSEditPolicy"];
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Grant {
@@ -52,6 +74,19 @@ impl Grant {
         allows_all && self.namespace.is_none()
     }
 
+    /// Whether it allows one of the well-known ways to make oneself an administrator.
+    pub fn leads_to_admin(&self) -> bool {
+        let reaches_system = self.namespace.as_ref().is_none_or(|name| match name.strip_suffix('*') {
+            Some(start) => SYSTEM.starts_with(start),
+            None => name == SYSTEM,
+        });
+        let allows_any = |steps: &[Step]| self.rules.iter().any(|rule| steps.iter().any(|step| allows(rule, step)));
+        match &self.through {
+            Through::AccessPolicy { policy } => reaches_system && WRITING_POLICIES.contains(&&**policy),
+            _ => (reaches_system && allows_any(&IN_SYSTEM)) || (self.namespace.is_none() && allows_any(&ON_CLUSTER)),
+        }
+    }
+
     /// What it allows, in words, a line for each rule.
     pub fn abilities(&self) -> Vec<String> {
         let words = match &self.through {
@@ -72,6 +107,14 @@ impl Grant {
         };
         vec![words.to_owned()]
     }
+}
+
+fn allows(rule: &PolicyRule, &(verb, group, resource, name): &Step) -> bool {
+    let has = |list: &[String], wanted: &str| list.iter().any(|item| item == wanted || item == "*");
+    has(&rule.verbs, verb)
+        && has(rule.api_groups.as_deref().unwrap_or_default(), group)
+        && has(rule.resources.as_deref().unwrap_or_default(), resource)
+        && rule.resource_names.as_ref().is_none_or(|names| names.is_empty() || names.iter().any(|it| it == name))
 }
 
 fn rule_in_words(rule: &PolicyRule) -> String {

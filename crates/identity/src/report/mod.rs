@@ -21,6 +21,8 @@ pub struct Report {
     pub accounts: Vec<String>,
     /// What every login may do, besides its own grants.
     pub everyone: Vec<Grant>,
+    /// What a caller with no login may do, if the API server takes such requests.
+    pub anonymous: Vec<Grant>,
     pub warnings: Vec<String>,
     /// Why IAM could not be asked about the principals of the cluster's own account.
     #[serde(skip)]
@@ -28,6 +30,7 @@ pub struct Report {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Holder {
     pub arn: String,
     #[serde(flatten)]
@@ -35,6 +38,8 @@ pub struct Holder {
     pub iam: InIam,
     /// Whether it may do everything, in one session at least.
     pub admin: bool,
+    /// It is none yet, but has a well-known way to make itself one.
+    pub can_become_admin: bool,
     pub grants: Vec<Grant>,
 }
 
@@ -47,6 +52,13 @@ pub enum InIam {
     },
     /// It is in another account, or IAM could not be asked.
     Unchecked,
+}
+
+impl Report {
+    /// Whether every login, or a caller with none, is an administrator or can become one.
+    pub fn is_open_to_all(&self) -> bool {
+        self.everyone.iter().chain(&self.anonymous).any(|grant| grant.makes_admin() || grant.leads_to_admin())
+    }
 }
 
 impl ClusterHandle {
@@ -69,12 +81,14 @@ impl ClusterHandle {
             let login = observed.who(principal)?;
             let grants = grants(principal, &login.access, &rbac);
             let admin = grants.iter().chain(&everyone).any(Grant::makes_admin);
+            let can_become_admin = !admin && grants.iter().chain(&everyone).any(Grant::leads_to_admin);
             let iam = in_iam(lookups.as_ref().ok().and_then(|lookups| lookups.get(&principal.key())));
-            Some(Holder { arn: principal.to_string(), login, iam, admin, grants })
+            Some(Holder { arn: principal.to_string(), login, iam, admin, can_become_admin, grants })
         };
         let principals = mapped.values().filter_map(holder).chain(observed.dead_entries().map(dead)).collect();
         let iam_fault = lookups.err().or_else(|| observed.eks.as_ref()?.unchecked.clone());
-        Ok(Report { principals, accounts, everyone, warnings: warnings(&observed), iam_fault })
+        let anonymous = rbac.grants_without_a_login();
+        Ok(Report { principals, accounts, everyone, anonymous, warnings: warnings(&observed), iam_fault })
     }
 }
 
@@ -109,17 +123,20 @@ fn dead(DeadEntry { entry, cause }: &DeadEntry) -> Holder {
         login: Login { access: entry.access.clone(), source, rivals: Vec::new() },
         iam: InIam::Gone { reason: format!("{cause}, so this entry lets nobody in") },
         admin: false,
+        can_become_admin: false,
         grants: Vec::new(),
     }
 }
 
 fn warnings(observed: &Observed) -> Vec<String> {
     let limit = match observed.mode() {
-        None => "the cluster is not named with `eks`, so IAM and access entries were not read",
+        None => Some("the cluster is not named with `eks`, so IAM and access entries were not read"),
         Some(Mode::ConfigMap) => {
-            "whoever created the cluster is an administrator too, which EKS does not show in this mode"
+            Some("whoever created the cluster is an administrator too, which EKS does not show in this mode")
         }
-        Some(_) => return Vec::new(),
+        Some(_) => None,
     };
-    vec![limit.to_owned()]
+    let faults = (!observed.aws_auth.lint().is_empty())
+        .then_some("aws-auth has faults, and entries that have no effect are not listed; see `kreach identity lint`");
+    limit.into_iter().chain(faults).map(str::to_owned).collect()
 }

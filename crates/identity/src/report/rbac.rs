@@ -80,6 +80,13 @@ impl Rbac {
             .collect()
     }
 
+    pub(super) fn grants_without_a_login(&self) -> Vec<Grant> {
+        let is_for_strangers = |binding: &&Binding| {
+            binding.subject == if binding.is_of_group { "system:unauthenticated" } else { "system:anonymous" }
+        };
+        self.bindings.iter().filter(is_for_strangers).map(|binding| self.grant(binding, None)).collect()
+    }
+
     /// `access` may still hold the placeholders for a session's name.
     pub(super) fn grants_to(&self, principal: &Principal, access: &Access) -> Vec<Grant> {
         let mut grants = Vec::new();

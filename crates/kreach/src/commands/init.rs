@@ -58,7 +58,8 @@ enum Cloud {
 impl Args {
     pub(crate) async fn run(self) -> Result {
         let path = self.path()?;
-        let personal_path = config::personal_path(&path)
+        let personal_path = config::personal_file(&path)
+            .or_else(|| config::personal_path(&path))
             .ok_or_else(|| Error::usage(format!("{} has no extension", path.display())).with_hint("end it in .yaml"))?;
         let mut files = Files { shared: read_if_present(&path)?, personal: read_if_present(&personal_path)? };
         let (mut new, mut drafts) = (Vec::new(), Vec::new());

@@ -5,14 +5,18 @@ use std::process::ExitCode;
 use futures_util::future::join_all;
 use kreach_net::Failure;
 use kreach_reach::on_demand::{BackgroundProxy, StateFolder};
+use wildmatch::WildMatch;
 
 use kreach_console::error::{Error, Result};
 use kreach_console::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The cluster whose tunnel to end [default: all of them]
+    /// The cluster whose tunnel to end, or a pattern such as 'prod-*' [default: all of them]
     cluster: Option<String>,
+    /// End every one, as with no cluster
+    #[arg(long = "all", conflicts_with = "cluster")]
+    _all: bool,
 }
 
 impl Args {
@@ -61,8 +65,9 @@ pub(super) fn chosen(cluster: Option<&str>) -> Result<(Vec<StateFolder>, Vec<Bac
     let mut slots = StateFolder::all()?;
     let mut proxies = BackgroundProxy::running()?;
     let Some(name) = cluster else { return Ok((slots, proxies)) };
-    proxies.retain(|proxy| proxy.cluster == name || proxy.serves(name));
-    slots.retain(|state| state.cluster().is_ok_and(|cluster| cluster == name));
+    let is_named = |cluster: &str| cluster == name || name.split(',').any(|it| WildMatch::new(it).matches(cluster));
+    proxies.retain(|proxy| proxy.cluster == name || proxy.cluster.split(',').any(is_named));
+    slots.retain(|state| state.cluster().is_ok_and(|cluster| is_named(&cluster)));
     if slots.is_empty() && proxies.is_empty() {
         return Err(Error::usage(format!("there is no on-demand context `{name}`, and no proxy for it"))
             .with_hint("`kreach status` lists them"));

@@ -17,6 +17,11 @@ use kreach_supervisor::terraform::check::{CHOICES, Choice, LOGIN_VARIABLES, SERV
 
 /// The helm command's own way to choose a context.
 const HELM_CONTEXT: &str = "HELM_KUBECONTEXT";
+const HELM_SERVER: [&str; 4] =
+    ["HELM_KUBEAPISERVER", "HELM_KUBECAFILE", "HELM_KUBETLS_SERVER_NAME", "HELM_KUBEINSECURE_SKIP_TLS_VERIFY"];
+const HELM_LOGIN: &str = "HELM_KUBETOKEN";
+/// Lists the variables that came from `env`, so that a kreach within this one does not take them to another cluster.
+const FROM_ENV: &str = "KREACH_ENV_NAMES";
 const PROXY_VARIABLES: [&str; 8] =
     ["NO_PROXY", "no_proxy", "HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
 
@@ -41,11 +46,15 @@ pub(super) async fn configured(
 }
 
 pub(super) async fn for_child(tunnel: &Tunnel, names: &Names, configured: BTreeMap<String, SecretString>) -> Variables {
-    let mut removed = SERVER_VARIABLES.to_vec();
+    let of_outer_cluster = std::env::var(FROM_ENV).unwrap_or_default();
+    let mut removed = [&SERVER_VARIABLES[..], &HELM_SERVER].concat();
+    // An outer `env` may have extended the PATH, without which no program is found.
+    removed.extend(of_outer_cluster.split_whitespace().filter(|name| *name != "PATH"));
     let credentials = join_all(tunnel.clusters().iter().map(|cluster| cluster.credential())).await;
     // Where a cluster's user has no credential, these are the only way to log in.
     if !credentials.iter().any(|credential| matches!(credential, Ok(None))) {
         removed.extend(LOGIN_VARIABLES);
+        removed.push(HELM_LOGIN);
     }
     let is_offered =
         |choice: &Choice| std::env::var(choice.variable).is_ok_and(|name| (choice.names)(names).contains(&name));
@@ -73,6 +82,9 @@ pub(super) async fn for_child(tunnel: &Tunnel, names: &Names, configured: BTreeM
     // Those of an outer kreach lead to another cluster's servers.
     let outer = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     variables.extend(outer.filter(|name| name.starts_with(FORWARD_PREFIX)).map(|name| (name, None)));
+    let from_env: Vec<_> =
+        configured.keys().map(String::as_str).filter(|name| !name.starts_with(FORWARD_PREFIX)).collect();
+    variables.insert(FROM_ENV.to_owned(), (!from_env.is_empty()).then(|| from_env.join(" ").into()));
     let mut set = |name: &str, value: OsString| variables.insert(name.to_owned(), Some(value));
     // The kubectl provider prefers this to KUBECONFIG, which it prefers to KUBE_CONFIG_PATH.
     set("KUBE_CONFIG", tunnel.terraform_kubeconfig().into());

@@ -121,6 +121,9 @@ impl OAuth {
         let field = |name: &str| form.get(name).map_or("", String::as_str);
         let granted = match (request.uri().path(), field("grant_type")) {
             ("/tokeninfo", _) => self.username(field("access_token")).map(|email| json!({ "email": email })),
+            ("/v1/introspect", _) => {
+                self.username(field("token")).map(|name| json!({ "active": true, "username": name }))
+            }
             ("/token" | "/v1/oauthtoken", "refresh_token") => {
                 let basic = format!("Basic {}", BASE64_STANDARD.encode(CLIENT.join(":")));
                 let is_client = match request.uri().path() {

@@ -17,6 +17,8 @@ pub struct Merge<'a> {
     pub displaced: Option<String>,
     /// Where the on-demand context of this name leads so far, if that is somewhere else.
     pub former_destination: Option<String>,
+    /// The state of the on-demand context of this name, if that came from another kreach.yaml.
+    replaced: Option<StateFolder>,
     /// The other files of KUBECONFIG.
     others: Vec<Value>,
 }
@@ -45,10 +47,12 @@ impl<'a> Merge<'a> {
         }
         let (file, theirs) = existing.remove(chosen);
         let others: Vec<_> = existing.into_iter().map(|(_, document)| document).collect();
-        let former_destination =
-            counterpart(&theirs, "users").and_then(destination_of).filter(|former| *former != proposal.destination());
+        let former = counterpart(&theirs, "users").as_ref().and_then(state_of);
+        let former_destination = former.as_ref().and_then(|state| Some(state.record().ok()?.destination()));
+        let former_destination = former_destination.filter(|former| *former != proposal.destination());
+        let replaced = former.filter(|former| state_of(&ours["users"][0]).as_ref() != Some(former));
         let displaced = items(&theirs, &others, ours).1;
-        Ok(Self { proposal, file: file.clone(), displaced, former_destination, others })
+        Ok(Self { proposal, file: file.clone(), displaced, former_destination, replaced, others })
     }
 
     pub async fn apply(&self) -> Result<Merged, Failure> {
@@ -72,14 +76,20 @@ impl<'a> Merge<'a> {
         // The records are stored last, so that the old contexts still work if the kubeconfig cannot be written.
         for merge in merges {
             merge.proposal.store().await?;
+            // The path came from a kubeconfig, and so may be any folder at all.
+            if let Some(replaced) =
+                merge.replaced.as_ref().filter(|it| StateFolder::all().is_ok_and(|all| all.contains(it)))
+            {
+                replaced.stop().await?;
+            }
         }
         Ok(merged)
     }
 }
 
-/// From the record whose folder this user's plugin is given.
-fn destination_of(user: Value) -> Option<String> {
-    Some(StateFolder::at(user["user"]["exec"]["args"][1].as_str()?.into()).record().ok()?.destination())
+/// The folder that this user's plugin is given.
+fn state_of(user: &Value) -> Option<StateFolder> {
+    Some(StateFolder::at(user["user"]["exec"]["args"][1].as_str()?.into()))
 }
 
 /// What to put into `theirs`, and the new name of the context that has to make way, if one does.
@@ -93,6 +103,9 @@ fn items(theirs: &Value, others: &[Value], ours: &Value) -> (Vec<Item>, Option<S
         if let Some(namespace) = old["context"].get("namespace") {
             new["namespace"] = namespace.clone();
         }
+        // `kubectl config set-context` leaves the mark on a context that it has pointed elsewhere.
+        let is_taken_back = ["cluster", "user"].into_iter().all(|key| old["context"][key] != new[key]);
+        let old = &if is_taken_back { unmarked(old) } else { old.clone() };
         let extension = &mut new["extensions"][0]["extension"];
         match named(&old["context"], "extensions", ON_DEMAND_EXTENSION).map(|mark| &mark["extension"]) {
             Some(mark) if mark["displaced"] == true => *extension = mark.clone(),
@@ -112,4 +125,17 @@ fn items(theirs: &Value, others: &[Value], ours: &Value) -> (Vec<Item>, Option<S
     }
     items.push(context);
     (items, displaced)
+}
+
+fn unmarked(context: &Value) -> Value {
+    let mut context = context.clone();
+    if let Some(keys) = context["context"].as_object_mut()
+        && let Some(extensions) = keys.get_mut("extensions").and_then(Value::as_array_mut)
+    {
+        extensions.retain(|extension| extension["name"] != ON_DEMAND_EXTENSION);
+        if extensions.is_empty() {
+            keys.shift_remove("extensions");
+        }
+    }
+    context
 }

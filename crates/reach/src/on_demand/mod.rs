@@ -8,6 +8,7 @@ mod background;
 mod backups;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
+mod login_variables;
 mod merge;
 mod pin;
 mod plugin;

@@ -14,8 +14,8 @@ use secrecy::ExposeSecret;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use super::record::{LAST_FAILURE, Record, STARTING};
-use super::wire::{Reply, Request, Startup};
+use super::record::{ADDRESS, LAST_FAILURE, Record, STARTING};
+use super::wire::{Address, Reply, Request, Startup};
 use super::{StateFolder, local};
 use crate::tunnel::control::server_target;
 use crate::tunnel::lend_route_to_plugin;
@@ -50,7 +50,10 @@ pub async fn credential_for(
     let request =
         Request::CredentialV1 { stamp: stamp.to_owned(), client: Some(process::number(process::parent())), terraform };
     let reply = match state.ask(&request).await? {
-        Some(reply @ (Reply::Credential(_) | Reply::LogIn)) => Some(reply),
+        Some(reply @ (Reply::Credential(_) | Reply::LogIn)) => {
+            other_login(state, &record).iter().for_each(|warning| ui.warn(warning));
+            Some(reply)
+        }
         _ => start(state, &record, &request, tunnel, &*ui).await?,
     };
     let mut credential = match reply {
@@ -64,6 +67,13 @@ pub async fn credential_for(
     let loan = SystemTime::now() + LONGEST_LOAN.min(record.idle() / 2);
     credential.expires = Some(credential.expires.map_or(loan, |expires| expires.min(loan)));
     Ok(credential)
+}
+
+/// The warning for a call that means another login than the running tunnel has.
+fn other_login(state: &StateFolder, record: &Record) -> Option<String> {
+    let variable = state.read::<Address>(ADDRESS).ok()??.login_variables?.changed(&record.pin.entry().ok()?.spec)?;
+    let name = &record.pin.cluster;
+    Some(format!("{variable} has changed since the tunnel started, which keeps its login until `kreach stop {name}`"))
 }
 
 /// Gives the secret for a client of the local front.

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::login_variables::LoginVariables;
 use super::record::{ADDRESS, Record};
 use super::tunnel_lock::TunnelLock;
 use super::wire::{Activity, Address, Reply, Request};
@@ -66,7 +67,12 @@ impl Service {
             .unless_revoked(async { self.shared.cluster.prove().await.failure.map_or(Ok(()), Err) })
             .await?;
         let listener = ipc::listen(&self.socket()).map_err(local)?;
-        let address = Address { socket: self.socket(), pid: std::process::id(), protects_terraform: true };
+        let address = Address {
+            socket: self.socket(),
+            pid: std::process::id(),
+            protects_terraform: true,
+            login_variables: Some(LoginVariables::current()),
+        };
         self.tunnel_lock.state.write(ADDRESS, &address)?;
         self.shared.touch();
         Ok(listener)

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::StateFolder;
+use super::login_variables::LoginVariables;
 use super::record::{ADDRESS, OWNER, exposed};
 use crate::tunnel::control;
 
@@ -88,6 +89,9 @@ pub(super) struct Address {
     /// A tunnel of an earlier release lacks this, and lets the helm provider see a lost route.
     #[serde(default, rename = "protects-terraform")]
     pub protects_terraform: bool,
+    /// A tunnel of an earlier release lacks this too.
+    #[serde(default, rename = "login-variables")]
+    pub login_variables: Option<LoginVariables>,
 }
 
 impl StateFolder {

@@ -35,11 +35,16 @@ pub(super) fn of(cluster: &Cluster, users_contexts: &[ContextSummary]) -> Vec<Al
 /// A context with another user may be there to have fewer rights, so it must not get kreach's login.
 fn with_same_login<'a>(own: &OwnContext, contexts: &'a [ContextSummary]) -> Vec<&'a ContextSummary> {
     let mut found: Vec<_> = contexts.iter().filter(|context| is_same_server(own, context)).collect();
-    // An `eks` cluster has no user in the kubeconfig. Where only one logs in to it, that one is meant.
+    // An `eks` cluster has no user in the kubeconfig. Where only one logs in to it, and as the caller, that one is meant.
     let is_named_by_cloud = own.name == own.user && own.name.starts_with("arn:");
-    let has_one_user = found.iter().all(|context| context.user == found[0].user && !context.impersonates);
+    let has_one_user = found.iter().all(|context| context.user == found[0].user && logs_in_as_the_caller(context));
     found.retain(|context| context.user == own.user || (is_named_by_cloud && has_one_user));
     found
+}
+
+fn logs_in_as_the_caller(context: &ContextSummary) -> bool {
+    let names_a_role = |word: &String| word == "-r" || word.starts_with("--role");
+    !context.impersonates && !context.has_static_credential && !context.plugin.iter().any(names_a_role)
 }
 
 /// Private addresses repeat from one network to the next, so the CA must match too.

@@ -70,6 +70,14 @@ pub fn profile_names() -> Result<Vec<String>, Failure> {
     Ok(Config::read(None)?.profile_names())
 }
 
+/// The variables that name a shared file which is not there. The AWS CLI takes such a file for an empty one.
+pub fn missing_files() -> impl Iterator<Item = &'static str> {
+    let is_missing = |written: String| expand(&written, &variable).is_ok_and(|path| !path.exists());
+    ["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"]
+        .into_iter()
+        .filter(move |name| variable(name).is_some_and(is_missing))
+}
+
 /// For a call that any region answers: the profile's own, which also tells its partition, else the oldest.
 pub fn usual_region(profile: Option<&str>) -> Result<String, Failure> {
     Ok(Config::read(profile)?.region().unwrap_or_else(|| "us-east-1".to_owned()))

@@ -72,6 +72,8 @@ impl Certificate {
     fn read(&self) -> Result<Vec<u8>, Failure> {
         match &self.location {
             Location::File(path) => {
+                let misplaced = |error| Failure::invalid(format!("cannot read the Azure certificate: {error}"));
+                kreach_input::refuse_content_as_path(path).map_err(misplaced)?;
                 kreach_net::refuse_oversized(path)?;
                 let mut bytes = Vec::new();
                 let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes));

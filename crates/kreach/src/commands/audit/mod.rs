@@ -67,7 +67,7 @@ struct Place {
 impl Args {
     pub(crate) async fn run(self) -> Result {
         let accepted = self.accept.as_deref().map(Accepted::read).transpose()?;
-        let mut report = self.place.audit().await;
+        let mut report = self.place.audit().await?;
         if let Some(accepted) = accepted {
             accepted.mark(&mut report, jiff::Zoned::now().date()).iter().for_each(output::warning);
         }
@@ -86,7 +86,7 @@ impl Args {
 }
 
 impl Place {
-    async fn audit(self) -> Report {
+    async fn audit(self) -> Result<Report> {
         let selection = Selection {
             clouds: self.cloud,
             profiles: self.profile,
@@ -95,6 +95,7 @@ impl Place {
             subscriptions: self.subscription,
             projects: self.project,
         };
+        selection.check()?;
         let done = Cell::new(0);
         let audit = Audit {
             selection,
@@ -103,7 +104,7 @@ impl Place {
             on_scope: &|| done.set(done.get() + 1),
         };
         match select(pin!(audit.run()), pin!(tell_progress(&done))).await {
-            Either::Left((report, _)) => report,
+            Either::Left((report, _)) => Ok(report),
             Either::Right((never, _)) => match never {},
         }
     }

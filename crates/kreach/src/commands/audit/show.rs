@@ -50,7 +50,10 @@ fn not_read(Scope { cloud, name, state, reason }: &Scope) -> Option<String> {
 
 fn read_in(report: &Report, cloud: Cloud) -> Option<String> {
     let scopes: Vec<_> = report.scopes_in(State::Read).filter(|scope| scope.cloud == cloud).collect();
-    let accounts: BTreeSet<_> = scopes.iter().filter_map(|scope| scope.name.split('/').next()).collect();
+    let account_of = |scope: &Scope| scope.name.split('/').next().unwrap_or_default().to_owned();
+    let doubtful: BTreeSet<_> = report.scopes_in(State::Unknown).map(account_of).collect();
+    let marked = |account| if doubtful.contains(&account) { format!("{account} (in part)") } else { account };
+    let accounts: BTreeSet<_> = scopes.iter().copied().map(account_of).map(marked).collect();
     let regions =
         if cloud == Cloud::Aws { format!(" ({} in all)", count(scopes.len(), "region")) } else { String::new() };
     (!scopes.is_empty()).then(|| format!("read: {cloud} {}{regions}", Vec::from_iter(accounts).join(", ")))

@@ -31,7 +31,7 @@ pub(crate) enum Command {
     Who(inspect::Who),
     /// List each IAM principal with what it can do, and the entry, binding or policy that allows it
     ///
-    /// Exits 3 if a principal no longer exists in IAM. Otherwise it exits 1 if IAM could not be asked.
+    /// Exits 3 if a principal no longer exists in IAM, or if everyone is an administrator. Otherwise it exits 1 if IAM could not be asked.
     Report(report::Args),
     /// Show what `apply` would change
     Plan(apply::PlanArgs),

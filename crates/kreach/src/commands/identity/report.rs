@@ -26,12 +26,15 @@ impl Args {
         let report = self.target.with_cluster(async |cluster| Ok(cluster.report().await?)).await?;
         report.warnings.iter().for_each(output::warning);
         if self.json { output::json(&report) } else { show::lines(self.lines(&report)) }?;
-        let has_gone = report.principals.iter().any(is_gone);
+        if report.is_open_to_all() {
+            output::warning("every login, or anyone with none, is an administrator or can become one");
+        }
+        let has_finding = report.is_open_to_all() || report.principals.iter().any(is_gone);
         match report.iam_fault.map(|fault| Error::from(fault).within("cannot tell which principals still exist")) {
-            Some(error) if !has_gone => return Err(error),
+            Some(error) if !has_finding => return Err(error),
             fault => fault.iter().for_each(output::warning),
         }
-        Ok(found_if(has_gone))
+        Ok(found_if(has_finding))
     }
 
     fn lines(&self, report: &Report) -> Vec<String> {
@@ -46,13 +49,20 @@ impl Args {
                 "Every other role and user of {account} can log in under its own ARN, by mapAccounts.\n"
             ));
         }
-        lines.push("Every login".to_owned());
-        lines.extend(report.everyone.iter().flat_map(|grant| self.grant(grant)));
+        for (who, grants) in [("Every login", &report.everyone), ("\nWithout a login", &report.anonymous)] {
+            lines.push(format!(
+                "{who}{}",
+                mark(grants.iter().any(Grant::makes_admin), grants.iter().any(Grant::leads_to_admin))
+            ));
+            lines.extend(grants.iter().flat_map(|grant| self.grant(grant)));
+        }
         let count = |is_counted: fn(&Holder) -> bool| report.principals.iter().filter(|it| is_counted(it)).count();
-        let (admins, gone) = (count(|holder| holder.admin), count(is_gone));
         lines.push(format!(
-            "\nPrincipals: {}. Administrators: {admins}. Gone from IAM: {gone}.",
-            report.principals.len()
+            "\nPrincipals: {}. Administrators: {}, and {} who can become one. Gone from IAM: {}.",
+            report.principals.len(),
+            count(|holder| holder.admin),
+            count(|holder| holder.can_become_admin),
+            count(is_gone),
         ));
         lines
     }
@@ -80,8 +90,16 @@ fn is_gone(holder: &Holder) -> bool {
     matches!(holder.iam, InIam::Gone { .. })
 }
 
-fn heading(Holder { arn, login, iam, admin, .. }: &Holder) -> Vec<String> {
-    let mut lines = vec![format!("{arn}{}", if *admin { "  ADMINISTRATOR" } else { "" })];
+fn mark(is_admin: bool, can_become_admin: bool) -> &'static str {
+    match (is_admin, can_become_admin) {
+        (true, _) => "  ADMINISTRATOR",
+        (_, true) => "  CAN BECOME ADMINISTRATOR",
+        _ => "",
+    }
+}
+
+fn heading(Holder { arn, login, iam, admin, can_become_admin, .. }: &Holder) -> Vec<String> {
+    let mut lines = vec![format!("{arn}{}", mark(*admin, *can_become_admin))];
     match iam {
         InIam::Exists => {}
         InIam::Gone { reason } => lines.push(format!("  GONE FROM IAM: {reason}")),

@@ -10,7 +10,7 @@ use kreach_input::Text;
 use kreach_net::{Failure, Target};
 use kreach_reach::Tunnel;
 use kreach_reach::on_demand::Registration;
-use kreach_reach::tunnel::{SOCKS_VARIABLE, is_generated};
+use kreach_reach::tunnel::{FORWARD_PREFIX, SOCKS_VARIABLE, is_generated};
 
 use crate::select::{Selection, WaitOptions};
 use kreach_console::error::{Error, Result};
@@ -67,6 +67,16 @@ impl FromStr for Forward {
 
 impl Args {
     pub(crate) async fn run(self) -> Result {
+        let is_for_eval = self.background && !self.detach;
+        let outcome = self.run_or_start().await;
+        if is_for_eval && !outcome.as_ref().is_ok_and(|status| *status == ExitCode::SUCCESS) {
+            // `eval "$(…)"` has the status of what it is given, and would go on with the old KUBECONFIG.
+            output::data("false")?;
+        }
+        outcome
+    }
+
+    async fn run_or_start(self) -> Result {
         let terminal = Terminal::new();
         let clusters = self.selection.clusters(self.cluster.as_deref(), &self.wait, &(terminal.clone() as _))?;
         if let Some(path) =
@@ -164,7 +174,10 @@ impl Args {
         let own = tunnel.env().into_iter().filter(|(name, _)| is_printed(name));
         let own = own.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned()));
         let mut lines = Vec::new();
-        for (name, value) in own.chain(named_forwards) {
+        // Those of an earlier proxy lead to another cluster's servers.
+        let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let stale: Vec<_> = inherited.filter(|name| is_forward(name) && !named_forwards.contains_key(name)).collect();
+        for (name, value) in own.chain(named_forwards).chain(stale.into_iter().map(|name| (name, String::new()))) {
             let line = kreach_os::user::assignment(&name, &value);
             lines.push(line.ok_or_else(|| Error::failed(format!("{name} cannot be written for a shell")))?);
         }
@@ -173,6 +186,11 @@ impl Args {
         }
         Ok(lines.join("\n"))
     }
+}
+
+/// A name goes into a shell's line as it is.
+fn is_forward(name: &str) -> bool {
+    name.starts_with(FORWARD_PREFIX) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 fn is_ours(path: &Path) -> bool {

@@ -18,6 +18,7 @@ pub(crate) fn tests() -> Vec<Test> {
         accepted_findings_need_a_reason_and_show_in_sarif,
         fixes_are_valid_allowlists_and_never_replace_a_file,
         the_aws_cli_works_against_the_organization,
+        a_secret_in_place_of_its_path_is_not_reported,
     ]
 }
 
@@ -73,7 +74,11 @@ fn a_fleet_is_reported_exactly(lab: &Lab) -> Result<()> {
     ensure!(scopes(&report, "read").ends_with(&format!("{SUBSCRIPTION} acme off")));
 
     let table = fleet.audit("--organization auditor").run()?.exited(3)?;
-    table.says("service control policy")?.says("15 clusters, 11 findings, 0 accepted, 6 unknown scopes.")?;
+    table
+        .says(&format!("{DENIED} (in part)"))?
+        .says("update gke-dns --location europe-west1 --project acme")?
+        .says("service control policy")?
+        .says("15 clusters, 11 findings, 0 accepted, 6 unknown scopes.")?;
     let is_read = |call: &String| [":List", ":Describe", ":Get", ":AssumeRole"].iter().any(|verb| call.contains(verb));
     ensure!(fleet.aws.account.calls().iter().all(is_read));
     ensure!(fleet.google.gke.updates() + fleet.azure.arm.clusters(|clusters| clusters.writes) == 0);
@@ -95,6 +100,14 @@ fn what_was_not_read_is_never_clean(lab: &Lab) -> Result<()> {
     for line in ["--project off,denied", "--project typo", "--profile typo", "--cloud aws --region eu-wets-1"] {
         fleet.audit(line).run()?.exited(1)?.says("unknown: ")?;
     }
+    fleet
+        .audit("--cloud aws --region us-east-2")
+        .env("AWS_CONFIG_FILE", "gone")
+        .run()?
+        .exited(1)?
+        .says("AWS_CONFIG_FILE")?;
+    fleet.audit("--cloud aws --region eu-wets-1").run()?.says("turned on")?;
+    fleet.audit("--cloud google --region europe-west1").run()?.exited(2)?.says("AWS")?;
     fleet.audit("--project").arg("").run()?.exited(2)?;
     fleet.aws.account.deny("eks:DescribeCluster");
     fleet.audit("--cloud aws").run()?.exited(1)?.says("eks:DescribeCluster")?;
@@ -149,6 +162,7 @@ fn accepted_findings_need_a_reason_and_show_in_sarif(lab: &Lab) -> Result<()> {
         .says("0 findings, 2 accepted")?
         .says("none was written")?;
     audit(&demo("reason: a demo, until: 2020-01-31"), "")?.run()?.exited(3)?.says("accepted only until 2020-01-31")?;
+    audit(&demo("reason: a demo, until: "), "")?.run()?.exited(2)?;
     audit(&demo("reason: ' '"), "")?.run()?.exited(2)?.says("accepted.yaml:4")?;
     audit(&demo("raeson: a demo"), "")?.run()?.exited(2)?.says("did you mean `reason`")?;
     audit(&demo("reason: a demo").replace("aks-open", "aks-opne"), "")?.run()?.exited(3)?.says("matches no finding")?;
@@ -210,4 +224,28 @@ fn the_aws_cli_works_against_the_organization(lab: &Lab) -> Result<()> {
     laptop.program("aws ec2 describe-regions").run()?.exited(0)?.says("us-east-2")?;
     laptop.program("aws eks list-clusters").run()?.exited(0)?.says("halves")?.says("wide")?;
     laptop.program("aws eks describe-cluster --name halves").run()?.exited(0)?.says("128.0.0.0/1").map(drop)
+}
+
+fn a_secret_in_place_of_its_path_is_not_reported(lab: &Lab) -> Result<()> {
+    let fleet = Fleet::new(lab)?;
+    for name in ["AZURE_TENANT_ID", "AZURE_CLIENT_ID"] {
+        fleet.laptop.set_env(name, "a");
+    }
+    fleet.laptop.set_env("AWS_ROLE_ARN", format!("arn:aws:iam::{ACCOUNT}:role/ci"));
+    for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"] {
+        fleet.laptop.unset_env(name);
+    }
+    for (cloud, variable) in [
+        ("google", "GOOGLE_CREDENTIALS"),
+        ("google", "GOOGLE_APPLICATION_CREDENTIALS"),
+        ("azure", "AZURE_FEDERATED_TOKEN_FILE"),
+        ("azure", "AZURE_CLIENT_CERTIFICATE_PATH"),
+        ("aws", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    ] {
+        for secret in ["eyJhunter2".to_owned(), "hunter2/".repeat(99), "-----BEGIN\nhunter2".to_owned()] {
+            let audit = fleet.audit("--sarif --cloud").arg(cloud).env(variable, secret);
+            audit.run()?.exited(1)?.says("where its path belongs")?.never_says("hunter2")?;
+        }
+    }
+    Ok(())
 }

@@ -20,7 +20,9 @@ fn it_outlives_its_command_until_it_is_stopped(lab: &Lab) -> Result<()> {
     let scene = Scene::new(lab, SSH)?;
     let laptop = &scene.laptop;
     // The substitution ends only when the proxy has let go of the pipe.
-    laptop.shell(r#"eval "$(kreach proxy prod --background 2> note)" && kubectl get namespace default"#).ok()?;
+    let start = r#"eval "$(kreach proxy prod --background 2> note)" && kubectl get namespace default"#;
+    laptop.shell(&format!(r#"{start} && test -z "$KREACH_FORWARD_DB""#)).env("KREACH_FORWARD_DB", "of another").ok()?;
+    laptop.shell(r#"eval "$(kreach proxy prdo --background)""#).run()?.failed()?;
     let proxy = listed(&scene)?.pop().context("no proxy is listed")?;
     let variables = proxy["variables"].as_str().context("no variables")?;
     let over_socks = "HTTPS_PROXY=$KREACH_SOCKS_PROXY KUBECONFIG=~/.kube/config kubectl get namespace default";
@@ -28,10 +30,10 @@ fn it_outlives_its_command_until_it_is_stopped(lab: &Lab) -> Result<()> {
     laptop.program("kreach list").run()?.says("running")?;
     laptop.program("kreach proxy --background").run()?.exited(1)?.says("running already")?.says(variables)?;
 
-    laptop.program("kreach stop prod").run()?.exited(0)?.says("stopped the proxy for prod")?;
+    laptop.program("kreach stop pro*").run()?.exited(0)?.says("stopped the proxy for prod")?;
     ensure!(listed(&scene)?.is_empty() && !std::path::Path::new(variables).exists());
     laptop.program(&format!("kreach proxy --background --port {}", proxy["port"])).ok()?;
-    laptop.program("kreach stop").ok().map(drop)
+    laptop.program("kreach stop --all").ok().map(drop)
 }
 
 fn a_dead_route_or_a_killed_proxy_leaves_nothing_listed(lab: &Lab) -> Result<()> {
@@ -44,6 +46,6 @@ fn a_dead_route_or_a_killed_proxy_leaves_nothing_listed(lab: &Lab) -> Result<()>
 
     scene.route.take_down()?;
     let outcome = scene.laptop.program("kreach proxy --background").run()?.exited(1)?.says("hop 1")?;
-    ensure!(outcome.stdout.is_empty() && listed(&scene)?.is_empty(), "{outcome}");
+    ensure!(outcome.stdout == "false\n" && listed(&scene)?.is_empty(), "{outcome}");
     Ok(())
 }

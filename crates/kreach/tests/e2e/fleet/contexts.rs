@@ -13,6 +13,7 @@ pub(super) fn tests() -> Vec<Test> {
         a_fleet_is_merged_and_removed_whole,
         a_teammates_change_stops_only_what_it_must_and_is_shown,
         status_says_when_a_tunnels_route_is_down,
+        a_second_merge_keeps_a_context_that_was_taken_back_and_ends_another_projects_tunnel,
     ]
 }
 
@@ -79,4 +80,19 @@ fn status_says_when_a_tunnels_route_is_down(lab: &Lab) -> Result<()> {
     })?;
     laptop.program("kreach list").run()?.says("down")?;
     laptop.program("kreach stop").ok().map(drop)
+}
+
+fn a_second_merge_keeps_a_context_that_was_taken_back_and_ends_another_projects_tunnel(lab: &Lab) -> Result<()> {
+    let scene = Scene::new(lab, SSH)?;
+    let laptop = &scene.laptop;
+    let run = |lines: &[&str]| lines.iter().try_for_each(|line| laptop.program(line).ok().map(drop));
+    let merge = "kreach kubeconfig prod --merge --yes";
+    run(&[merge, "kubectl config set-context prod --cluster lab --user viewer", merge])?;
+    run(&["kreach kubeconfig prod --remove --yes"])?;
+    laptop.program("kubectl config get-contexts prod").run()?.says("viewer")?;
+
+    laptop.write("other/kreach.yaml", laptop.read("kreach.yaml")?)?;
+    run(&["kubectl config delete-context prod", merge, "kubectl --context prod get namespace default"])?;
+    run(&[&format!("{merge} --config other/kreach.yaml")])?;
+    laptop.program("kreach status").run()?.never_says("running").map(drop)
 }

@@ -54,6 +54,8 @@ fn gclouds_tunnel_works_and_resumes_and_its_login_serves_kreach(lab: &Lab) -> Re
     google.log_in_with_gcloud(laptop)?;
     desk.check().run()?.exited(0)?.says(USER)?;
     laptop.unset_env("GOOGLE_APPLICATION_CREDENTIALS");
+    // gcloud still has one of these, and must be told to replace it.
+    google.oauth.revoke_tokens();
     desk.check().run()?.exited(0)?.says(ROBOT)?;
 
     let echo = Server::echo(lab)?;

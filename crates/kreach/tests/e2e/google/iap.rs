@@ -44,6 +44,7 @@ fn no_byte_is_lost_or_repeated_when_sockets_are_cut(lab: &Lab) -> Result<()> {
     });
     echoed.context(proxy.process.outcome()?)?;
     ensure!(received == sent && iap.resumptions() >= 10, "{} resumptions", iap.resumptions());
+    desk.route.google.oauth.revoke_tokens();
     proxy.process.signal(Signal::SIGINT)?;
     proxy.process.wait()?;
     ensure!(desk.route.left_open() == 0, "the key was left");

@@ -15,6 +15,8 @@ pub(super) fn tests() -> Vec<Test> {
     tests![
         every_type_of_credentials_gives_its_own_caller,
         the_metadata_server_is_asked_only_on_request,
+        a_run_keeps_one_caller,
+        an_on_demand_context_warns_that_it_keeps_its_login,
         a_bad_login_is_named_and_its_secret_is_not_shown
     ]
 }
@@ -109,6 +111,12 @@ fn a_bad_login_is_named_and_its_secret_is_not_shown(lab: &Lab) -> Result<()> {
             desk.check().arg("-vv").env("GOOGLE_APPLICATION_CREDENTIALS", desk.laptop.write("bad.json", content)?);
         check.run()?.failed()?.says(said)?.never_says("hunter2")?;
     }
+    desk.check().env("CLOUDSDK_ACTIVE_CONFIG_NAME", "typo").run()?.exited(2)?.says("no configuration `typo`")?;
+    desk.check()
+        .env("GOOGLE_OAUTH_ACCESS_TOKEN", "stale")
+        .run()?
+        .exited(1)?
+        .says("unset CLOUDSDK_AUTH_ACCESS_TOKEN or")?;
     // The file's text, in the variable that takes its path.
     let pasted = desk.check().env("GOOGLE_APPLICATION_CREDENTIALS", revoked.to_string());
     pasted.run()?.failed()?.says("GOOGLE_APPLICATION_CREDENTIALS")?.never_says("hunter2")?;
@@ -120,4 +128,33 @@ fn a_bad_login_is_named_and_its_secret_is_not_shown(lab: &Lab) -> Result<()> {
     let outcome = desk.check().arg("-vv").run()?.exited(0)?;
     ensure!(oauth.tokens().iter().chain([&oauth.refresh_token]).all(|secret| !outcome.contains(secret)));
     Ok(())
+}
+
+fn a_run_keeps_one_caller(lab: &Lab) -> Result<()> {
+    let desk = Desk::new(lab)?;
+    let oauth = &desk.route.google.oauth;
+    // Each is due for renewal as soon as it is made.
+    oauth.set_lifetime(2);
+    let key = desk.laptop.write("key.json", oauth.new_robot_key()?.to_string())?;
+    let url =
+        format!("https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/{DEPLOYER}:generateAccessToken");
+    let other = json!({
+        "type": "impersonated_service_account",
+        "source_credentials": oauth.user_credentials(),
+        "service_account_impersonation_url": url,
+    });
+    desk.laptop.write("other.json", other.to_string())?;
+    let run = desk.laptop.program("kreach run -- sh -c").arg("cp other.json key.json; sleep 3; kubectl auth whoami");
+    run.env("GOOGLE_APPLICATION_CREDENTIALS", key).run()?.failed()?.says(&format!("was {ROBOT}, and is now")).map(drop)
+}
+
+fn an_on_demand_context_warns_that_it_keeps_its_login(lab: &Lab) -> Result<()> {
+    let Desk { laptop, .. } = &Desk::new(lab)?;
+    laptop.program("kreach kubeconfig prod --merge --yes").ok()?;
+    let whoami = || laptop.program("kubectl --context prod auth whoami");
+    for _ in 0..2 {
+        whoami().run()?.exited(0)?.never_says("warning")?;
+    }
+    whoami().env("GOOGLE_IMPERSONATE_SERVICE_ACCOUNT", DEPLOYER).run()?.says(USER)?.says("until `kreach stop prod`")?;
+    laptop.program("kreach stop").ok().map(drop)
 }

@@ -131,7 +131,7 @@ fn what_the_report_says_agrees_with_subject_access_reviews(lab: &Lab) -> Result<
     for round in 0..5 {
         prod.apply(list(random_rbac(&mut random)))?;
         prod.set_roles(&random_aws_auth(&mut random))?;
-        let report: Value = serde_json::from_str(&desk.kreach("report --json").ok()?)?;
+        let report: Value = serde_json::from_str(&desk.kreach("report --json").run()?.stdout)?;
         let logins = AwsAuthLogins::read(&prod.cluster)?;
         let mut reviews = Vec::new();
         let mut said = Vec::new();
@@ -188,6 +188,12 @@ fn entries_policies_and_deleted_principals_are_shown(lab: &Lab) -> Result<()> {
     report
         .says("in default, through the binding read of Role/read to Group/readers:\n    get on pods")?
         .never_says("\"old\"")?;
+
+    prod.cluster.kubectl("create rolebinding system -n kube-system --clusterrole cluster-admin --user dev").ok()?;
+    desk.kreach("report").run()?.exited(0)?.says("role/dev  CAN BECOME ADMINISTRATOR")?;
+    prod.cluster.kubectl("create clusterrolebinding anon --clusterrole cluster-admin --user system:anonymous").ok()?;
+    desk.kreach("report").run()?.exited(3)?.says("Without a login  ADMINISTRATOR")?;
+    prod.cluster.kubectl("delete clusterrolebinding anon").ok()?;
 
     ["boss", "left"].into_iter().for_each(|role| prod.entries.delete_principal(&role_arn(role)));
     desk.kreach("report")

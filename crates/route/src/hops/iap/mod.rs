@@ -145,7 +145,10 @@ impl Connect for Iap {
         self.shared.sessions.close();
         let (removed, _) = tokio::join!(self.shared.keys.remove(), timeout(GOODBYE_GRACE, self.shared.sessions.wait()));
         if let Err(failure) = removed {
-            self.hop.context.ui.warn(&format!("{failure}; that key will expire by itself within ten minutes"));
+            self.hop
+                .context
+                .ui
+                .warn(&format!("the short-lived SSH key stays until it expires, in ten minutes at most: {failure}"));
         }
     }
 }
