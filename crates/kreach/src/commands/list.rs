@@ -47,7 +47,9 @@ impl Args {
 impl Row {
     async fn of(Entry { name, root, spec }: Entry, file: &Path, proxies: &[BackgroundProxy]) -> Self {
         let tunnel = match StateFolder::find(file, &name) {
-            _ if proxies.iter().any(|proxy| proxy.root == root && proxy.serves(&name)) => Some("running"),
+            _ if let Some(proxy) = proxies.iter().find(|proxy| proxy.root == root && proxy.serves(&name)) => {
+                Some(if proxy.fault.is_some() { "down" } else { "running" })
+            }
             None => None,
             Some(state) => Some(match state.activity().await {
                 Ok(Some(tunnel)) if tunnel.fault.is_some() => "down",

@@ -47,8 +47,10 @@ enum Listed<'a> {
     },
 }
 
-fn proxy_line(BackgroundProxy { cluster, port, pid, variables, .. }: &BackgroundProxy, width: usize) -> String {
-    format!("{cluster:width$}  127.0.0.1:{port}  a proxy, running as pid {pid}  (variables in {})", variables.display())
+fn proxy_line(BackgroundProxy { cluster, port, pid, variables, fault, .. }: &BackgroundProxy, width: usize) -> String {
+    let state =
+        fault.as_ref().map_or_else(|| format!("running as pid {pid}"), |fault| format!("down as pid {pid}: {fault}"));
+    format!("{cluster:width$}  127.0.0.1:{port}  a proxy, {state}  (variables in {})", variables.display())
 }
 
 fn line(status: &Status, width: usize) -> String {

@@ -1,20 +1,26 @@
 //! Proxies that run in the background until they are stopped. Each has a state folder and its lock, as an on-demand
 //! tunnel does, and ends in the same way.
 
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use kreach_cluster::Cluster;
 use kreach_cluster::digest::digest;
 use kreach_net::Failure;
 use kreach_os::paths;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::fault::route_fault;
 use super::record::RUNNING;
 use super::tunnel_lock::TunnelLock;
 use super::{StateFolder, local};
 
 const RECORD: &str = "proxy.json";
+const LOOK_FOR_FAULTS_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct BackgroundProxy {
@@ -28,6 +34,9 @@ pub struct BackgroundProxy {
     pub log: PathBuf,
     /// A file that a shell can read, to get the variables that the proxy printed.
     pub variables: PathBuf,
+    /// Why its route is not up, if it is not.
+    #[serde(default)]
+    pub fault: Option<String>,
 }
 
 /// Held by the proxy's own process, from before its first question to its end.
@@ -71,6 +80,7 @@ impl Registration {
             started: Timestamp::now(),
             log: lock.state.log(),
             variables,
+            fault: None,
         };
         lock.state.write(RECORD, &proxy)?;
         Ok(Self(lock))
@@ -78,6 +88,21 @@ impl Registration {
 
     pub fn log(&self) -> PathBuf {
         self.0.state.log()
+    }
+
+    /// Keeps the record's `fault` up to date, for ever.
+    pub async fn report_faults(&self, clusters: &[Arc<Cluster>]) -> Infallible {
+        let mut reported = None;
+        loop {
+            let fault = clusters.iter().find_map(|cluster| route_fault(cluster));
+            if fault != reported
+                && let Ok(Some(proxy)) = self.0.state.read::<BackgroundProxy>(RECORD)
+                && self.0.state.write(RECORD, &BackgroundProxy { fault: fault.clone(), ..proxy }).is_ok()
+            {
+                reported = fault;
+            }
+            tokio::time::sleep(LOOK_FOR_FAULTS_EVERY).await;
+        }
     }
 
     /// Returns once [`BackgroundProxy::stop`] has been called.

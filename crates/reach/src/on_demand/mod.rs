@@ -6,6 +6,7 @@
 mod approval;
 mod background;
 mod backups;
+mod fault;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
 mod login_variables;

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::fault::route_fault;
 use super::login_variables::LoginVariables;
 use super::record::{ADDRESS, Record};
 use super::tunnel_lock::TunnelLock;
@@ -153,14 +154,6 @@ impl Shared {
         lock(&self.used).checked_add(self.record.idle()).unwrap_or(Timestamp::MAX)
     }
 
-    /// Asks nothing of the network, since a look at the status must cause no login.
-    fn fault(&self) -> Option<String> {
-        let route = self.cluster.route();
-        let lost = || route.hops().iter().find(|hop| !hop.is_connected());
-        let lost = || Some(format!("{} has lost its connection", lost()?.step()));
-        route.fault().map(|failure| failure.to_string()).or_else(lost)
-    }
-
     async fn answer(self: Arc<Self>, mut stream: ipc::Stream, connections: usize) -> std::io::Result<()> {
         let reply = match control::read_request(&mut stream).await? {
             Request::CredentialV1 { stamp, .. } if stamp != self.record.stamp() => Reply::Outdated,
@@ -183,7 +176,7 @@ impl Shared {
                 started: self.started,
                 connections,
                 ends: self.ends(),
-                fault: self.fault(),
+                fault: route_fault(&self.cluster),
             }),
             Request::StopV1 => {
                 self.stop.cancel();

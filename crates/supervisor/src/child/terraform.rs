@@ -95,11 +95,13 @@ pub struct ProviderScan {
     terraforms: Vec<Pid>,
 }
 
-impl ProviderScan {
-    pub fn new() -> Self {
+impl Default for ProviderScan {
+    fn default() -> Self {
         Self { first_seen: HashMap::new(), last_scan: Instant::now(), providers: Vec::new(), terraforms: Vec::new() }
     }
+}
 
+impl ProviderScan {
     /// Whether the last scan saw a program named as Terraform is, which may be about to start a provider.
     pub fn saw_terraform(&self) -> bool {
         !self.terraforms.is_empty()
@@ -115,7 +117,7 @@ impl ProviderScan {
 
     fn scan(&mut self, ids: HashSet<Pid>) {
         if self.last_scan.elapsed() > IDS_MAY_BE_REUSED_AFTER {
-            *self = Self::new();
+            *self = Self::default();
         }
         self.first_seen.retain(|pid, _| ids.contains(pid));
         self.providers.retain(|provider| ids.contains(&provider.pid));

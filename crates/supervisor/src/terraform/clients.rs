@@ -21,7 +21,7 @@ pub(super) struct Clients {
 impl Clients {
     pub(super) fn new() -> Arc<Self> {
         Arc::new(Self {
-            scan: Mutex::new(ProviderScan::new()),
+            scan: Mutex::new(ProviderScan::default()),
             connected: Mutex::default(),
             has_ever_connected: AtomicBool::new(false),
             newcomer: Notify::new(),

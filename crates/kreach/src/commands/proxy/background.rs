@@ -4,12 +4,13 @@
 use std::io;
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
+use std::sync::Arc;
 
 use kreach_console::error::{Error, Result};
 use kreach_console::output;
 use kreach_os::{child, paths, terminal};
-use kreach_reach::Tunnel;
 use kreach_reach::on_demand::Registration;
+use kreach_reach::{Cluster, Tunnel};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 /// The last line that the proxy's process prints. No assignment looks like it.
@@ -53,6 +54,15 @@ pub(super) async fn stopped(registration: Option<&Registration>) {
     match registration {
         Some(registration) => registration.stopped().await,
         None => std::future::pending().await,
+    }
+}
+
+/// The same, and meanwhile lets `kreach status` see a route that is down.
+pub(super) async fn serve_until_stopped(registration: Option<&Registration>, clusters: &[Arc<Cluster>]) {
+    let Some(registration) = registration else { return std::future::pending().await };
+    tokio::select! {
+        () = registration.stopped() => {}
+        never = registration.report_faults(clusters) => match never {},
     }
 }
 

@@ -122,6 +122,7 @@ impl Args {
         signals: &mut Signals,
         registration: Option<&Registration>,
     ) -> Result {
+        let clusters = tunnel.clusters().to_vec();
         let protector = Protector::new(tunnel, Started::Elsewhere);
         let _guarding = protector.guard_visitors(program, tunnel)?;
         let mut ended = std::pin::pin!(async {
@@ -131,7 +132,7 @@ impl Args {
             };
             tokio::select! {
                 () = asked => {}
-                () = background::stopped(registration) => {
+                () = background::serve_until_stopped(registration, &clusters) => {
                     protector.stop_all(&Failure::unreachable("the proxy was stopped")).await;
                 }
             }

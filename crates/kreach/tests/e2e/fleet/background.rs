@@ -40,11 +40,12 @@ fn a_dead_route_or_a_killed_proxy_leaves_nothing_listed(lab: &Lab) -> Result<()>
     let scene = Scene::new(lab, SSH)?;
     scene.laptop.program("kreach proxy --background").ok()?;
     let pid = Pid::from_raw(listed(&scene)?[0]["pid"].as_i64().context("no pid")?.try_into()?);
+    scene.route.take_down()?;
+    wait_for("the route to show as down", || Ok(listed(&scene)?[0]["fault"].is_string().then_some(())))?;
     kill(pid, Signal::SIGKILL)?;
     wait_for("the proxy to end", || Ok((!is_running(pid)).then_some(())))?;
     ensure!(listed(&scene)?.is_empty());
 
-    scene.route.take_down()?;
     let outcome = scene.laptop.program("kreach proxy --background").run()?.exited(1)?.says("hop 1")?;
     ensure!(outcome.stdout == "false\n" && listed(&scene)?.is_empty(), "{outcome}");
     Ok(())
