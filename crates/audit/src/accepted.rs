@@ -4,6 +4,7 @@ use std::path::Path;
 
 use jiff::civil::Date;
 use kreach_input::{InputError, Text};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 use wildmatch::WildMatch;
@@ -34,7 +35,8 @@ struct Acceptance {
 
 /// One that is left empty, as by a variable that is not set, must not mean for ever.
 fn filled_date<'de, D: Deserializer<'de>>(date: D) -> Result<Option<Date>, D::Error> {
-    Date::deserialize(date).map(Some)
+    let text = String::deserialize(date)?;
+    text.parse().map(Some).map_err(|_| D::Error::custom(format!("{text:?} is not a date such as 2030-06-30")))
 }
 
 impl Accepted {

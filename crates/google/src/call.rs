@@ -7,9 +7,9 @@ use kreach_cloud::retry::send_with_retries;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Google;
 use crate::error::{CallError, Purpose};
 use crate::login::built;
+use crate::{Google, Token};
 
 /// These bill the project of the resource, and with another's name in the request they blame that for their errors.
 const WITHOUT_QUOTA_PROJECT: [&str; 2] = ["container", "compute"];
@@ -38,9 +38,10 @@ impl Google {
         purpose: &Purpose<'_>,
         call: Call<'_>,
     ) -> Result<T, CallError> {
-        let send = async || {
+        self.open_ahead(&call.url);
+        let send = async |token: &Token| {
             let request = Request::builder().method(&call.method).uri(&call.url);
-            let mut request = self.token().await?.authorize(request)?;
+            let mut request = token.authorize(request)?;
             if let Some(project) = self.login.quota_project().filter(|_| !WITHOUT_QUOTA_PROJECT.contains(&call.api)) {
                 request = request.header("x-goog-user-project", project);
             }
@@ -50,10 +51,11 @@ impl Google {
             };
             send_with_retries(&self.http, built(request)?).await
         };
-        let mut reply = send().await?;
+        let token = self.token().await?;
+        let mut reply = send(&token).await?;
         if reply.status() == StatusCode::UNAUTHORIZED {
-            self.forget_token().await;
-            reply = send().await?;
+            self.login.forget(Some(&token)).await;
+            reply = send(&self.token().await?).await?;
         }
         tracing::debug!(status = %reply.status(), "Google call to {}", purpose.action);
         purpose.read(&reply).map_err(|mut error: CallError| {

@@ -19,6 +19,16 @@ const API: &str = "oslogin";
 const NEEDS: &str =
     "roles/compute.osLogin; a user from another organisation also needs roles/compute.osLoginExternalUser";
 
+/// Connects while the first login is under way, since a key will probably be imported next.
+pub fn prepare(google: &Google) {
+    endpoint(API, "").iter().for_each(|url| google.open_ahead(url));
+}
+
+/// Learns whose profile it is, so that an import need not wait for that. The import reports any failure.
+pub async fn find_profile(google: &Google) {
+    let _ = google.login.email().await;
+}
+
 /// Gives the caller's user name on that instance.
 pub async fn import_key(google: &Google, on: &InstanceName, key: &str, expires: Timestamp) -> Result<String, Failure> {
     let parameters = query(&[("projectId", &on.project), ("regions", on.region())]);

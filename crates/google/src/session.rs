@@ -46,7 +46,14 @@ impl Google {
 
     /// A service has refused the last token, so the next is fetched anew.
     pub async fn forget_token(&self) {
-        self.login.forget().await;
+        self.login.forget(None).await;
+    }
+
+    /// Connects to a service while the first login is under way.
+    pub(crate) fn open_ahead(&self, url: &str) {
+        if self.login.is_starting() {
+            self.http.connector().open_ahead(url);
+        }
     }
 
     /// The project to use when none is given.

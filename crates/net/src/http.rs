@@ -2,9 +2,9 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -16,12 +16,15 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ClientConfig;
 
+use tokio_util::task::AbortOnDropHandle;
+
 use crate::{Dial, Failure, Stream, Target, causes, tls};
 
 /// The largest reply that [`HttpClient::fetch`] holds in memory.
 pub const MAX_REPLY_BYTES: usize = 64 << 20;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 /// Short, because a NAT or a frozen Lambda forgets idle connections without telling anyone.
+const OPENED_AHEAD_FOR: Duration = Duration::from_secs(5);
 const POOL_IDLE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -47,11 +50,18 @@ pub struct Connector {
     dial: Arc<dyn Dial>,
     tls: Arc<ClientConfig>,
     server_name: Option<String>,
+    opened_ahead: Arc<Mutex<Vec<OpenedAhead>>>,
+}
+
+struct OpenedAhead {
+    target: Target,
+    started: Instant,
+    opening: AbortOnDropHandle<Result<Stream, Failure>>,
 }
 
 impl Connector {
     pub fn new(dial: Arc<dyn Dial>, tls: ClientConfig) -> Self {
-        Self { dial, tls: Arc::new(tls), server_name: None }
+        Self { dial, tls: Arc::new(tls), server_name: None, opened_ahead: Arc::default() }
     }
 
     /// Verifies the certificate against this name instead of the URL's host.
@@ -61,7 +71,34 @@ impl Connector {
         self
     }
 
+    /// Starts a connection for a request that cannot be sent yet, such as one that waits for its token. The next
+    /// connection to that server is this one.
+    pub fn open_ahead(&self, url: &str) {
+        let Some((uri, target)) = url.parse::<Uri>().ok().zip(Target::of_url(url).ok()) else { return };
+        let connector = Self { opened_ahead: Arc::default(), ..self.clone() };
+        let opening = AbortOnDropHandle::new(tokio::spawn(async move { connector.connect_anew(&uri).await }));
+        self.openings().push(OpenedAhead { target, started: Instant::now(), opening });
+    }
+
     pub async fn connect(&self, uri: &Uri) -> Result<Stream, Failure> {
+        let target = Target::of_url(&uri.to_string())?;
+        let ahead = self.openings().extract_if(.., |ahead| ahead.target == target).next();
+        if let Some(ahead) = ahead
+            && let Ok(opened) = ahead.opening.await
+        {
+            return opened;
+        }
+        self.connect_anew(uri).await
+    }
+
+    /// Only those so young that their servers will not have closed them.
+    fn openings(&self) -> MutexGuard<'_, Vec<OpenedAhead>> {
+        let mut openings = self.opened_ahead.lock().unwrap_or_else(PoisonError::into_inner);
+        openings.retain(|ahead| ahead.started.elapsed() < OPENED_AHEAD_FOR);
+        openings
+    }
+
+    async fn connect_anew(&self, uri: &Uri) -> Result<Stream, Failure> {
         let target = Target::of_url(&uri.to_string())?;
         let stream = self.dial.dial(&target).await?;
         if matches!(uri.scheme_str(), Some("http" | "ws")) {

@@ -44,6 +44,11 @@ pub trait Connect: Send + Sync {
         false
     }
 
+    /// Whether such a key stays until this hop closes and removes it, so that one should serve every login.
+    fn removes_keys(&self) -> bool {
+        false
+    }
+
     /// Lets this key log in there for a short time, as `user` if one is given and the cloud leaves that open.
     async fn admit_key(&self, _user: Option<&str>, _public_key: &str) -> Result<AdmittedKey, Failure> {
         Err(Failure::invalid("this hop cannot install a key"))

@@ -50,7 +50,7 @@ struct Ssh {
     /// The last login took a code or an approval.
     needs_the_user: AtomicBool,
     warned: Once,
-    made_key: OnceLock<Result<OneTimeKey, Failure>>,
+    made_key: OnceLock<Result<Arc<OneTimeKey>, Failure>>,
 }
 
 #[async_trait]
@@ -69,14 +69,14 @@ impl Connect for Ssh {
                 .with_hint("run the command again; with SSH_ASKPASS, kreach can ask while a command runs"));
         }
         let installer = self.key_installer();
-        let made_key = installer.map(|_| self.made_key()).transpose()?;
-        let sources = Sources::new(&config, chosen.or_else(|| Some(made_key?.private.clone())))?;
+        let made_key = installer.map(|installer| self.made_key(installer)).transpose()?;
+        let sources = Sources::new(&config, chosen.or_else(|| Some(made_key.as_ref()?.private.clone())))?;
         log_settings(&config, &sources)?;
 
         let turn = Turn::at(self.destination(&config)?).await;
         let server = Server { config: &config, sources: &sources, pinned: pinned.as_deref(), prompter };
         let (session, mut effort) = match installer.zip(made_key) {
-            Some((installer, key)) => self.log_in_with_made_key(&server, installer, key).await?,
+            Some((installer, key)) => self.log_in_with_made_key(&server, installer, &key).await?,
             None => {
                 let identities = identity::gather(&sources).await?;
                 let mut session = self.verified_session(&server).await?;
@@ -111,9 +111,10 @@ struct Server<'a> {
 }
 
 impl Ssh {
-    /// One for all of the hop's logins, so that the cloud has only one to install and remove.
-    fn made_key(&self) -> Result<&OneTimeKey, Failure> {
-        self.made_key.get_or_init(OneTimeKey::generate).as_ref().map_err(Clone::clone)
+    /// A new one for each login, unless the installer has to remove what it installs.
+    fn made_key(&self, installer: &Pool) -> Result<Arc<OneTimeKey>, Failure> {
+        let generate = || OneTimeKey::generate().map(Arc::new);
+        if installer.removes_keys() { self.made_key.get_or_init(generate).clone() } else { generate() }
     }
 
     async fn log_in_with_made_key(

@@ -24,6 +24,9 @@
   {{- $pod := $object.spec.template.spec }}
   {{- $container := first $pod.containers }}
   {{- $repository := required "set image.repository to where you have pushed the image" $values.image.repository }}
+  {{- if regexMatch "[:@][^/]*$" $repository }}
+  {{- fail "image.repository takes no tag; give that as image.tag" }}
+  {{- end }}
   {{- $_ := set $container "image" (printf "%s:%s" $repository ($values.image.tag | default $.Chart.AppVersion)) }}
   {{- $_ := set $container "args" $values.args }}
   {{- $_ := set $container "env" $values.env }}

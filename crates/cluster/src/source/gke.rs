@@ -11,6 +11,7 @@ use kreach_values::Value;
 use kreach_values::spec::Problem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
 use super::{ApiServer, Credential, Source, SourceSpec, Way, decode_pem};
 
@@ -59,7 +60,7 @@ impl SourceSpec for GkeSpec {
 
     fn build(&self, context: &Arc<Context>, way: Way) -> Box<dyn Source> {
         self.project.iter().for_each(|project| context.resolver.set_google_project(project.clone()));
-        Box::new(Gke { spec: self.clone(), context: context.clone(), way })
+        Box::new(Gke { spec: self.clone(), context: context.clone(), way, looking_up: Mutex::default() })
     }
 }
 
@@ -67,11 +68,14 @@ struct Gke {
     spec: GkeSpec,
     context: Arc<Context>,
     way: Way,
+    /// Held during a look-up, which replaces a token that turns out to be revoked.
+    looking_up: Mutex<()>,
 }
 
 #[async_trait]
 impl Source for Gke {
     async fn server(&self) -> Result<ApiServer, Failure> {
+        let _looking_up = self.looking_up.lock().await;
         let resolver = &self.context.resolver;
         let (project, location, name) = tokio::try_join!(
             resolver.google_project(),
@@ -94,7 +98,10 @@ impl Source for Gke {
     }
 
     async fn credential(&self) -> Result<Option<Credential>, Failure> {
-        let token = self.context.resolver.clouds().google()?.token().await?;
+        let google = self.context.resolver.clouds().google()?;
+        google.token().await?;
+        drop(self.looking_up.lock().await);
+        let token = google.token().await?;
         Ok(Credential::new(Some(token.secret), None, token.expires))
     }
 

@@ -45,6 +45,7 @@ impl Door {
         let port = self.port.to_string();
         let place = [("project", &**project), ("zone", zone), ("instance", name), ("interface", &self.interface)];
         let parameters = [&place[..], &[("port", &port)]].concat();
+        self.google.open_ahead(URL);
         let token = self.google.token().await?.bearer()?;
         let mut outcome = self.open("connect", &parameters).await;
         // The token was refused, and there is a new one.

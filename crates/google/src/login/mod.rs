@@ -43,6 +43,7 @@ pub(crate) struct Login {
     cache: ExpiringCache<Token>,
     /// A service has refused the last token.
     was_refused: AtomicBool,
+    has_had_a_token: AtomicBool,
     /// Whose the first token was, once that is known.
     email: OnceLock<String>,
 }
@@ -69,12 +70,18 @@ impl Login {
             dial,
             cache: ExpiringCache::new(REMEMBER_REFUSAL_FOR),
             was_refused: AtomicBool::new(false),
+            has_had_a_token: AtomicBool::new(false),
             email: OnceLock::new(),
         })
     }
 
     pub(crate) fn exists(&self) -> bool {
         self.source.is_some()
+    }
+
+    /// Whether the next call will have to wait for a login.
+    pub(crate) fn is_starting(&self) -> bool {
+        self.exists() && !self.has_had_a_token.load(Ordering::Relaxed)
     }
 
     pub(crate) fn quota_project(&self) -> Option<&str> {
@@ -85,6 +92,7 @@ impl Login {
         let fetch = async {
             let token = self.impersonate(self.own_token().await?).await?;
             self.check_is_the_same_caller(&token)?;
+            self.has_had_a_token.store(true, Ordering::Relaxed);
             let renewal = token.expires.and_then(|expires| expires.checked_sub(RENEW_BEFORE_EXPIRY));
             let renew_at = renewal.unwrap_or_else(|| SystemTime::now() + REREAD_AFTER);
             Ok(Expiring { expires_at: token.expires, renew_at, value: token })
@@ -113,9 +121,14 @@ impl Login {
         }
     }
 
-    pub(crate) async fn forget(&self) {
-        self.was_refused.store(true, Ordering::Relaxed);
-        self.cache.forget_if(|_| true).await;
+    /// If the `refused` token is known, one that has replaced it already is kept.
+    pub(crate) async fn forget(&self, refused: Option<&Token>) {
+        let is_refused = |held: &Token| {
+            let is_refused = refused.is_none_or(|it| it.secret.expose_secret() == held.secret.expose_secret());
+            self.was_refused.fetch_or(is_refused, Ordering::Relaxed);
+            is_refused
+        };
+        self.cache.forget_if(is_refused).await;
     }
 
     pub(crate) async fn email(&self) -> Result<String, Failure> {

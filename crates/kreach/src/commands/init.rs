@@ -35,7 +35,7 @@ pub(crate) struct Args {
     /// With `--from aws`, a region to look in; may be repeated [default: all that the account has turned on]
     #[arg(long, requires = "from")]
     region: Vec<String>,
-    /// Add to a kreach.yaml that exists. If the file has the cluster already, your own keys go to kreach.local.yaml
+    /// Add to a kreach.yaml that exists. If the file has the cluster already, your personal settings go to kreach.local.yaml
     #[arg(long)]
     add: bool,
     /// The route to all of them, as a hop such as `ssh://ops@bastion`; repeat it for a chain [default: ask for each]
@@ -89,7 +89,10 @@ impl Args {
             output::note(format!("{} has these already: {}", path.display(), names(known)));
         }
         if save(&personal_path, files.personal)? {
-            output::note(format!("wrote your own keys to {}; add that to .gitignore", personal_path.display()));
+            output::note(format!(
+                "wrote your personal settings to {}; add that to .gitignore",
+                personal_path.display()
+            ));
         }
         if gaps > 0 {
             return Err(Error::failed("some of the account could not be read, so clusters may be missing")

@@ -44,7 +44,7 @@ pub(crate) enum Public {
     ///
     /// Each line of output starts with its cluster's name, and a summary follows. The commands get no input.
     ///
-    /// Exits with the highest status of any, so with 0 only if all succeeded.
+    /// Exits with the highest status of any command. That is 0 only if all of them succeeded.
     Each(each::Args),
     /// Open a shell, or run a command, on the SSH host of a cluster's route
     ///
@@ -55,7 +55,7 @@ pub(crate) enum Public {
     List(list::Args),
     /// Test each hop, then TLS, then the login, and say who you are
     Check(check::Args),
-    /// Make a way in to a private EKS cluster, prove it, and write it to kreach.yaml
+    /// Make a way in to a private EKS cluster, test it, and write it to kreach.yaml
     ///
     /// It first offers any way in that exists. Otherwise it shows a plan and its cost, and asks. It keeps no state, so
     /// running it again finishes an interrupted run, upgrades the relay, or changes nothing.

@@ -58,7 +58,7 @@ enum Command {
         #[command(flatten)]
         duties: Duties,
         /// The container image. The default is published nowhere: push the release's image to your registry, and name it here
-        #[arg(long, default_value = concat!("kreach:", env!("CARGO_PKG_VERSION")))]
+        #[arg(long, default_value = concat!("kreach:", env!("CARGO_PKG_VERSION")), value_parser = clap::builder::NonEmptyStringValueParser::new())]
         image: String,
         /// Use the names of coveo's aws-auth operator, so that applying replaces it in place
         #[arg(long)]

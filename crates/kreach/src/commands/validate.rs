@@ -21,7 +21,7 @@ use kreach_console::output::{self, printable};
   kreach validate
   kreach validate kreach.yaml mappings/ allowlists/")]
 pub(crate) struct Args {
-    /// Files, folders, or `-` for standard input [default: kreach.yaml]
+    /// Files, folders, or `-` for standard input [default: the nearest kreach.yaml]
     #[arg(value_name = "FILE")]
     paths: Vec<PathBuf>,
     /// Print the findings as JSON

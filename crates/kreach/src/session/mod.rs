@@ -28,7 +28,7 @@ use kreach_supervisor::terraform::{Invocation, Protector, Started, Watch};
 pub(crate) struct Session {
     #[command(flatten)]
     clusters: Several,
-    /// As NAME=HOST:PORT, give that server a local port, which the command finds in KREACH_FORWARD_NAME. May be repeated
+    /// Give a server a local port, written as NAME=HOST:PORT. The command finds it in KREACH_FORWARD_NAME. May be repeated
     #[arg(long)]
     forward: Vec<String>,
     #[command(flatten)]

@@ -147,6 +147,10 @@ impl Pool {
         self.0.connect.installs_keys()
     }
 
+    pub fn removes_keys(&self) -> bool {
+        self.0.connect.removes_keys()
+    }
+
     pub async fn admit_key(&self, user: Option<&str>, public_key: &str) -> Result<AdmittedKey, Failure> {
         self.0.connect.admit_key(user, public_key).await.map_err(|failure| failure.in_step(self.step()))
     }

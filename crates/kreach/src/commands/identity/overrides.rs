@@ -9,7 +9,7 @@ pub(super) struct Overrides {
     /// Let one refused change through, by the digest that the refusal gives; may be repeated
     #[arg(long = "confirm", value_name = "DIGEST,…", value_delimiter = ',')]
     pub confirmed: Vec<String>,
-    /// Let every refusal of the plan that is shown through, even one that locks out you, the last administrator or nodes
+    /// Apply the plan that is shown despite every refusal, even if it locks out you, the last administrator or nodes
     #[arg(long)]
     pub force: bool,
 }

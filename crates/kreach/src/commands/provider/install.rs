@@ -12,6 +12,8 @@ use kreach_console::error::{Error, Result};
 use kreach_console::output;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Every Terraform plugin names this variable.
+const PLUGIN_MARK: &[u8] = b"TF_PLUGIN_MAGIC_COOKIE";
 const LAUNCHER: &str = include_str!("launcher.sh");
 /// `kreach/kreach` is short for an address on the first of these in Terraform, and on the second in OpenTofu.
 const REGISTRIES: [&str; 2] = ["registry.terraform.io", "registry.opentofu.org"];
@@ -51,9 +53,13 @@ impl Args {
             return Err(Error::usage(format!("{} is not a program for {platform}", source.display()))
                 .with_hint("give --binary the kreach that was built for that platform, unpacked"));
         }
+        let binary = fs_err::read(&source)?;
+        if !binary.windows(PLUGIN_MARK.len()).any(|bytes| bytes == PLUGIN_MARK) {
+            return Err(Error::usage(format!("{} is not kreach", source.display()))
+                .with_hint("give --binary the program `kreach`, and not `kreach-relay` or a wrapper"));
+        }
         self.confirm.ask(&format!("Install the provider kreach/kreach {VERSION} in {}?", home.display())).await?;
 
-        let binary = fs_err::read(source)?;
         let mut name = format!("terraform-provider-kreach_v{VERSION}");
         let package = if platform == WINDOWS {
             name.push_str(".exe");
@@ -66,9 +72,24 @@ impl Args {
             let folder: PathBuf = ["plugins", registry, "kreach", "kreach", VERSION, &platform].iter().collect();
             output::data(place(package, &home.join(folder), &name)?.display())?;
         }
+        if let Some(file) = settings_that_hide(&home.join("plugins")) {
+            let file = file.display();
+            output::warning(format!(
+                "{file} has `provider_installation`, so add {} to it as a filesystem_mirror",
+                home.join("plugins").display()
+            ));
+        }
         output::note("add `kreach = { source = \"kreach/kreach\" }` to required_providers, and run `terraform init`");
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// With that block, Terraform looks only where it says.
+fn settings_that_hide(plugins: &Path) -> Option<PathBuf> {
+    let named = kreach_cloud::variable("TF_CLI_CONFIG_FILE").map(PathBuf::from);
+    let file = named.or_else(|| Some(std::env::home_dir()?.join(".terraformrc")))?;
+    let text = fs_err::read_to_string(&file).ok()?;
+    (text.contains("provider_installation") && !text.contains(&*plugins.to_string_lossy())).then_some(file)
 }
 
 fn users_terraform_folder() -> Option<PathBuf> {

@@ -31,7 +31,7 @@ const NEXT: &str = "run `kreach up` again to finish, or `kreach down` to undo";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Print {
-    /// A call of the Terraform module that makes the same
+    /// A call of the Terraform module that makes the same resources
     Terraform,
     /// The least IAM policy for `up` and `down`
     Policy,
@@ -48,7 +48,7 @@ pub(crate) struct Args {
     /// The entry's name in kreach.yaml [default: that of --eks]
     #[arg(long, requires = "eks", conflicts_with = "cluster")]
     name: Option<String>,
-    /// Make this, and look for no other way in: `lambda` or `ssm` [default: the one that `up` made before, else lambda]
+    /// The kind of route to make, with no search for one that exists: `lambda` or `ssm` [default: the one that `up` made before, else lambda]
     #[arg(long)]
     route: Option<Route>,
     /// Print this, and change nothing

@@ -73,8 +73,9 @@ fn a_cluster_comes_from_a_named_file_or_an_inline_kubeconfig(lab: &Lab) -> Resul
 fn a_build_is_installed_only_for_its_own_platform(lab: &Lab) -> Result<()> {
     let laptop = Laptop::new(lab)?;
     let install = |options: &str| laptop.program(&format!("kreach provider install --yes --root . {options}")).run();
-    laptop.write("linux", fs_err::read("/bin/sh")?)?;
-    laptop.write("mac", b"\xcf\xfa\xed\xfe\x0c\0\0\x01 and so on")?;
+    laptop.write("linux", [fs_err::read("/bin/sh")?, b"TF_PLUGIN_MAGIC_COOKIE".into()].concat())?;
+    install("--binary /bin/sh --platform linux_amd64")?.exited(2)?.says("is not kreach")?;
+    laptop.write("mac", b"\xcf\xfa\xed\xfe\x0c\0\0\x01 TF_PLUGIN_MAGIC_COOKIE")?;
     laptop.write("archive", b"\x1f\x8b")?;
     for (file, platform) in [("linux", "linux_arm64"), ("mac", "darwin_amd64"), ("archive", "linux_amd64")] {
         install(&format!("--binary {file} --platform {platform}"))?.exited(2)?.says("is not a program for")?;
@@ -83,7 +84,8 @@ fn a_build_is_installed_only_for_its_own_platform(lab: &Lab) -> Result<()> {
     ensure!(!laptop.project().join("terraform.d").exists());
 
     for (file, platform) in [("linux", "linux_amd64"), ("mac", "darwin_arm64")] {
-        let installed = install(&format!("--binary {file} --platform {platform}"))?.exited(0)?.stdout;
+        let installed =
+            install(&format!("--binary {file} --platform {platform}"))?.exited(0)?.says("filesystem_mirror")?.stdout;
         ensure!(installed.lines().count() == 2);
         let ending =
             format!("{VERSION}/{platform}/terraform-provider-kreach_v{VERSION}", VERSION = env!("CARGO_PKG_VERSION"));
@@ -114,7 +116,7 @@ fn a_lock_file_fits_every_build_and_platform(lab: &Lab) -> Result<()> {
     teammate.program("terraform init -lockfile=readonly").ok()?;
     teammate.program("terraform validate").ok()?;
 
-    teammate.write("mac", b"\xcf\xfa\xed\xfe\x0c\0\0\x01 and so on")?;
+    teammate.write("mac", b"\xcf\xfa\xed\xfe\x0c\0\0\x01 TF_PLUGIN_MAGIC_COOKIE")?;
     teammate.program("kreach provider install --yes --binary mac --platform darwin_arm64").ok()?;
     let plugins = teammate.home().join(".terraform.d/plugins");
     teammate.program("terraform providers lock -platform=darwin_arm64 -fs-mirror").arg(plugins).ok()?;

@@ -109,6 +109,7 @@ fn instance_connect_logs_in_with_a_new_key_each_time(lab: &Lab) -> Result<()> {
     for action in ["ec2-instance-connect:SendSSHPublicKey", "ec2-instance-connect:OpenTunnel"] {
         route.cloud.account.deny(action);
         laptop.program("kreach check").run()?.exited(1)?.says(&format!("allow {action}"))?;
+        route.cloud.account.allow(action);
     }
     Ok(())
 }

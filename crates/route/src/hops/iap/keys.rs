@@ -56,7 +56,8 @@ impl Keys {
         if let Some(admitted) = held.as_ref().and_then(Installed::admitted) {
             return Ok(admitted);
         }
-        let (instance, project) = tokio::join!(described, compute::project_metadata(google, &on.project));
+        let (instance, project, ()) =
+            tokio::join!(described, compute::project_metadata(google, &on.project), os_login::find_profile(google));
         let by_os_login = uses_os_login(&instance?.metadata, project)?;
         let public_key = public_key.trim().to_owned();
         // Noted first, so that closing the route removes a key that is half installed.

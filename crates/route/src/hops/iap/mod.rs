@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use keys::Keys;
-use kreach_google::Google;
 use kreach_google::compute::{self, Instance, InstanceName};
 use kreach_google::iap::Door;
+use kreach_google::{Google, os_login};
 use kreach_net::{Failure, FailureKind, Stream, Target};
 use kreach_values::Value;
 use kreach_values::spec::Problem;
@@ -101,6 +101,7 @@ struct Shared {
 impl Connect for Iap {
     async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
         let (google, instance) = self.locate().await?;
+        os_login::prepare(&google);
         let interface = self.hop.context.resolver.optional(self.spec.interface.as_ref()).await?;
         let door = Door { google, instance, interface: interface.unwrap_or_else(|| "nic0".to_owned()), port: 0 };
         Ok(Arc::new(Tunnels { door, shared: self.shared.clone(), cut: Arc::default() }))
@@ -128,11 +129,19 @@ impl Connect for Iap {
         let mut known = self.shared.host_keys.lock().await;
         match &*known {
             Some(keys) => Ok(keys.clone()),
-            None => Ok(known.insert(compute::host_keys(&google, &name).await?).clone()),
+            None => {
+                // The instance's description is asked for next, and whoever asks reports a failure to get it.
+                let (keys, _) = tokio::join!(compute::host_keys(&google, &name), self.describe(&google, &name));
+                Ok(known.insert(keys?).clone())
+            }
         }
     }
 
     fn installs_keys(&self) -> bool {
+        true
+    }
+
+    fn removes_keys(&self) -> bool {
         true
     }
 

@@ -20,6 +20,7 @@ pub(super) fn helm_installs_the_chart(files: &Files, lab: &Lab) -> Result<()> {
             .run()
     };
     install("replicas=1")?.failed()?.says("set image.repository")?;
+    install("image.repository=a:1")?.failed()?.says("image.tag")?;
     install("image.repository=a,replica=1")?.failed()?.says("replica")?;
     install("image.repository=registry.example.com/kreach")?.exited(0)?;
     install("image.repository=b,clusterAPI=true,args={--owner=team},resources.limits.memory=1Gi")?.exited(0)?;
