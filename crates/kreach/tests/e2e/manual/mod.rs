@@ -5,12 +5,13 @@ mod examples;
 mod guides;
 mod links;
 mod names;
+mod pipelines;
 mod terraform;
 
 use kreach_lab::harness::Test;
 
 pub(crate) fn tests() -> Vec<Test> {
-    [examples::tests(), guides::tests(), links::tests(), names::tests(), terraform::tests()]
+    [examples::tests(), guides::tests(), links::tests(), names::tests(), pipelines::tests(), terraform::tests()]
         .into_iter()
         .flatten()
         .collect()
