@@ -38,6 +38,11 @@ fn gcloud_works_against_every_service(lab: &Lab) -> Result<()> {
         .says("ops")?;
     gcloud("secrets versions access latest --secret greeting")?.says("hello")?;
 
+    google.projects.add("other");
+    let sdk = gcloud("info --format value(installation.sdk_root)")?.stdout;
+    let python = laptop.program("python -c").arg(include_str!("projects.py"));
+    python.env("PYTHONPATH", format!("{0}/lib:{0}/lib/third_party", sdk.trim())).ok()?;
+
     let federation = google.oauth.federation(&json!({ "file": laptop.write("subject", &google.oauth.subject_token)? }));
     for credentials in [federation, google.oauth.user_credentials()] {
         let file = laptop.write("credentials.json", credentials.to_string())?;
