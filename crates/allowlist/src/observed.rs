@@ -84,6 +84,13 @@ pub(super) struct Quota {
     pub hint: &'static str,
 }
 
+impl Quota {
+    /// That of a managed cluster's one list.
+    pub(super) fn of_list(limit: usize, entries: &[Entry]) -> Self {
+        Self { limit, used: [entries.len(), 0], per_family: false, hint: "merge or remove some ranges" }
+    }
+}
+
 /// How the cluster's own nodes come to the port.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum NodePath {

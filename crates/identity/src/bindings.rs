@@ -87,8 +87,11 @@ fn becomes(template: &str, name: &str) -> Option<Sessions> {
         return (template == name).then_some(Sessions::All);
     };
     let session = name.strip_prefix(before)?.strip_suffix(after)?;
-    let is_valid = session.len() >= 2 && session.bytes().all(|b| b.is_ascii_alphanumeric() || b"_+=,.@-".contains(&b));
-    is_valid.then_some(Sessions::Some)
+    is_session_name(session).then_some(Sessions::Some)
+}
+
+pub(super) fn is_session_name(name: &str) -> bool {
+    name.len() >= 2 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_+=,.@-".contains(&byte))
 }
 
 pub(super) fn allows_everything(rule: &PolicyRule) -> bool {

@@ -86,12 +86,7 @@ impl Target for Aks {
         let mut observed = Observed {
             title: format!("AKS cluster {} ({})", cluster.id.name(), self.resource.title()),
             port: HTTPS_PORT,
-            quota: Some(Quota {
-                limit,
-                used: [entries.len(), 0],
-                per_family: false,
-                hint: "merge or remove some ranges",
-            }),
+            quota: Some(Quota::of_list(limit, &entries)),
             not_in_force: entries.iter().filter(|_| is_updating).filter_map(|entry| entry.peer.range()).collect(),
             entries,
             side_doors: Vec::from_iter(cluster.takes_run_command().then(run_command)),

@@ -86,12 +86,11 @@ impl Target for Eks {
     async fn observe(&self) -> Result<Observed, Failure> {
         let cluster = eks::describe_cluster(&self.aws, &self.name).await?;
         let entries = entries_of(&cluster);
-        let hint = "merge or remove some ranges";
         let private = cluster.resources_vpc_config.endpoint_private_access;
         let mut observed = Observed {
             title: format!("EKS cluster {} ({})", self.name, self.aws.title()),
             port: HTTPS_PORT,
-            quota: Some(Quota { limit: MAX_RANGES, used: [entries.len(), 0], per_family: false, hint }),
+            quota: Some(Quota::of_list(MAX_RANGES, &entries)),
             entries,
             node_path: if private { NodePath::Elsewhere } else { NodePath::ThroughNat },
             has_hybrid_nodes: cluster.has_hybrid_nodes(),

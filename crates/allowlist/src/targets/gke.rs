@@ -85,12 +85,7 @@ impl Target for Gke {
         Ok(Observed {
             title: format!("GKE cluster {name} (Google Cloud {project}/{location})"),
             port: HTTPS_PORT,
-            quota: Some(Quota {
-                limit,
-                used: [entries.len(), 0],
-                per_family: false,
-                hint: "merge or remove some ranges",
-            }),
+            quota: Some(Quota::of_list(limit, &entries)),
             entries: if has_address { entries } else { Vec::new() },
             side_doors: side_doors(&cluster),
             node_path: NodePath::Elsewhere,

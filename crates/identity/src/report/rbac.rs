@@ -7,7 +7,7 @@ use kreach_net::Failure;
 use kube::{Client, ResourceExt};
 
 use super::grant::{Grant, Through};
-use crate::bindings::{AUTHENTICATED, for_each};
+use crate::bindings::{AUTHENTICATED, for_each, is_session_name};
 use crate::{Access, Principal};
 
 /// The lengths that STS allows a session's name.
@@ -129,11 +129,8 @@ impl Binding {
 /// `{{SessionName}}` turns an `@` into a dash, so `[-@]` stands for either.
 pub(super) fn session_for(principal: &Principal, template: &str, name: &str) -> Option<String> {
     let rest = name.strip_prefix(template.split_once("{{SessionName")?.0)?;
-    let is_valid =
-        |session: &&str| session.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_+=,.@-".contains(&byte));
     let fits =
         |session: &str| Principal { session: Some(session.to_owned()), ..principal.clone() }.fill(template) == name;
-    let session =
-        SESSION_LENGTHS.filter_map(|length| rest.get(..length)).filter(is_valid).find(|session| fits(session))?;
+    let session = SESSION_LENGTHS.filter_map(|length| rest.get(..length)).find(|it| is_session_name(it) && fits(it))?;
     Some(if fits(&session.replace('-', "@")) { session.replace('-', "[-@]") } else { session.to_owned() })
 }
