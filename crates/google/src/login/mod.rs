@@ -4,6 +4,7 @@ mod external;
 mod file;
 mod gcloud;
 mod source;
+mod stored;
 mod token;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use file::Credentials;
+use futures_util::future::BoxFuture;
 use http::Request;
 use kreach_cloud::cache::{Expiring, ExpiringCache};
 use kreach_cloud::retry::send_with_retries;
@@ -22,6 +24,7 @@ use kreach_net::{Dial, Direct, Failure};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 use source::Source;
+use stored::StoredLogin;
 pub use token::Token;
 pub(crate) use token::built;
 
@@ -88,16 +91,18 @@ impl Login {
         self.quota_project.as_deref()
     }
 
-    pub(crate) async fn token(&self) -> Result<Token, Failure> {
-        let fetch = async {
-            let token = self.impersonate(self.own_token().await?).await?;
-            self.check_is_the_same_caller(&token)?;
-            self.has_had_a_token.store(true, Ordering::Relaxed);
-            let renewal = token.expires.and_then(|expires| expires.checked_sub(RENEW_BEFORE_EXPIRY));
-            let renew_at = renewal.unwrap_or_else(|| SystemTime::now() + REREAD_AFTER);
-            Ok(Expiring { expires_at: token.expires, renew_at, value: token })
-        };
-        self.cache.get(Box::pin(fetch) as futures_util::future::BoxFuture<'_, _>).await
+    pub(crate) fn token(&self) -> BoxFuture<'_, Result<Token, Failure>> {
+        Box::pin(async move {
+            let fetch = async {
+                let token = self.impersonate(self.own_token().await?).await?;
+                self.check_is_the_same_caller(&token)?;
+                self.has_had_a_token.store(true, Ordering::Relaxed);
+                let renewal = token.expires.and_then(|expires| expires.checked_sub(RENEW_BEFORE_EXPIRY));
+                let renew_at = renewal.unwrap_or_else(|| SystemTime::now() + REREAD_AFTER);
+                Ok(Expiring { expires_at: token.expires, renew_at, value: token })
+            };
+            self.cache.get(fetch).await
+        })
     }
 
     /// gcloud's settings and a credentials file can change while a command runs.
@@ -156,13 +161,24 @@ impl Login {
         match self.source.as_ref().ok_or_else(none)? {
             Source::Token(secret) => Ok(Token::given(secret.expose_secret())),
             Source::TokenFile(path) => Ok(Token::given(&source::read(path)?)),
-            Source::Gcloud => gcloud::token(self.was_refused.swap(false, Ordering::Relaxed)).await?.ok_or_else(none),
+            Source::Gcloud => self.token_of_gcloud().await?.ok_or_else(none),
             Source::Metadata(host) => from_metadata_server(host).await,
             file => {
                 let (origin, text) = file.document()?.ok_or_else(none)?;
                 Credentials::parse(&origin, &text)?.token(&self.http, &self.dial).await
             }
         }
+    }
+
+    async fn token_of_gcloud(&self) -> Result<Option<Token>, Failure> {
+        if let Some(StoredLogin { account, credentials }) = StoredLogin::find() {
+            match credentials.token(&self.http, &self.dial).await {
+                Ok(token) => return Ok(Some(Token { email: token.email.clone().or(Some(account)), ..token })),
+                // Only gcloud holds the proof that an organisation's session limit asks for.
+                Err(failure) => tracing::debug!("asking gcloud, since its stored login failed: {}", failure.message),
+            }
+        }
+        gcloud::token(self.was_refused.swap(false, Ordering::Relaxed)).await
     }
 
     async fn impersonate(&self, own: Token) -> Result<Token, Failure> {

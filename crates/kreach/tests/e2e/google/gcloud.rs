@@ -12,7 +12,7 @@ use serde_json::json;
 use super::Desk;
 
 pub(super) fn tests() -> Vec<Test> {
-    tests![gcloud_works_against_every_service, gclouds_tunnel_works_and_resumes_and_its_login_serves_kreach]
+    tests![gcloud_works_against_every_service, kreach_is_whoever_gcloud_is, gclouds_tunnel_works_and_resumes]
 }
 
 fn gcloud_works_against_every_service(lab: &Lab) -> Result<()> {
@@ -53,27 +53,53 @@ fn gcloud_works_against_every_service(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn gclouds_tunnel_works_and_resumes_and_its_login_serves_kreach(lab: &Lab) -> Result<()> {
+fn kreach_is_whoever_gcloud_is(lab: &Lab) -> Result<()> {
     let desk = Desk::new(lab)?;
     let (laptop, google) = (&desk.laptop, &desk.route.google);
     google.log_in_with_gcloud(laptop)?;
     desk.check().run()?.exited(0)?.says(USER)?;
     laptop.unset_env("GOOGLE_APPLICATION_CREDENTIALS");
+    // With no Python, gcloud cannot have been asked.
+    desk.check().env("CLOUDSDK_PYTHON", "false").run()?.exited(0)?.says(ROBOT)?;
+
+    let acting = desk.check().env("CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT", "deploy@acme.test");
+    acting.run()?.exited(0)?.says("deploy@acme.test")?.never_says(ROBOT)?;
+
+    let launcher = laptop.shell("readlink $(command -v gcloud)").ok()?;
+    laptop
+        .script("gcloud", &format!("exec {} --impersonate-service-account view@acme.test \"$@\"", launcher.trim()))?;
+    desk.check().run()?.exited(0)?.says("view@acme.test")?.never_says(ROBOT)?;
+    laptop.shell("rm $(command -v gcloud)").ok()?;
+    laptop.install("gcloud")?;
+
+    let mut lapsed = google.oauth.user_credentials();
+    lapsed["refresh_token"] = json!("1//lapsed");
+    let stored = laptop.home().join(format!(".config/gcloud/legacy_credentials/{ROBOT}/adc.json"));
+    laptop.write(stored, lapsed.to_string())?;
     // gcloud still has one of these, and must be told to replace it.
     google.oauth.revoke_tokens();
     desk.check().run()?.exited(0)?.says(ROBOT)?;
 
+    laptop.program("gcloud config set account nobody@acme.test").ok()?;
+    desk.check().run()?.failed()?.says("gcloud auth login").map(drop)
+}
+
+fn gclouds_tunnel_works_and_resumes(lab: &Lab) -> Result<()> {
+    let Desk { laptop, route, .. } = &Desk::new(lab)?;
+    let google = &route.google;
+    google.log_in_with_gcloud(laptop)?;
     let echo = Server::echo(lab)?;
     google.iap.connect(7, echo.address.port());
-    google.iap.cut_every(100_000);
     let tunnel = |port| {
         laptop.program(&format!("gcloud compute start-iap-tunnel {INSTANCE} {port} --zone {ZONE} --listen-on-stdin"))
     };
+    // With more than 32 KiB to acknowledge when its socket is cut, gcloud repeats that acknowledgement for ever.
+    let sent: String = (0..5_000).map(|number| format!("{number}\n")).collect();
+    google.iap.cut_every(sent.len() * 3 / 2);
     let mut gcloud = tunnel(7).start()?;
-    let sent: String = (0..15_000).map(|number| format!("{number}\n")).collect();
     let mut input = gcloud.stdin()?;
     input.write_all(sent.as_bytes())?;
-    gcloud.wait_for_output("\n14999\n")?;
+    gcloud.wait_for_output("\n4999\n")?;
     ensure!(gcloud.outcome()?.stdout == sent && google.iap.resumptions() > 0);
     tunnel(8).run()?.says("4003").map(drop)
 }

@@ -18,6 +18,7 @@ pub(super) fn tests() -> Vec<Test> {
         no_byte_is_lost_or_repeated_when_sockets_are_cut,
         a_key_in_the_metadata_disturbs_nothing_and_goes_at_the_end,
         a_host_key_must_be_one_that_the_instance_publishes,
+        a_host_key_that_is_not_published_is_trusted_only_the_first_time,
         each_close_code_names_its_fix,
     ]
 }
@@ -85,11 +86,29 @@ fn a_host_key_must_be_one_that_the_instance_publishes(lab: &Lab) -> Result<()> {
     desk.check().ok().map(drop)
 }
 
+fn a_host_key_that_is_not_published_is_trusted_only_the_first_time(lab: &Lab) -> Result<()> {
+    let desk = Desk::new(lab)?;
+    lock(&desk.route.google.compute.0).published_host_keys.clear();
+    desk.check().ok()?;
+    let remembered = desk.laptop.shell("grep -rl '^compute\\.' ~").ok()?;
+    let record = desk.laptop.read(remembered.trim())?;
+    let name = record.split(' ').next().context("nothing is remembered")?;
+    desk.laptop.write(remembered.trim(), format!("{name} {}\n", SshKey::generate(lab, "ed25519", "")?.public))?;
+    desk.check().run()?.exited(1)?.says("host key").map(drop)
+}
+
 fn each_close_code_names_its_fix(lab: &Lab) -> Result<()> {
     let desk = Desk::new(lab)?;
-    for (code, fix) in
-        [(4003, "35.235.240.0/20"), (4033, "roles/iap.tunnelResourceAccessor"), (4047, "start it"), (4004, "log in")]
-    {
+    for (code, fix) in [
+        (4001, "starts a new one"),
+        (4003, "35.235.240.0/20"),
+        (4004, "log in"),
+        (4008, "a proxy that changes WebSocket messages"),
+        (4033, "roles/iap.tunnelResourceAccessor"),
+        (4047, "start it"),
+        (4051, "start it"),
+        (4080, "try again"),
+    ] {
         desk.route.google.iap.refuse_with(Some(code));
         desk.check().run()?.exited(1)?.says(&code.to_string())?.says(fix)?;
     }

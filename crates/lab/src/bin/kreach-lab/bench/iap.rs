@@ -53,7 +53,7 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<()> {
     bench.report.beside(
         "the same, with gcloud's own login",
         &[bench.median(5, with_gcloud)?, starts[1]],
-        &[(PEER, &[])],
+        &[(PEER, &[Must(AtMost(0.5))])],
     );
 
     let proxy = RunningProxy::start(&laptop, laptop.program("kreach proxy"))?;
