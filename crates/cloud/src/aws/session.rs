@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use aws_credential_types::Credentials;
+use futures_util::future::BoxFuture;
 use kreach_net::http::{Connector, HttpClient};
 use kreach_net::tls::Trust;
 use kreach_net::{Dial, Failure};
@@ -65,6 +66,11 @@ impl Aws {
         self.config.mentions_mfa()
     }
 
+    /// The name of the profile whose settings apply.
+    pub fn profile(&self) -> &str {
+        self.config.selected().name
+    }
+
     pub fn region(&self) -> &str {
         &self.region
     }
@@ -77,8 +83,10 @@ impl Aws {
         &self.http
     }
 
-    pub async fn credentials(&self) -> Result<Credentials, Failure> {
-        self.cache.as_ref().ok_or_else(|| Failure::denied("this AWS caller has no credentials"))?.get().await
+    pub fn credentials(&self) -> BoxFuture<'_, Result<Credentials, Failure>> {
+        Box::pin(async move {
+            self.cache.as_ref().ok_or_else(|| Failure::denied("this AWS caller has no credentials"))?.get().await
+        })
     }
 
     /// The service's URL, without a final slash.

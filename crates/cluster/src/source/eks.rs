@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::{ApiServer, Credential, Source, SourceSpec, Way, decode_pem};
+use super::{AwsLogin, ApiServer, Credential, Source, SourceSpec, Way, decode_pem};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -115,7 +115,12 @@ impl Source for Eks {
             Some((url, authority)) => {
                 let server = ApiServer::new(&url, Trust::Bundle(decode_pem("the cluster's CA", &authority)?))?;
                 // `aws eks update-kubeconfig` gives all three this name.
-                Ok(server.known_as(&cluster.arn, &cluster.arn, &cluster.arn))
+                let mut server = server.known_as(&cluster.arn, &cluster.arn, &cluster.arn);
+                if let Some(own) = &mut server.own_context {
+                    let role_arn = self.context.resolver.optional(self.spec.role_arn.as_ref()).await?;
+own.aws_login = Some(AwsLogin { profile: aws.profile().to_owned(), role_arn });
+                }
+                Ok(server)
             }
             None => Err(Failure::missing(format!(
                 "the EKS cluster {name} in {} has no endpoint: its status is {}",

@@ -108,6 +108,14 @@ pub struct OwnContext {
     /// The real server, even where clients know it by a local name.
     pub url: String,
     pub trust: Trust,
+    /// For an `eks` cluster.
+    pub aws_login: Option<AwsLogin>,
+}
+
+#[derive(Debug, Clone)]
+pub struct AwsLogin {
+    pub profile: String,
+    pub role_arn: Option<String>,
 }
 
 impl ApiServer {
@@ -141,6 +149,7 @@ impl ApiServer {
             user: user.to_owned(),
             url: self.url.clone(),
             trust: self.trust.clone(),
+            aws_login: None,
         };
         Self { own_context: Some(own_context), ..self }
     }

@@ -1,7 +1,7 @@
 //! The names by which the user already knows a cluster, so that `--context` and `config_context` go on working.
 
 use kreach_cluster::Cluster;
-use kreach_cluster::source::{ContextSummary, OwnContext};
+use kreach_cluster::source::{AwsLogin, ContextSummary, OwnContext};
 use kreach_net::tls::Trust;
 
 /// One context of a tunnel's kubeconfigs, with the names of its cluster and its user.
@@ -35,16 +35,30 @@ pub(super) fn of(cluster: &Cluster, users_contexts: &[ContextSummary]) -> Vec<Al
 /// A context with another user may be there to have fewer rights, so it must not get kreach's login.
 fn with_same_login<'a>(own: &OwnContext, contexts: &'a [ContextSummary]) -> Vec<&'a ContextSummary> {
     let mut found: Vec<_> = contexts.iter().filter(|context| is_same_server(own, context)).collect();
-    // An `eks` cluster has no user in the kubeconfig. Where only one logs in to it, and as the caller, that one is meant.
-    let is_named_by_cloud = own.name == own.user && own.name.starts_with("arn:");
-    let has_one_user = found.iter().all(|context| context.user == found[0].user && logs_in_as_the_caller(context));
-    found.retain(|context| context.user == own.user || (is_named_by_cloud && has_one_user));
+    // An `eks` cluster has no user in the kubeconfig. Where only one logs in to it, that one is meant.
+    let has_one_user = found.iter().all(|context| context.user == found[0].user);
+    found.retain(|context| match &own.aws_login {
+        // This name is given in any case, and must keep its namespace.
+        Some(_) if context.name == own.name => true,
+        Some(login) => (context.user == own.user || has_one_user) && asks_for_no_other_login(context, login),
+        None => context.user == own.user,
+    });
     found
 }
 
-fn logs_in_as_the_caller(context: &ContextSummary) -> bool {
-    let names_a_role = |word: &String| word == "-r" || word.starts_with("--role");
-    !context.impersonates && !context.has_static_credential && !context.plugin.iter().any(names_a_role)
+fn asks_for_no_other_login(context: &ContextSummary, login: &AwsLogin) -> bool {
+    let variable = |name| context.plugin_env.get(name).map(String::as_str);
+    let profile = plugin_option(context, &["--profile"]).or(variable("AWS_PROFILE")).or(variable("AWS_DEFAULT_PROFILE"));
+    let role = plugin_option(context, &["--role-arn", "--role", "-r"]);
+    !context.impersonates
+        && !context.has_static_credential
+        && profile.is_none_or(|profile| profile == login.profile)
+        && role.is_none_or(|role| Some(role) == login.role_arn.as_deref())
+}
+
+fn plugin_option<'a>(context: &'a ContextSummary, spellings: &[&str]) -> Option<&'a str> {
+    let mut words = context.plugin.iter().flat_map(|word| word.splitn(2, '='));
+    words.find(|word| spellings.contains(word)).and_then(|_| words.next())
 }
 
 /// Private addresses repeat from one network to the next, so the CA must match too.

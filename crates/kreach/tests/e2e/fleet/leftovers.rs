@@ -1,6 +1,6 @@
 //! What a user's shell and files still hold from other work must not change where a command goes, or as whom.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kreach_lab::harness::Test;
 use kreach_lab::routes::{SSH, SSM};
 use kreach_lab::{Lab, Scene, tests};
@@ -27,13 +27,35 @@ fn variables_of_another_cluster_are_not_passed_on(lab: &Lab) -> Result<()> {
 
 fn a_context_with_fewer_rights_does_not_get_the_callers_login(lab: &Lab) -> Result<()> {
     let scene = Scene::new(lab, SSM)?;
-    let arguments = ["eks", "get-token", "--cluster-name", "prod", "--role-arn", "arn:aws:iam::123456789012:role/read"];
-    let as_a_role = json!({ "exec": { "apiVersion": "client.authentication.k8s.io/v1beta1", "command": "aws", "args": arguments } });
-    for user in [json!({ "token": "of-a-viewer" }), as_a_role] {
+    let plugin = |options: &[&str], env| {
+        let arguments = [&["eks", "get-token", "--cluster-name", "prod"], options].concat();
+        json!({ "exec": { "apiVersion": "client.authentication.k8s.io/v1beta1", "command": "aws", "args": arguments, "env": env } })
+    };
+    let with_profile = |name: &str| plugin(&[], json!([{ "name": "AWS_PROFILE", "value": name }]));
+    let kubectl_as = |user| {
         scene.laptop.write(scene.laptop.home().join(".kube/config"), scene.cluster.kubeconfig(&user))?;
-        scene.run("kubectl --context lab get namespaces").run()?.failed()?.says("context")?;
+        scene.run("kubectl --context lab get namespaces").run()
+    };
+    for user in [
+        json!({ "token": "of-a-viewer" }),
+        plugin(&["--role-arn", "arn:aws:iam::123456789012:role/read"], json!([])),
+        plugin(&["--profile", "viewer"], json!([])),
+        plugin(&["--profile=viewer"], json!([])),
+        with_profile("viewer"),
+    ] {
+        kubectl_as(user)?.failed()?.says("context")?;
     }
-    Ok(())
+    kubectl_as(with_profile("default"))?.exited(0)?;
+
+    // Whatever its role, `aws eks update-kubeconfig --alias lab` names the user after the cluster.
+    let names = scene.run("kubectl config get-contexts --output name").ok()?;
+    let arn = names.lines().find(|name| name.starts_with("arn:")).context("no context is named by the ARN")?;
+    let viewer = plugin(&["--role-arn", "arn:aws:iam::123456789012:role/read"], json!([]));
+    let mut kubeconfig: serde_json::Value = serde_json::from_str(&scene.cluster.kubeconfig(&viewer))?;
+    kubeconfig["users"][0]["name"] = json!(arn);
+    kubeconfig["contexts"][0]["context"]["user"] = json!(arn);
+    scene.laptop.write(scene.laptop.home().join(".kube/config"), kubeconfig.to_string())?;
+    scene.run("kubectl --context lab get namespaces").run()?.failed()?.says("context").map(drop)
 }
 
 fn slips_in_the_personal_file_are_not_silent(lab: &Lab) -> Result<()> {
