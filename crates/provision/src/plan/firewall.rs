@@ -72,7 +72,9 @@ pub(super) fn group(design: &Design, name: &str, description: &str, found: Optio
         .with("GroupDescription", description)
         .with("VpcId", &design.site.network.vpc_id)
         .with_ec2_tags(&["security-group"], &design.all_tags());
-    found.is_none().then(|| Step::create(format!("the security group {name}"), call))
+    // That rule has no ID yet, so its removal cannot be a step of the first plan.
+    let resource = format!("the security group {name} (and remove its default rule, which allows all egress)");
+    found.is_none().then(|| Step::create(resource, call))
 }
 
 /// The two rules between the way's own group and the API server's. The descriptions are of its own, and then the other.
