@@ -59,6 +59,13 @@ impl Failure {
         self
     }
 
+    /// Puts a likelier fix before the one that it has.
+    #[must_use]
+    pub fn with_first_hint(self, hint: &str) -> Self {
+        let hints = self.hint.as_ref().map_or_else(|| hint.to_owned(), |other| format!("{hint}; or else {other}"));
+        self.with_hint(hints)
+    }
+
     /// Names the step, unless an earlier one is already to blame.
     #[must_use]
     pub fn in_step(mut self, step: &str) -> Self {

@@ -48,9 +48,8 @@ impl Way {
         dial.dial(&Target::new(&host, config.port()?)?).await.map_err(|failure| {
             // A name of one word is most often an alias, and this one has no HostName.
             let may_be_an_alias = !host.contains(['.', ':']) && host != "localhost" && failure.step.is_none();
-            let others = failure.hint.as_ref().map(|hint| format!("; or else {hint}")).unwrap_or_default();
-            let hint = format!("if `{host}` is an alias, check its spelling against ~/.ssh/config{others}");
-            if may_be_an_alias { failure.with_hint(hint) } else { failure }.on_the_way()
+            let hint = format!("if `{host}` is an alias, check its spelling against ~/.ssh/config");
+            if may_be_an_alias { failure.with_first_hint(&hint) } else { failure }.on_the_way()
         })
     }
 

@@ -135,9 +135,8 @@ async fn read_account(audit: &Audit<'_>, login: &Login) -> Result<Report, Failur
     let in_region = async |region: &String| {
         let outcomes = read_region(&aws, region, login).await.unwrap_or_else(|failure| {
             // A region that is misspelt or turned off refuses the keys, or has no address.
-            let others = failure.hint.as_ref().map(|hint| format!("; or else {hint}")).unwrap_or_default();
-            let hint = format!("check the region's name, and that the account has it turned on{others}");
-            vec![Err(if chosen.is_empty() { failure } else { failure.with_hint(hint) })]
+            let hint = "check the region's name, and that the account has it turned on";
+            vec![Err(if chosen.is_empty() { failure } else { failure.with_first_hint(hint) })]
         });
         (audit.on_scope)();
         Report::of_outcomes(Cloud::Aws, &format!("{}/{region}", login.account), outcomes)
