@@ -190,6 +190,7 @@ impl Allowlist {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Status {
+    #[schemars(schema_with = "kreach_operator::conditions_schema")]
     pub conditions: Vec<Condition>,
     pub target: String,
     /// What the port admitted when it was last read, and why.

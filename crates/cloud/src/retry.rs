@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode};
 use jiff::Timestamp;
 use kreach_net::http::HttpClient;
@@ -26,22 +27,24 @@ pub async fn send_with_retries(http: &HttpClient, request: Request<Bytes>) -> Re
 }
 
 /// For a service that has other statuses for being busy.
-pub async fn retrying(
+pub fn retrying(
     http: &HttpClient,
     request: Request<Bytes>,
     is_busy: fn(StatusCode) -> bool,
-) -> Result<Response<Bytes>, Failure> {
-    let mut backoff = Backoff::new(Duration::from_millis(300), Duration::from_secs(2));
-    for attempt in 1..THROTTLED_ATTEMPTS {
-        let asked = match http.fetch(request.clone()).await.map_err(Failure::from) {
-            Ok(reply) if reply.status() == StatusCode::TOO_MANY_REQUESTS => retry_after(&reply),
-            Ok(reply) if is_busy(reply.status()) && attempt < ATTEMPTS => retry_after(&reply),
-            Err(failure) if failure.kind == FailureKind::Unreachable && attempt < ATTEMPTS => None,
-            outcome => return outcome.map_err(Failure::on_the_way),
-        };
-        tokio::time::sleep(asked.unwrap_or_else(|| backoff.next_delay())).await;
-    }
-    http.fetch(request).await.map_err(|error| Failure::from(error).on_the_way())
+) -> BoxFuture<'_, Result<Response<Bytes>, Failure>> {
+    Box::pin(async move {
+        let mut backoff = Backoff::new(Duration::from_millis(300), Duration::from_secs(2));
+        for attempt in 1..THROTTLED_ATTEMPTS {
+            let asked = match http.fetch(request.clone()).await.map_err(Failure::from) {
+                Ok(reply) if reply.status() == StatusCode::TOO_MANY_REQUESTS => retry_after(&reply),
+                Ok(reply) if is_busy(reply.status()) && attempt < ATTEMPTS => retry_after(&reply),
+                Err(failure) if failure.kind == FailureKind::Unreachable && attempt < ATTEMPTS => None,
+                outcome => return outcome.map_err(Failure::on_the_way),
+            };
+            tokio::time::sleep(asked.unwrap_or_else(|| backoff.next_delay())).await;
+        }
+        http.fetch(request).await.map_err(|error| Failure::from(error).on_the_way())
+    })
 }
 
 fn retry_after(reply: &Response<Bytes>) -> Option<Duration> {

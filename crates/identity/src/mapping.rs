@@ -80,6 +80,7 @@ pub(super) struct MappingStatus {
     pub applied_generation: Option<i64>,
     /// Ready is True while the mapping is in effect.
     #[serde(default)]
+    #[schemars(schema_with = "kreach_operator::conditions_schema")]
     pub conditions: Vec<Condition>,
 }
 

@@ -18,7 +18,7 @@ use rustls::ClientConfig;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Dial, Failure, Stream, Target, causes, tls};
+use crate::{Dial, Failure, Opaque, Stream, Target, causes, tls};
 
 /// The largest reply that [`HttpClient::fetch`] holds in memory.
 pub const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -48,7 +48,7 @@ impl From<HttpError> for Failure {
 #[derive(Clone)]
 pub struct Connector {
     dial: Arc<dyn Dial>,
-    tls: Arc<ClientConfig>,
+    tls: Opaque<Arc<ClientConfig>>,
     server_name: Option<String>,
     opened_ahead: Arc<Mutex<Vec<OpenedAhead>>>,
 }
@@ -61,7 +61,7 @@ struct OpenedAhead {
 
 impl Connector {
     pub fn new(dial: Arc<dyn Dial>, tls: ClientConfig) -> Self {
-        Self { dial, tls: Arc::new(tls), server_name: None, opened_ahead: Arc::default() }
+        Self { dial, tls: Opaque::new(Arc::new(tls)), server_name: None, opened_ahead: Arc::default() }
     }
 
     /// Verifies the certificate against this name instead of the URL's host.
@@ -80,15 +80,17 @@ impl Connector {
         self.openings().push(OpenedAhead { target, started: Instant::now(), opening });
     }
 
-    pub async fn connect(&self, uri: &Uri) -> Result<Stream, Failure> {
-        let target = Target::of_url(&uri.to_string())?;
-        let ahead = self.openings().extract_if(.., |ahead| ahead.target == target).next();
-        if let Some(ahead) = ahead
-            && let Ok(opened) = ahead.opening.await
-        {
-            return opened;
-        }
-        self.connect_anew(uri).await
+    pub fn connect<'a>(&'a self, uri: &'a Uri) -> BoxFuture<'a, Result<Stream, Failure>> {
+        Box::pin(async move {
+            let target = Target::of_url(&uri.to_string())?;
+            let ahead = self.openings().extract_if(.., |ahead| ahead.target == target).next();
+            if let Some(ahead) = ahead
+                && let Ok(opened) = ahead.opening.await
+            {
+                return opened;
+            }
+            self.connect_anew(uri).await
+        })
     }
 
     /// Only those so young that their servers will not have closed them.
@@ -105,21 +107,21 @@ impl Connector {
             return Ok(stream);
         }
         let name = self.server_name.as_deref().unwrap_or(target.host());
-        Ok(Box::new(tls::connect(self.tls.clone(), name, stream).await?))
+        Ok(Box::new(tls::connect(Arc::clone(&self.tls), name, stream).await?))
     }
 }
 
 #[derive(Clone)]
 pub struct HttpClient {
     connector: Connector,
-    pool: Client<Connector, Full<Bytes>>,
+    pool: Opaque<Client<Connector, Full<Bytes>>>,
 }
 
 impl HttpClient {
     pub fn new(connector: Connector) -> Self {
         let mut builder = Client::builder(TokioExecutor::new());
         builder.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_IDLE);
-        Self { pool: builder.build(connector.clone()), connector }
+        Self { pool: Opaque::new(builder.build(connector.clone())), connector }
     }
 
     pub fn connector(&self) -> &Connector {
@@ -127,24 +129,30 @@ impl HttpClient {
     }
 
     /// Returns once the reply's head has come; the caller reads the body and sets any deadline.
-    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Incoming>, HttpError> {
-        let host = host_of(&request);
-        let agent = http::HeaderValue::from_static(concat!("kreach/", env!("CARGO_PKG_VERSION")));
-        request.headers_mut().entry(http::header::USER_AGENT).or_insert(agent);
-        self.pool.request(request.map(Full::new)).await.map_err(|error| {
-            let failure = Failure::within(&error)
-                .cloned()
-                .unwrap_or_else(|| Failure::unreachable(format!("the request to {host} failed: {}", causes(&error))));
-            if error.is_connect() { HttpError::NotSent(failure) } else { HttpError::Interrupted(failure) }
+    pub fn send(&self, mut request: Request<Bytes>) -> BoxFuture<'_, Result<Response<Incoming>, HttpError>> {
+        Box::pin(async move {
+            let host = host_of(&request);
+            let agent = http::HeaderValue::from_static(concat!("kreach/", env!("CARGO_PKG_VERSION")));
+            request.headers_mut().entry(http::header::USER_AGENT).or_insert(agent);
+            self.pool.request(request.map(Full::new)).await.map_err(|error| {
+                let failure = Failure::within(&error).cloned().unwrap_or_else(|| {
+                    Failure::unreachable(format!("the request to {host} failed: {}", causes(&error)))
+                });
+                if error.is_connect() { HttpError::NotSent(failure) } else { HttpError::Interrupted(failure) }
+            })
         })
     }
 
     /// Returns the whole reply, whatever its status, within a minute.
-    pub async fn fetch(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let host = host_of(&request);
-        let exchange = async { read_whole(self.send(request).await?, &host).await };
-        tokio::time::timeout(FETCH_TIMEOUT, exchange).await.unwrap_or_else(|_| {
-            Err(HttpError::Interrupted(Failure::unreachable(format!("{host} did not answer within {FETCH_TIMEOUT:?}"))))
+    pub fn fetch(&self, request: Request<Bytes>) -> BoxFuture<'_, Result<Response<Bytes>, HttpError>> {
+        Box::pin(async move {
+            let host = host_of(&request);
+            let exchange = async { read_whole(self.send(request).await?, &host).await };
+            tokio::time::timeout(FETCH_TIMEOUT, exchange).await.unwrap_or_else(|_| {
+                Err(HttpError::Interrupted(Failure::unreachable(format!(
+                    "{host} did not answer within {FETCH_TIMEOUT:?}"
+                ))))
+            })
         })
     }
 }

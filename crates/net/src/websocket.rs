@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, Response, Uri};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Error;
@@ -31,21 +32,27 @@ pub fn config() -> WebSocketConfig {
 }
 
 /// Errors name only the host, because such URLs often hold a token.
-pub async fn connect(connector: &Connector, uri: &Uri, headers: HeaderMap) -> Result<WebSocket, UpgradeError> {
-    let failed = |cause: &dyn std::fmt::Display| {
-        let host = uri.host().unwrap_or("the server");
-        UpgradeError::Failed(Failure::unreachable(format!("cannot open a WebSocket to {host}: {cause}")))
-    };
-    let mut request = uri.into_client_request().map_err(|_| failed(&"its URL is not valid"))?;
-    request.headers_mut().extend(headers);
-    let stream = connector.connect(uri).await.map_err(UpgradeError::Failed)?;
-    let upgrade = tokio_tungstenite::client_async_with_config(request, stream, Some(config()));
-    match tokio::time::timeout(UPGRADE_TIMEOUT, upgrade).await {
-        Ok(Ok((socket, _))) => Ok(socket),
-        Ok(Err(Error::Http(reply))) => {
-            Err(UpgradeError::Refused(Box::new(reply.map(|body| body.unwrap_or_default().into()))))
+pub fn connect<'a>(
+    connector: &'a Connector,
+    uri: &'a Uri,
+    headers: HeaderMap,
+) -> BoxFuture<'a, Result<WebSocket, UpgradeError>> {
+    Box::pin(async move {
+        let failed = |cause: &dyn std::fmt::Display| {
+            let host = uri.host().unwrap_or("the server");
+            UpgradeError::Failed(Failure::unreachable(format!("cannot open a WebSocket to {host}: {cause}")))
+        };
+        let mut request = uri.into_client_request().map_err(|_| failed(&"its URL is not valid"))?;
+        request.headers_mut().extend(headers);
+        let stream = connector.connect(uri).await.map_err(UpgradeError::Failed)?;
+        let upgrade = tokio_tungstenite::client_async_with_config(request, stream, Some(config()));
+        match tokio::time::timeout(UPGRADE_TIMEOUT, upgrade).await {
+            Ok(Ok((socket, _))) => Ok(socket),
+            Ok(Err(Error::Http(reply))) => {
+                Err(UpgradeError::Refused(Box::new(reply.map(|body| body.unwrap_or_default().into()))))
+            }
+            Ok(Err(error)) => Err(failed(&error)),
+            Err(_) => Err(failed(&"it did not answer")),
         }
-        Ok(Err(error)) => Err(failed(&error)),
-        Err(_) => Err(failed(&"it did not answer")),
-    }
+    })
 }

@@ -3,6 +3,7 @@
 //! To add a reconciler, implement the trait in a module of its own and list it in the `operator` command. Its CRDs and
 //! RBAC rules then appear in [`manifests`].
 
+mod condition_schema;
 mod context;
 mod leader;
 mod manifests;
@@ -13,6 +14,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use condition_schema::conditions_schema;
 pub use context::{Context, ready_condition};
 use futures_util::future::join_all;
 pub use kreach_k8s::{CONFIRM_ANNOTATION, DRY_RUN, PAUSED, PAUSED_ANNOTATION, confirmation, digest, is_paused};

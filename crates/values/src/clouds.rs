@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use futures_util::future::BoxFuture;
 use kreach_cloud::aws::{Aws, AwsSettings, MfaPrompt};
 use kreach_cloud::azure::Azure;
 use kreach_google::Google;
@@ -33,13 +34,15 @@ impl Clouds {
         Self { dial, prompt: mfa_prompt(ui), aws: Mutex::default(), azure: OnceLock::new(), google: OnceLock::new() }
     }
 
-    pub async fn aws(&self, settings: AwsSettings) -> Result<Aws, Failure> {
-        let mut loaded = self.aws.lock().await;
-        if let Some(aws) = loaded.get(&settings) {
-            return Ok(aws.clone());
-        }
-        let aws = Aws::load_with_prompt(&settings, self.dial.clone(), Some(self.prompt.clone())).await?;
-        Ok(loaded.entry(settings).or_insert(aws).clone())
+    pub fn aws(&self, settings: AwsSettings) -> BoxFuture<'_, Result<Aws, Failure>> {
+        Box::pin(async move {
+            let mut loaded = self.aws.lock().await;
+            if let Some(aws) = loaded.get(&settings) {
+                return Ok(aws.clone());
+            }
+            let aws = Aws::load_with_prompt(&settings, self.dial.clone(), Some(self.prompt.clone())).await?;
+            Ok(loaded.entry(settings).or_insert(aws).clone())
+        })
     }
 
     pub fn azure(&self) -> Result<Azure, Failure> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use futures_util::future::{BoxFuture, join_all};
 use kreach_cloud::aws::{AwsSettings, secrets};
 use kreach_input::Ui;
-use kreach_net::Failure;
+use kreach_net::{Failure, Opaque};
 use kreach_os::paths;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -16,7 +16,7 @@ use super::reading::Taken;
 use super::{Reference, Source, Value};
 
 pub struct Resolver {
-    project: Arc<Project>,
+    project: Opaque<Arc<Project>>,
     ui: Arc<dyn Ui>,
     /// The cluster's own, for AWS references that give none.
     aws: AwsSettings,
@@ -26,7 +26,7 @@ pub struct Resolver {
 
 impl Resolver {
     pub fn new(root: &Path, ui: Arc<dyn Ui>, aws: AwsSettings) -> Self {
-        Self { project: Project::at(root, &ui), ui, aws, google_project: OnceLock::new() }
+        Self { project: Opaque::new(Project::at(root, &ui)), ui, aws, google_project: OnceLock::new() }
     }
 
     /// The folder of kreach.yaml.
@@ -119,16 +119,18 @@ impl Resolver {
         self.project.doubt();
     }
 
-    async fn take(&self, reference: &Reference) -> Result<Taken, Failure> {
-        let source = match &reference.source {
-            Source::GcpSecret(name) if !name.starts_with("projects/") => {
-                let project = self.google_project_unless_from(Some(reference)).await?;
-                Source::GcpSecret(format!("projects/{project}/secrets/{name}"))
-            }
-            other => with_defaults(other.clone(), &self.aws),
-        };
-        // Boxed, or every future that needs a value would be as large and as deep as all the readers together.
-        Box::pin(self.project.take(Reference { source, ..reference.clone() }, &self.ui)).await
+    /// Boxed, or every future that needs a value would be as large and as deep as all the readers together.
+    fn take<'a>(&'a self, reference: &'a Reference) -> BoxFuture<'a, Result<Taken, Failure>> {
+        Box::pin(async move {
+            let source = match &reference.source {
+                Source::GcpSecret(name) if !name.starts_with("projects/") => {
+                    let project = self.google_project_unless_from(Some(reference)).await?;
+                    Source::GcpSecret(format!("projects/{project}/secrets/{name}"))
+                }
+                other => with_defaults(other.clone(), &self.aws),
+            };
+            self.project.take(Reference { source, ..reference.clone() }, &self.ui).await
+        })
     }
 }
 

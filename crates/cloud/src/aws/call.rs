@@ -1,6 +1,7 @@
 //! Sends signed requests in AWS's wire protocols, retrying only where that cannot repeat a change.
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::CONTENT_TYPE;
 use http::{Method, Request, Response};
 use kreach_net::http::HttpError;
@@ -64,26 +65,31 @@ impl Aws {
     }
 
     /// Signs and sends a request, backing off when throttled. Only a 2xx reply is `Ok`.
-    pub async fn call(
-        &self,
-        operation: &Operation,
+    pub fn call<'a>(
+        &'a self,
+        operation: &'a Operation,
         request: http::Result<Request<Bytes>>,
-    ) -> Result<Response<Bytes>, AwsError> {
-        let request = request.map_err(|error| {
-            HttpError::NotSent(Failure::invalid(format!("cannot build the {} request: {error}", operation.action())))
-        })?;
-        let mut backoff = PAUSES;
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            let asked = match self.attempt(operation, request.clone()).await {
-                Err(error) if attempts < attempts_allowed(operation, &error) => {
-                    error.refusal().and_then(Refusal::retry_after)
-                }
-                outcome => return outcome,
-            };
-            tokio::time::sleep(backoff.next_delay().max(asked.unwrap_or_default())).await;
-        }
+    ) -> BoxFuture<'a, Result<Response<Bytes>, AwsError>> {
+        Box::pin(async move {
+            let request = request.map_err(|error| {
+                HttpError::NotSent(Failure::invalid(format!(
+                    "cannot build the {} request: {error}",
+                    operation.action()
+                )))
+            })?;
+            let mut backoff = PAUSES;
+            let mut attempts = 0;
+            loop {
+                attempts += 1;
+                let asked = match self.attempt(operation, request.clone()).await {
+                    Err(error) if attempts < attempts_allowed(operation, &error) => {
+                        error.refusal().and_then(Refusal::retry_after)
+                    }
+                    outcome => return outcome,
+                };
+                tokio::time::sleep(backoff.next_delay().max(asked.unwrap_or_default())).await;
+            }
+        })
     }
 
     async fn attempt(&self, operation: &Operation, mut request: Request<Bytes>) -> Result<Response<Bytes>, AwsError> {

@@ -1,6 +1,7 @@
 //! Calls Azure's services with the caller's token.
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::{Method, Request, Response, StatusCode};
 use kreach_net::{Failure, Target};
@@ -65,32 +66,34 @@ impl Azure {
 
     /// Sends a request with a bearer token. If that is refused, it is sent once more with a new one, from the tenant
     /// that the service asks for.
-    pub(super) async fn authorized(
-        &self,
-        audience: &str,
+    pub(super) fn authorized<'a>(
+        &'a self,
+        audience: &'a str,
         account: Account,
         request: Request<Bytes>,
-    ) -> Result<Response<Bytes>, Failure> {
-        let send = async |account: &Account| {
-            let token = self.token(audience, account).await?;
-            let mut request = request.clone();
-            let bearer = secret_header(&format!("Bearer {}", token.secret.expose_secret()))?;
-            request.headers_mut().insert(AUTHORIZATION, bearer);
-            let reply = send_with_retries(&self.http, request).await?;
-            if reply.status() == StatusCode::UNAUTHORIZED {
-                self.login.forget(audience, account, &token).await;
+    ) -> BoxFuture<'a, Result<Response<Bytes>, Failure>> {
+        Box::pin(async move {
+            let send = async |account: &Account| {
+                let token = self.token(audience, account).await?;
+                let mut request = request.clone();
+                let bearer = secret_header(&format!("Bearer {}", token.secret.expose_secret()))?;
+                request.headers_mut().insert(AUTHORIZATION, bearer);
+                let reply = send_with_retries(&self.http, request).await?;
+                if reply.status() == StatusCode::UNAUTHORIZED {
+                    self.login.forget(audience, account, &token).await;
+                }
+                Ok::<_, Failure>(reply)
+            };
+            let reply = send(&account).await?;
+            if reply.status() != StatusCode::UNAUTHORIZED {
+                return Ok(reply);
             }
-            Ok::<_, Failure>(reply)
-        };
-        let reply = send(&account).await?;
-        if reply.status() != StatusCode::UNAUTHORIZED {
-            return Ok(reply);
-        }
-        let challenge = reply.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
-        match (challenge.and_then(challenged_tenant), account) {
-            (Some(tenant), Account::Default) => send(&Account::Tenant(tenant)).await,
-            (_, account) => send(&account).await,
-        }
+            let challenge = reply.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
+            match (challenge.and_then(challenged_tenant), account) {
+                (Some(tenant), Account::Default) => send(&Account::Tenant(tenant)).await,
+                (_, account) => send(&account).await,
+            }
+        })
     }
 }
 

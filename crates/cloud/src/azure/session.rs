@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use kreach_net::http::{Connector, HttpClient};
 use kreach_net::tls::Trust;
 use kreach_net::{Dial, Failure};
@@ -33,8 +34,8 @@ impl Azure {
     }
 
     /// A token for `audience`, which is an application's id or URL. It lasts for some minutes at least.
-    pub async fn token(&self, audience: &str, account: &Account) -> Result<Token, Failure> {
-        self.login.token(audience, account).await
+    pub fn token<'a>(&'a self, audience: &'a str, account: &'a Account) -> BoxFuture<'a, Result<Token, Failure>> {
+        Box::pin(async move { self.login.token(audience, account).await })
     }
 
     pub async fn has_login(&self) -> bool {

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::Request;
 use http::header::CONTENT_TYPE;
 use kreach_net::http::{Connector, HttpClient, HttpError};
@@ -80,16 +81,22 @@ impl Outscale {
         }
     }
 
-    pub(super) async fn call(&self, action: &'static str, input: &Value) -> Result<Value, OutscaleError> {
-        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            match self.paced(action, input).await {
-                Err(error) if attempts < attempts_allowed(action, &error) => backoff.wait().await,
-                outcome => return outcome,
+    pub(super) fn call<'a>(
+        &'a self,
+        action: &'static str,
+        input: &'a Value,
+    ) -> BoxFuture<'a, Result<Value, OutscaleError>> {
+        Box::pin(async move {
+            let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
+            let mut attempts = 0;
+            loop {
+                attempts += 1;
+                match self.paced(action, input).await {
+                    Err(error) if attempts < attempts_allowed(action, &error) => backoff.wait().await,
+                    outcome => return outcome,
+                }
             }
-        }
+        })
     }
 
     /// Sends one call at a time. Concurrent calls with bad keys would each count towards locking the account.

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use rustls::client::WantsClientCert;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
@@ -169,20 +170,26 @@ fn system_certificates() -> &'static [CertificateDer<'static>] {
 }
 
 /// Starts TLS with the server called `name`. A certificate that fails is `Denied`; a lost stream is `Unreachable`.
-pub async fn connect(config: Arc<ClientConfig>, name: &str, stream: Stream) -> Result<TlsStream<Stream>, Failure> {
-    let server = ServerName::try_from(name.to_owned())
-        .map_err(|_| Failure::invalid(format!("{name:?} is not a valid TLS server name")))?;
-    let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsConnector::from(config).connect(server, stream));
-    let error = match handshake.await {
-        Ok(Ok(stream)) => return Ok(stream),
-        Ok(Err(error)) => error,
-        Err(_) => std::io::ErrorKind::TimedOut.into(),
-    };
-    let message = format!("TLS with {name} failed: {error}");
-    Err(match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(_)) => Failure::denied(message)
-            .with_hint("check the certificate authority, the server's name and this machine's clock"),
-        _ => Failure::within(&error).cloned().unwrap_or_else(|| Failure::unreachable(message)),
+pub fn connect(
+    config: Arc<ClientConfig>,
+    name: &str,
+    stream: Stream,
+) -> BoxFuture<'_, Result<TlsStream<Stream>, Failure>> {
+    Box::pin(async move {
+        let server = ServerName::try_from(name.to_owned())
+            .map_err(|_| Failure::invalid(format!("{name:?} is not a valid TLS server name")))?;
+        let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsConnector::from(config).connect(server, stream));
+        let error = match handshake.await {
+            Ok(Ok(stream)) => return Ok(stream),
+            Ok(Err(error)) => error,
+            Err(_) => std::io::ErrorKind::TimedOut.into(),
+        };
+        let message = format!("TLS with {name} failed: {error}");
+        Err(match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => Failure::denied(message)
+                .with_hint("check the certificate authority, the server's name and this machine's clock"),
+            _ => Failure::within(&error).cloned().unwrap_or_else(|| Failure::unreachable(message)),
+        })
     })
 }
 

@@ -14,7 +14,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use carrier::WarmCarrier;
 use kreach_front::{Front, LocalIdentity, placeholder_host};
 use kreach_input::Ui;
-use kreach_net::{Dial, Failure, Stream, Target};
+use kreach_net::{Dial, Failure, Opaque, Stream, Target};
 use kreach_upstream::Pool;
 use tokio::sync::OnceCell;
 
@@ -32,7 +32,7 @@ pub struct LocalFront {
     front: OnceCell<Front>,
     /// The first that was looked up. A kubeconfig that changes later cannot send requests, or the login, elsewhere.
     server: OnceCell<Arc<ApiServer>>,
-    pub(super) pool: Pool,
+    pub(super) pool: Opaque<Pool>,
 }
 
 impl LocalFront {
@@ -44,7 +44,7 @@ impl LocalFront {
             identity: identity.map(OnceLock::from).unwrap_or_default(),
             front: OnceCell::new(),
             server: OnceCell::new(),
-            pool: Pool::default(),
+            pool: Opaque::new(Pool::default()),
         }
     }
 
