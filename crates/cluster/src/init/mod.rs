@@ -12,6 +12,7 @@ use draft::free_name;
 pub use files::Files;
 use kreach_input::nearest;
 use kreach_net::Failure;
+pub use recognise::EksPlugin;
 pub use render::render;
 
 use crate::source::{ContextSummary, users_contexts};

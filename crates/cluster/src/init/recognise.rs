@@ -40,20 +40,35 @@ fn unusual_file(context: &ContextSummary) -> Option<String> {
 fn eks(context: &ContextSummary) -> Option<Value> {
     // ID.CELL.REGION.eks.amazonaws.com
     let region = context.host.split_once(".eks.amazonaws.com")?.0.rsplit('.').next()?;
-    let (program, arguments) = context.plugin.split_first()?;
-    let mut call = Call::parse(arguments)?;
-    // Behind a wrapper, which a program named by its path may be, kreach would sign as someone else.
-    let name = match (program.as_str(), call.words.join(" ").as_str()) {
-        ("aws", "eks get-token") => call.take(&["--cluster-name"])?,
-        ("aws-iam-authenticator", "token") => call.take(&["-i", "--cluster-id"])?,
-        _ => return None,
-    };
-    let profile = call.take(&["--profile"]).or(context.plugin_env.get("AWS_PROFILE").map(String::as_str));
-    let role = call.take(&["--role-arn", "--role", "-r"]);
-    let is_understood = call.options.keys().all(|option| ["--region", "--output"].contains(option))
-        && context.plugin_env.keys().all(|name| UNDERSTOOD_VARIABLES.contains(&name.as_str()))
-        && !context.has_static_credential;
-    is_understood.then(|| json!({ "name": name, "region": region, "profile": profile, "role-arn": role }))
+    let EksPlugin { cluster, profile, role_arn } = EksPlugin::of(context)?;
+    Some(json!({ "name": cluster, "region": region, "profile": profile, "role-arn": role_arn }))
+}
+
+/// What a context's plain call for an EKS token asks for.
+pub struct EksPlugin<'a> {
+    pub cluster: &'a str,
+    pub profile: Option<&'a str>,
+    pub role_arn: Option<&'a str>,
+}
+
+impl<'a> EksPlugin<'a> {
+    /// `None` if anything else has a say in who logs in.
+    pub fn of(context: &'a ContextSummary) -> Option<Self> {
+        let (program, arguments) = context.plugin.split_first()?;
+        let mut call = Call::parse(arguments)?;
+        // Behind a wrapper, which a program named by its path may be, kreach would sign as someone else.
+        let cluster = match (program.as_str(), call.words.join(" ").as_str()) {
+            ("aws", "eks get-token") => call.take(&["--cluster-name"])?,
+            ("aws-iam-authenticator", "token") => call.take(&["-i", "--cluster-id"])?,
+            _ => return None,
+        };
+        let profile = call.take(&["--profile"]).or(context.plugin_env.get("AWS_PROFILE").map(String::as_str));
+        let role_arn = call.take(&["--role-arn", "--role", "-r"]);
+        let is_understood = call.options.keys().all(|option| ["--region", "--output"].contains(option))
+            && context.plugin_env.keys().all(|name| UNDERSTOOD_VARIABLES.contains(&name.as_str()))
+            && !context.has_static_credential;
+        is_understood.then_some(Self { cluster, profile, role_arn })
+    }
 }
 
 /// `az aks get-credentials` names the user `clusterUser_GROUP_NAME`, or `clusterAdmin_GROUP_NAME`.

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::{AwsLogin, ApiServer, Credential, Source, SourceSpec, Way, decode_pem};
+use super::{ApiServer, AwsLogin, Credential, Source, SourceSpec, Way, decode_pem};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -118,7 +118,10 @@ impl Source for Eks {
                 let mut server = server.known_as(&cluster.arn, &cluster.arn, &cluster.arn);
                 if let Some(own) = &mut server.own_context {
                     let role_arn = self.context.resolver.optional(self.spec.role_arn.as_ref()).await?;
-own.aws_login = Some(AwsLogin { profile: aws.profile().to_owned(), role_arn });
+                    let is_outranked =
+                        self.spec.profile.is_none() && kreach_cloud::variable("AWS_ACCESS_KEY_ID").is_some();
+                    let profile = (!is_outranked).then(|| aws.profile().to_owned());
+                    own.aws_login = Some(AwsLogin { profile, role_arn });
                 }
                 Ok(server)
             }

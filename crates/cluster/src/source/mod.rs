@@ -114,7 +114,8 @@ pub struct OwnContext {
 
 #[derive(Debug, Clone)]
 pub struct AwsLogin {
-    pub profile: String,
+    /// `None` where keys in the environment outrank it.
+    pub profile: Option<String>,
     pub role_arn: Option<String>,
 }
 

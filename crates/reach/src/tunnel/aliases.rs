@@ -1,6 +1,7 @@
 //! The names by which the user already knows a cluster, so that `--context` and `config_context` go on working.
 
 use kreach_cluster::Cluster;
+use kreach_cluster::init::EksPlugin;
 use kreach_cluster::source::{AwsLogin, ContextSummary, OwnContext};
 use kreach_net::tls::Trust;
 
@@ -40,25 +41,47 @@ fn with_same_login<'a>(own: &OwnContext, contexts: &'a [ContextSummary]) -> Vec<
     found.retain(|context| match &own.aws_login {
         // This name is given in any case, and must keep its namespace.
         Some(_) if context.name == own.name => true,
-        Some(login) => (context.user == own.user || has_one_user) && asks_for_no_other_login(context, login),
+        Some(login) => (context.user == own.user || has_one_user) && is_same_login(context, login) == Some(true),
         None => context.user == own.user,
     });
     found
 }
 
-fn asks_for_no_other_login(context: &ContextSummary, login: &AwsLogin) -> bool {
-    let variable = |name| context.plugin_env.get(name).map(String::as_str);
-    let profile = plugin_option(context, &["--profile"]).or(variable("AWS_PROFILE")).or(variable("AWS_DEFAULT_PROFILE"));
-    let role = plugin_option(context, &["--role-arn", "--role", "-r"]);
-    !context.impersonates
-        && !context.has_static_credential
-        && profile.is_none_or(|profile| profile == login.profile)
-        && role.is_none_or(|role| Some(role) == login.role_arn.as_deref())
+/// `None` where kreach cannot tell, as with a wrapper around the AWS CLI.
+fn is_same_login(context: &ContextSummary, login: &AwsLogin) -> Option<bool> {
+    if context.impersonates || context.has_static_credential {
+        return Some(false);
+    }
+    let EksPlugin { profile, role_arn, .. } = EksPlugin::of(context)?;
+    let agrees = |theirs: Option<&str>, ours: &Option<String>| theirs.is_none() || theirs == ours.as_deref();
+    Some(agrees(profile, &login.profile) && agrees(role_arn, &login.role_arn))
 }
 
-fn plugin_option<'a>(context: &'a ContextSummary, spellings: &[&str]) -> Option<&'a str> {
-    let mut words = context.plugin.iter().flat_map(|word| word.splitn(2, '='));
-    words.find(|word| spellings.contains(word)).and_then(|_| words.next())
+/// An `eks` cluster always has its entry's name and its ARN. These say where the user's kubeconfig means more by them.
+pub(super) fn warnings(cluster: &Cluster, users_contexts: &[ContextSummary]) -> Vec<String> {
+    let server = cluster.known_server();
+    let own = server.as_ref().and_then(|server| server.own_context.as_ref());
+    let Some((own, login)) = own.and_then(|own| Some((own, own.aws_login.as_ref()?))) else { return Vec::new() };
+    let mut warnings = Vec::new();
+    for context in users_contexts.iter().filter(|context| is_same_server(own, context)) {
+        let name = &context.name;
+        if (name == cluster.name() || *name == own.name) && is_same_login(context, login) == Some(false) {
+            warnings.push(format!(
+                "your kubeconfig's context {name} has a login of its own, but here it has kreach's; to use the same \
+                 one, give the entry its `profile` or `role-arn`"
+            ));
+        }
+        if let Some(namespace) = context.namespace.as_ref().filter(|namespace| *namespace != "default")
+            && name == cluster.name()
+            && cluster.namespace().is_none()
+        {
+            warnings.push(format!(
+                "your kubeconfig's context {name} has the namespace {namespace}, but here it has `default`; give the \
+                 entry a `namespace`"
+            ));
+        }
+    }
+    warnings
 }
 
 /// Private addresses repeat from one network to the next, so the CA must match too.

@@ -154,6 +154,9 @@ impl Tunnel {
             Err(Failure { step: Some(step), hint, ..failure })
         }))
         .await?;
+        for warning in self.clusters().iter().flat_map(|cluster| aliases::warnings(cluster, self.users_contexts())) {
+            ui.warn(&warning);
+        }
         self.write_own_kubeconfigs().await
     }
 
@@ -178,10 +181,12 @@ impl Tunnel {
     }
 
     async fn kubeconfig(&self, kind: ClientKind) -> serde_json::Value {
-        // The user's contexts only add aliases, so a failure to read them is ignored. An `eks`
-        // cluster needs no kubeconfig at all.
-        let contexts = self.users_contexts.get_or_init(|| contexts_at_hand().unwrap_or_default());
-        kubeconfig::generate(self, kind, contexts).await
+        kubeconfig::generate(self, kind, self.users_contexts()).await
+    }
+
+    /// They only add aliases, so a failure to read them is ignored. An `eks` cluster needs no kubeconfig at all.
+    fn users_contexts(&self) -> &[ContextSummary] {
+        self.users_contexts.get_or_init(|| contexts_at_hand().unwrap_or_default())
     }
 
     /// The names that a client may choose among. Call it after [`Tunnel::prove`].

@@ -41,11 +41,16 @@ fn a_context_with_fewer_rights_does_not_get_the_callers_login(lab: &Lab) -> Resu
         plugin(&["--role-arn", "arn:aws:iam::123456789012:role/read"], json!([])),
         plugin(&["--profile", "viewer"], json!([])),
         plugin(&["--profile=viewer"], json!([])),
+        plugin(&["--prof", "viewer"], json!([])),
+        plugin(&[], json!([{ "name": "AWS_CONFIG_FILE", "value": "other" }])),
         with_profile("viewer"),
+        // kreach uses the keys in the environment, and no profile.
+        with_profile("default"),
+        json!({ "exec": { "apiVersion": "client.authentication.k8s.io/v1beta1", "command": "aws-vault" } }),
     ] {
         kubectl_as(user)?.failed()?.says("context")?;
     }
-    kubectl_as(with_profile("default"))?.exited(0)?;
+    kubectl_as(plugin(&[], json!([])))?.exited(0)?.never_says("warning")?;
 
     // Whatever its role, `aws eks update-kubeconfig --alias lab` names the user after the cluster.
     let names = scene.run("kubectl config get-contexts --output name").ok()?;
@@ -55,7 +60,13 @@ fn a_context_with_fewer_rights_does_not_get_the_callers_login(lab: &Lab) -> Resu
     kubeconfig["users"][0]["name"] = json!(arn);
     kubeconfig["contexts"][0]["context"]["user"] = json!(arn);
     scene.laptop.write(scene.laptop.home().join(".kube/config"), kubeconfig.to_string())?;
-    scene.run("kubectl --context lab get namespaces").run()?.failed()?.says("context").map(drop)
+    scene.run("kubectl --context lab get namespaces").run()?.failed()?.says("context")?;
+
+    kubeconfig["contexts"][0]["name"] = json!("prod");
+    kubeconfig["contexts"][0]["context"]["namespace"] = json!("team");
+    scene.laptop.write(scene.laptop.home().join(".kube/config"), kubeconfig.to_string())?;
+    let warned = scene.run("kubectl get namespaces").run()?.exited(0)?;
+    warned.says("context prod has a login of its own")?.says("has the namespace team").map(drop)
 }
 
 fn slips_in_the_personal_file_are_not_silent(lab: &Lab) -> Result<()> {
