@@ -13,8 +13,10 @@ pub(crate) fn folder() -> PathBuf {
 }
 
 pub(crate) fn get(section: &str, key: &str) -> Result<Option<String>, Failure> {
-    if let Some(value) = variable(&format!("CLOUDSDK_{section}_{key}").to_uppercase()) {
-        return Ok(Some(value));
+    let name = format!("CLOUDSDK_{section}_{key}").to_uppercase();
+    // An empty variable turns the setting off.
+    if std::env::var_os(&name).is_some() {
+        return Ok(variable(&name));
     }
     let stored = || Some(Text::read(&folder().join("active_config")).ok()?.as_str().trim().to_owned());
     let active = variable("CLOUDSDK_ACTIVE_CONFIG_NAME").or_else(stored).unwrap_or_else(|| "default".to_owned());

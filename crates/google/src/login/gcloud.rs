@@ -29,6 +29,7 @@ fn parse(printed: &[u8]) -> Option<Token> {
     let printed: Value = serde_json::from_slice(printed).ok()?;
     let properties = &printed["configuration"]["properties"];
     let impersonated = properties["auth"]["impersonate_service_account"].as_str().and_then(|it| it.rsplit(',').next());
+    let impersonated = impersonated.map(str::trim).filter(|account| !account.is_empty());
     let expires = printed["credential"]["token_expiry"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
     Some(Token {
         secret: printed["credential"]["access_token"].as_str()?.into(),

@@ -33,6 +33,10 @@ impl StoredLogin {
                 return None;
             }
         }
+        // Deleting its own store logs gcloud out, and leaves the copy behind.
+        if !properties::folder().join("credentials.db").exists() {
+            return None;
+        }
         let account = properties::get("core", "account").ok()??;
         let file = properties::folder().join("legacy_credentials").join(&account).join("adc.json");
         let credentials = Credentials::parse(&account, Text::read(&file).ok()?.as_str()).ok()?;

@@ -65,6 +65,11 @@ fn kreach_is_whoever_gcloud_is(lab: &Lab) -> Result<()> {
     let acting = desk.check().env("CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT", "deploy@acme.test");
     acting.run()?.exited(0)?.says("deploy@acme.test")?.never_says(ROBOT)?;
 
+    laptop.program("gcloud config set auth/impersonate_service_account deploy@acme.test").ok()?;
+    laptop.set_env("CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT", "");
+    desk.check().run()?.exited(0)?.says(ROBOT)?;
+    desk.check().env("CLOUDSDK_CORE_ACCOUNT", "").run()?.failed()?.says("gcloud auth login")?;
+
     let launcher = laptop.shell("readlink $(command -v gcloud)").ok()?;
     laptop
         .script("gcloud", &format!("exec {} --impersonate-service-account view@acme.test \"$@\"", launcher.trim()))?;
@@ -75,12 +80,14 @@ fn kreach_is_whoever_gcloud_is(lab: &Lab) -> Result<()> {
     let mut lapsed = google.oauth.user_credentials();
     lapsed["refresh_token"] = json!("1//lapsed");
     let stored = laptop.home().join(format!(".config/gcloud/legacy_credentials/{ROBOT}/adc.json"));
-    laptop.write(stored, lapsed.to_string())?;
+    let copy = fs_err::read(&stored)?;
+    laptop.write(&stored, lapsed.to_string())?;
     // gcloud still has one of these, and must be told to replace it.
     google.oauth.revoke_tokens();
     desk.check().run()?.exited(0)?.says(ROBOT)?;
 
-    laptop.program("gcloud config set account nobody@acme.test").ok()?;
+    laptop.write(&stored, copy)?;
+    laptop.shell("rm ~/.config/gcloud/credentials.db ~/.config/gcloud/access_tokens.db").ok()?;
     desk.check().run()?.failed()?.says("gcloud auth login").map(drop)
 }
 
