@@ -43,7 +43,7 @@ fn main() -> Result<ExitCode> {
     match Cli::parse() {
         Cli::Test { filter } => {
             install_during(Toolset::All, || run(&mut cargo("test --workspace --locked --no-run")))?;
-            run(cargo("test --workspace --locked --no-fail-fast").args(filter))?;
+            run(cargo("test --workspace --locked").args(filter))?;
         }
         Cli::Demo(args) => args.run()?,
         Cli::Bench(args) => args.run()?,
