@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kreach_net::{Failure, Stream, Target};
+use kreach_net::{Failure, Opaque, Stream, Target};
 use kreach_route::backlog::{Backlog, Feed, Pressure};
 use kreach_route::{Link, PoolSizing, backlog};
 use russh::client::Msg;
@@ -32,7 +32,7 @@ const MOST_LEAKED: usize = 500;
 const MOST_CHANNELS: usize = 1000;
 
 pub(crate) struct SshLink {
-    pub session: Arc<Session>,
+    pub session: Opaque<Arc<Session>>,
     pub pressure: Arc<Pressure>,
     /// Channels that russh will remember for as long as the session lasts.
     leaked: Arc<AtomicUsize>,
@@ -41,14 +41,14 @@ pub(crate) struct SshLink {
 
 impl SshLink {
     pub(crate) fn new(session: Session, effort: Effort) -> Self {
-        Self { session: session.into(), pressure: Arc::default(), leaked: Arc::default(), effort }
+        Self { session: Opaque::new(session.into()), pressure: Arc::default(), leaked: Arc::default(), effort }
     }
 }
 
 #[async_trait]
 impl Link for SshLink {
     async fn open(&self, target: &Target) -> Result<Stream, Failure> {
-        let session = self.session.clone();
+        let session = Arc::clone(&self.session);
         let wanted = target.clone();
         // Made before the channel, so that the link hurries past a stalled download to the server's confirmation.
         let (feed, backlog) = backlog::channel(&self.pressure);

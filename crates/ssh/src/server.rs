@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use kreach_net::{Backoff, Failure, FailureKind, Target};
 use kreach_os::lock;
 use kreach_route::hops::HopContext;
@@ -189,47 +190,52 @@ impl Ssh {
         Ok(Some(StoredKey { origin, text: resolver.key(key).await?, path: resolver.path_of(key) }))
     }
 
-    async fn verified_session(&self, server: &Server<'_>) -> Result<Session, Failure> {
-        let &Server { config, pinned, prompter, .. } = server;
-        let offered = algorithms::offered(config)?;
-        // The hop before knows which machine it ends on only once it has connected.
-        let (mut stream, published) = tokio::try_join!(self.way.open(config), self.published_host_keys(server))?;
-        let pinned = pinned.or(published.as_deref());
-        let record = Record::new(config, self.machine(config).await?)?;
-        let mut verifier = Verifier::new(record.clone(), config.clone(), pinned).await?;
-        if let Some(key) = lock(&self.adopted).get(&record.name) {
-            verifier.also_know(key.clone());
-        }
-        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
-        let mut tries = 0;
-        loop {
-            tries += 1;
-            let deadline = self.way.handshake_deadline(config);
-            match handshake(stream, verifier.clone(), offered.clone(), deadline.passed()).await {
-                Ok(session) => {
-                    deadline.met();
-                    return Ok(session);
-                }
-                // A program that carries the connection is not started again unasked, since it may log in somewhere.
-                Err(NoSession::TurnedAway(_)) if tries < TRIES_WHILE_BUSY && !self.way.runs_a_program(config) => {
-                    tracing::debug!("{} turned the connection away", record.name);
-                    backoff.wait().await;
-                }
-                Err(NoSession::Silent(failure)) => {
-                    return Err(Failure { hint: self.way.silence_hint(config).or(failure.hint.clone()), ..failure });
-                }
-                Err(NoSession::TurnedAway(failure) | NoSession::Objected(Objection::Refused(failure))) => {
-                    return Err(failure);
-                }
-                // Asked between connections, so that no handshake's deadline runs while the user thinks.
-                Err(NoSession::Objected(Objection::Unknown(key))) => {
-                    record.adopt(&key, config, prompter).await?;
-                    lock(&self.adopted).insert(record.name.clone(), (*key).clone());
-                    verifier.also_know(*key);
-                }
+    fn verified_session<'a>(&'a self, server: &'a Server<'a>) -> BoxFuture<'a, Result<Session, Failure>> {
+        Box::pin(async move {
+            let &Server { config, pinned, prompter, .. } = server;
+            let offered = algorithms::offered(config)?;
+            // The hop before knows which machine it ends on only once it has connected.
+            let (mut stream, published) = tokio::try_join!(self.way.open(config), self.published_host_keys(server))?;
+            let pinned = pinned.or(published.as_deref());
+            let record = Record::new(config, self.machine(config).await?)?;
+            let mut verifier = Verifier::new(record.clone(), config.clone(), pinned).await?;
+            if let Some(key) = lock(&self.adopted).get(&record.name) {
+                verifier.also_know(key.clone());
             }
-            stream = self.way.open(config).await?;
-        }
+            let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
+            let mut tries = 0;
+            loop {
+                tries += 1;
+                let deadline = self.way.handshake_deadline(config);
+                match handshake(stream, verifier.clone(), offered.clone(), deadline.passed()).await {
+                    Ok(session) => {
+                        deadline.met();
+                        return Ok(session);
+                    }
+                    // A program that carries the connection is not started again unasked, since it may log in somewhere.
+                    Err(NoSession::TurnedAway(_)) if tries < TRIES_WHILE_BUSY && !self.way.runs_a_program(config) => {
+                        tracing::debug!("{} turned the connection away", record.name);
+                        backoff.wait().await;
+                    }
+                    Err(NoSession::Silent(failure)) => {
+                        return Err(Failure {
+                            hint: self.way.silence_hint(config).or(failure.hint.clone()),
+                            ..failure
+                        });
+                    }
+                    Err(NoSession::TurnedAway(failure) | NoSession::Objected(Objection::Refused(failure))) => {
+                        return Err(failure);
+                    }
+                    // Asked between connections, so that no handshake's deadline runs while the user thinks.
+                    Err(NoSession::Objected(Objection::Unknown(key))) => {
+                        record.adopt(&key, config, prompter).await?;
+                        lock(&self.adopted).insert(record.name.clone(), (*key).clone());
+                        verifier.also_know(*key);
+                    }
+                }
+                stream = self.way.open(config).await?;
+            }
+        })
     }
 
     /// The hop before, if the server is the machine that it ends on.

@@ -7,6 +7,7 @@ mod refusal;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use kreach_net::Failure;
 use kreach_os::lock;
 use russh::client::AuthResult;
@@ -44,58 +45,62 @@ struct Login<'a> {
     effort: Effort,
 }
 
-pub(super) async fn log_in(
-    session: &mut Session,
-    config: &HostConfig,
+pub(super) fn log_in<'a>(
+    session: &'a mut Session,
+    config: &'a HostConfig,
     identities: Identities,
-    prompter: Prompter<'_>,
-) -> Result<Effort, Failure> {
-    let methods = allowed_methods(config)?;
-    let mut attempts = Attempts::default();
-    attempts.unusable_keys.clone_from(&identities.unusable);
-    let mut login = Login { session, config, prompter, attempts, effort: Effort::Unattended };
-    let mut keys = Keys::new(identities, config)?;
-    let mut questions = Questions::new(&login)?;
-    let mut offered: Option<MethodSet> = None;
-    // OpenSSH is offered a key straight away, which saves a round trip. Another server, such as Tailscale's, may let
-    // in only a client that first asks which methods there are.
-    let is_openssh =
-        login.session.transport.first_bytes().is_some_and(|greeting| greeting.starts_with(b"SSH-2.0-OpenSSH"));
-    loop {
-        let is_left = |method: &&MethodKind| match method {
-            MethodKind::PublicKey => keys.are_left(),
-            other => questions.are_left(**other),
-        };
-        let next =
-            methods.iter().filter(is_left).find(|method| offered.as_ref().is_none_or(|all| all.contains(method)));
-        let reply = match (next, &offered) {
-            (Some(MethodKind::PublicKey), _) if is_openssh || offered.is_some() => keys.offer_next(&mut login).await?,
-            (_, None) => Some(login.ask_for_methods().await?),
-            (Some(MethodKind::Password), _) => questions.try_password(&mut login).await?,
-            (Some(_), _) => questions.try_keyboard_interactive(&mut login).await?,
-            (None, Some(offered)) => return Err(login.attempts.into_refusal(config, offered)),
-        };
-        match reply {
-            Some(AuthResult::Success) => {
-                questions.remember_password(login.effort);
-                return Ok(login.effort);
-            }
-            Some(AuthResult::Failure { remaining_methods, partial_success }) => {
-                // A first key is offered before the server has said whether it takes any.
-                if offered.is_none()
-                    && !remaining_methods.is_empty()
-                    && !remaining_methods.contains(&MethodKind::PublicKey)
-                {
-                    login.attempts.refused.clear();
+    prompter: Prompter<'a>,
+) -> BoxFuture<'a, Result<Effort, Failure>> {
+    Box::pin(async move {
+        let methods = allowed_methods(config)?;
+        let mut attempts = Attempts::default();
+        attempts.unusable_keys.clone_from(&identities.unusable);
+        let mut login = Login { session, config, prompter, attempts, effort: Effort::Unattended };
+        let mut keys = Keys::new(identities, config)?;
+        let mut questions = Questions::new(&login)?;
+        let mut offered: Option<MethodSet> = None;
+        // OpenSSH is offered a key straight away, which saves a round trip. Another server, such as Tailscale's, may let
+        // in only a client that first asks which methods there are.
+        let is_openssh =
+            login.session.transport.first_bytes().is_some_and(|greeting| greeting.starts_with(b"SSH-2.0-OpenSSH"));
+        loop {
+            let is_left = |method: &&MethodKind| match method {
+                MethodKind::PublicKey => keys.are_left(),
+                other => questions.are_left(**other),
+            };
+            let next =
+                methods.iter().filter(is_left).find(|method| offered.as_ref().is_none_or(|all| all.contains(method)));
+            let reply = match (next, &offered) {
+                (Some(MethodKind::PublicKey), _) if is_openssh || offered.is_some() => {
+                    keys.offer_next(&mut login).await?
                 }
-                if partial_success {
-                    keys.start_again();
+                (_, None) => Some(login.ask_for_methods().await?),
+                (Some(MethodKind::Password), _) => questions.try_password(&mut login).await?,
+                (Some(_), _) => questions.try_keyboard_interactive(&mut login).await?,
+                (None, Some(offered)) => return Err(login.attempts.into_refusal(config, offered)),
+            };
+            match reply {
+                Some(AuthResult::Success) => {
+                    questions.remember_password(login.effort);
+                    return Ok(login.effort);
                 }
-                offered = Some(remaining_methods);
+                Some(AuthResult::Failure { remaining_methods, partial_success }) => {
+                    // A first key is offered before the server has said whether it takes any.
+                    if offered.is_none()
+                        && !remaining_methods.is_empty()
+                        && !remaining_methods.contains(&MethodKind::PublicKey)
+                    {
+                        login.attempts.refused.clear();
+                    }
+                    if partial_success {
+                        keys.start_again();
+                    }
+                    offered = Some(remaining_methods);
+                }
+                None => {}
             }
-            None => {}
         }
-    }
+    })
 }
 
 fn allowed_methods(config: &HostConfig) -> Result<Vec<MethodKind>, Failure> {
