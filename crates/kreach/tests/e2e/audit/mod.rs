@@ -7,7 +7,7 @@ use fleet::{DENIED, Fleet, HIDDEN, LOSSY, SUSPENDED};
 use kreach_lab::aws::{ACCOUNT, REGION};
 use kreach_lab::azure::SUBSCRIPTION;
 use kreach_lab::harness::Test;
-use kreach_lab::{Lab, Laptop, Program, lock, tests};
+use kreach_lab::{Lab, Laptop, Program, items, lock, tests};
 use serde_json::{Value, json};
 
 pub(crate) fn tests() -> Vec<Test> {
@@ -24,10 +24,6 @@ pub(crate) fn tests() -> Vec<Test> {
 
 fn report(program: Program, status: i32) -> Result<Value> {
     Ok(serde_json::from_str(&program.run()?.exited(status)?.stdout)?)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn words<'a>(list: impl Iterator<Item = &'a Value>, key: &str) -> String {

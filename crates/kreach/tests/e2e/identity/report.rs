@@ -10,7 +10,7 @@ use kreach_lab::aws::eks::AwsAuthLogins;
 use kreach_lab::harness::Test;
 use kreach_lab::operator::{list, role_arn, role_mapping};
 use kreach_lab::through::ApiConnection;
-use kreach_lab::{Lab, tests};
+use kreach_lab::{Lab, items, tests};
 use serde_json::{Value, json};
 
 use super::fixture::{Desk, Prod};
@@ -28,10 +28,6 @@ const RESOURCES: [&str; 2] = ["pods", "secrets"];
 
 pub(super) fn tests() -> Vec<Test> {
     tests![what_the_report_says_agrees_with_subject_access_reviews, entries_policies_and_deleted_principals_are_shown]
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {

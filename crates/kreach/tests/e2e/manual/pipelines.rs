@@ -5,7 +5,7 @@ use base64::prelude::*;
 use kreach_lab::harness::Test;
 use kreach_lab::manual::{Page, repository};
 use kreach_lab::routes::{SSH, SSM};
-use kreach_lab::{Lab, Scene, Sshd, tests};
+use kreach_lab::{Lab, Scene, Sshd, items, tests};
 use serde_json::{Value, json};
 
 pub(super) fn tests() -> Vec<Test> {
@@ -18,10 +18,6 @@ fn sample(key: &str) -> Result<Value> {
     let samples = page.examples.iter().filter(|example| example.language == "yaml");
     let mut documents = samples.filter_map(|example| serde_saphyr::from_str::<Value>(&example.text).ok());
     documents.find(|document| !document[key].is_null()).with_context(|| format!("no sample has `{key}`"))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn the_github_workflow_deploys(lab: &Lab) -> Result<()> {
