@@ -1,24 +1,20 @@
 //! Recognises Terraform and its providers among running processes.
 
-use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::io;
 use std::path::{MAIN_SEPARATOR, Path};
-use std::time::{Duration, Instant};
 
 use kreach_os::process::{self, Pid, Process};
 
 /// The providers that read `KUBE_CONFIG_PATH`, and so may be waiting on the route.
 const CLUSTER_PROVIDERS: [&str; 3] = ["helm", "kubernetes", "kubectl"];
-/// Shorter than the time from a provider's start to its first connection.
-const SCAN_IS_FRESH_FOR: Duration = Duration::from_millis(10);
-/// A new process has its parent's name until it starts its own program.
-const MAY_STILL_EXEC_FOR: Duration = Duration::from_millis(500);
-const IDS_MAY_BE_REUSED_AFTER: Duration = Duration::from_secs(60);
 
 /// `None` for a process that is not one of Terraform's providers.
 pub(super) fn uses_cluster(pid: Pid) -> Option<bool> {
-    let program = process::program_name(pid);
+    is_cluster_provider(&process::program_name(pid))
+}
+
+fn is_cluster_provider(program: &str) -> Option<bool> {
     let provider = program.strip_prefix("terraform-provider-")?;
     Some(CLUSTER_PROVIDERS.iter().any(|name| provider.starts_with(name)))
 }
@@ -27,12 +23,17 @@ pub(super) fn uses_cluster(pid: Pid) -> Option<bool> {
 pub(super) fn terraform_of(process: &Process) -> Option<Pid> {
     match &*process::program_name(process.pid) {
         "terraform" | "tofu" => Some(process.pid),
-        // A provider whose Terraform has died is adopted by init, which must not be taken for Terraform.
-        program if program.starts_with("terraform-provider-") && !process::is_init(process.parent) => {
+        program if program.starts_with("terraform-provider-") && may_be_terraform(process.parent, program) => {
             Some(process.parent)
         }
         _ => None,
     }
+}
+
+/// Two parents of a provider are not Terraform: init, which adopts it when Terraform has died, and the provider itself,
+/// whose fork has the same name until it starts a credential plugin.
+fn may_be_terraform(parent: Pid, provider: &str) -> bool {
+    !process::is_init(parent) && process::program_name(parent) != provider
 }
 
 /// The processes that were given a tunnel's kubeconfigs, wherever in the process tree they have ended up.
@@ -74,66 +75,16 @@ pub struct Provider {
 }
 
 impl Provider {
-    fn at(pid: Pid) -> Option<Self> {
-        uses_cluster(pid).filter(|uses| *uses)?;
-        let is_helm = process::program_name(pid).starts_with("terraform-provider-helm");
-        let terraform = process::ancestors(pid).next().filter(|parent| !process::is_init(*parent))?;
-        Some(Self { pid, terraform, is_helm })
+    pub(crate) fn at(pid: Pid) -> Option<Self> {
+        // The name is read once, because it changes when a fork starts its own program.
+        let program = process::program_name(pid);
+        is_cluster_provider(&program).filter(|uses| *uses)?;
+        let terraform = process::ancestors(pid).next().filter(|parent| may_be_terraform(*parent, &program))?;
+        Some(Self { pid, terraform, is_helm: program.starts_with("terraform-provider-helm") })
     }
 
     /// The one that runs this process as its credential plugin, perhaps through a script.
     pub fn above_this_process() -> Option<Self> {
         process::ancestors(process::current()).take(3).find_map(Self::at)
-    }
-}
-
-/// Finds providers cheaply enough to be asked many times a second, by looking only at new processes.
-pub struct ProviderScan {
-    first_seen: HashMap<Pid, Instant>,
-    last_scan: Instant,
-    providers: Vec<Provider>,
-    terraforms: Vec<Pid>,
-}
-
-impl Default for ProviderScan {
-    fn default() -> Self {
-        Self { first_seen: HashMap::new(), last_scan: Instant::now(), providers: Vec::new(), terraforms: Vec::new() }
-    }
-}
-
-impl ProviderScan {
-    /// Whether the last scan saw a program named as Terraform is, which may be about to start a provider.
-    pub fn saw_terraform(&self) -> bool {
-        !self.terraforms.is_empty()
-    }
-
-    pub fn providers(&mut self) -> &[Provider] {
-        let is_fresh = !self.first_seen.is_empty() && self.last_scan.elapsed() < SCAN_IS_FRESH_FOR;
-        if !is_fresh && let Ok(ids) = process::ids() {
-            self.scan(ids.into_iter().collect());
-        }
-        &self.providers
-    }
-
-    fn scan(&mut self, ids: HashSet<Pid>) {
-        if self.last_scan.elapsed() > IDS_MAY_BE_REUSED_AFTER {
-            *self = Self::default();
-        }
-        self.first_seen.retain(|pid, _| ids.contains(pid));
-        self.providers.retain(|provider| ids.contains(&provider.pid));
-        self.terraforms.retain(|pid| ids.contains(pid));
-        for pid in ids {
-            let first_seen = *self.first_seen.entry(pid).or_insert_with(Instant::now);
-            let is_known = self.terraforms.contains(&pid) || self.providers.iter().any(|known| known.pid == pid);
-            if is_known || self.last_scan > first_seen + MAY_STILL_EXEC_FOR {
-                continue;
-            }
-            match &*process::short_name(pid) {
-                "terraform" | "tofu" => self.terraforms.push(pid),
-                "terraform-provi" => self.providers.extend(Provider::at(pid)),
-                _ => {}
-            }
-        }
-        self.last_scan = Instant::now();
     }
 }

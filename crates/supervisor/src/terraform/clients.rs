@@ -8,7 +8,8 @@ use kreach_os::process::{self, Pid};
 use kreach_reach::tunnel::ClientLookup;
 use tokio::sync::Notify;
 
-use crate::child::terraform::{Provider, ProviderScan};
+use super::scan::ProviderScan;
+use crate::child::terraform::Provider;
 
 pub(super) struct Clients {
     scan: Mutex<ProviderScan>,
@@ -30,7 +31,7 @@ impl Clients {
 
     /// Every cluster provider on this machine.
     pub(super) fn running(&self) -> Vec<Provider> {
-        lock(&self.scan).providers().to_vec()
+        lock(&self.scan).providers()
     }
 
     pub(super) fn saw_terraform(&self) -> bool {

@@ -16,6 +16,7 @@ mod hold;
 mod inventory;
 mod plugin;
 mod protector;
+mod scan;
 mod watch;
 
 pub use audit::Finding;
