@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use http::Method;
+use kreach_cloud::items;
 use kreach_net::{Failure, FailureKind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -175,10 +176,6 @@ fn nat_of(router_name: &str, router: &Value, status: &Value) -> Nat {
         addresses: listed.filter_map(|address| address.as_str()?.parse().ok()).collect(),
         is_automatic: items(&router["nats"]).any(is_automatic),
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn url(path: &str) -> Result<String, Failure> {

@@ -66,11 +66,6 @@ impl Aws {
         self.config.mentions_mfa()
     }
 
-    /// The name of the profile whose settings apply.
-    pub fn profile(&self) -> &str {
-        self.config.selected().name
-    }
-
     pub fn region(&self) -> &str {
         &self.region
     }

@@ -35,7 +35,7 @@ impl Azure {
 
     /// A token for `audience`, which is an application's id or URL. It lasts for some minutes at least.
     pub fn token<'a>(&'a self, audience: &'a str, account: &'a Account) -> BoxFuture<'a, Result<Token, Failure>> {
-        Box::pin(async move { self.login.token(audience, account).await })
+        Box::pin(self.login.token(audience, account))
     }
 
     pub async fn has_login(&self) -> bool {

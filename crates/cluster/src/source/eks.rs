@@ -114,16 +114,9 @@ impl Source for Eks {
         match cluster.endpoint.zip(cluster.certificate_authority.and_then(|authority| authority.data)) {
             Some((url, authority)) => {
                 let server = ApiServer::new(&url, Trust::Bundle(decode_pem("the cluster's CA", &authority)?))?;
-                // `aws eks update-kubeconfig` gives all three this name.
-                let mut server = server.known_as(&cluster.arn, &cluster.arn, &cluster.arn);
-                if let Some(own) = &mut server.own_context {
-                    let role_arn = self.context.resolver.optional(self.spec.role_arn.as_ref()).await?;
-                    let is_outranked =
-                        self.spec.profile.is_none() && kreach_cloud::variable("AWS_ACCESS_KEY_ID").is_some();
-                    let profile = (!is_outranked).then(|| aws.profile().to_owned());
-                    own.aws_login = Some(AwsLogin { profile, role_arn });
-                }
-                Ok(server)
+                let role_arn = self.context.resolver.optional(self.spec.role_arn.as_ref()).await?;
+                let login = AwsLogin { profile: aws.profile()?.map(str::to_owned), role_arn };
+                Ok(server.known_by_arn(&cluster.arn, login))
             }
             None => Err(Failure::missing(format!(
                 "the EKS cluster {name} in {} has no endpoint: its status is {}",

@@ -114,7 +114,7 @@ pub struct OwnContext {
 
 #[derive(Debug, Clone)]
 pub struct AwsLogin {
-    /// `None` where keys in the environment outrank it.
+    /// `None` where variables outrank it.
     pub profile: Option<String>,
     pub role_arn: Option<String>,
 }
@@ -153,6 +153,13 @@ impl ApiServer {
             aws_login: None,
         };
         Self { own_context: Some(own_context), ..self }
+    }
+
+    /// `aws eks update-kubeconfig` names the context, the cluster and the user after the ARN.
+    pub(crate) fn known_by_arn(self, arn: &str, login: AwsLogin) -> Self {
+        let server = self.known_as(arn, arn, arn);
+        let own_context = server.own_context.map(|own| OwnContext { aws_login: Some(login), ..own });
+        Self { own_context, ..server }
     }
 
     /// A second host for it that only kreach's proxy knows, for when a client would not send the first to a proxy.

@@ -22,6 +22,8 @@ const DEFAULT_PROFILE: &str = "default";
 #[derive(Default)]
 pub(super) struct Config {
     selected: String,
+    /// Whether kreach.yaml or a flag named the selected profile, rather than `AWS_PROFILE`.
+    pub is_chosen: bool,
     in_config: BTreeMap<String, Section>,
     in_credentials: BTreeMap<String, Section>,
     sso_sessions: BTreeMap<String, Section>,
@@ -89,6 +91,7 @@ impl Config {
         let from_variable = || ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"].into_iter().find_map(variable);
         let mut config = Self {
             selected: chosen.map(str::to_owned).or_else(from_variable).unwrap_or_else(|| DEFAULT_PROFILE.to_owned()),
+            is_chosen: chosen.is_some(),
             in_credentials: files::sections("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")?.into_iter().collect(),
             ..Self::default()
         };

@@ -37,19 +37,31 @@ pub(super) enum Source {
     Instance,
 }
 
-/// A profile that `is_chosen` in kreach.yaml outranks the variables. One that `AWS_PROFILE` names does not.
-pub(super) fn choose(config: &Config, is_chosen: bool) -> Result<Source, Failure> {
+pub(super) fn choose(config: &Config) -> Result<Source, Failure> {
     let profile = config.selected();
-    if !is_chosen && let Some(keys) = keys::from_variables()? {
-        return Ok(Source::Keys(keys));
+    if let Some(source) = from_variables(config)? {
+        return Ok(source);
     }
     if assumes_role(profile) {
         return role_of(config, profile, vec![profile.name]);
     }
-    if let Some(source) = own_source(config, profile, !is_chosen)? {
+    if let Some(source) = own_source(config, profile, !config.is_chosen)? {
         return Ok(source);
     }
     Ok(keys::from_legacy_files()?.map(Source::Keys).or_else(container).unwrap_or(Source::Instance))
+}
+
+/// The variables' login, where it outranks the selected profile. It never outranks one that was chosen.
+pub(super) fn from_variables(config: &Config) -> Result<Option<Source>, Failure> {
+    if config.is_chosen {
+        return Ok(None);
+    }
+    if let Some(keys) = keys::from_variables()? {
+        return Ok(Some(Source::Keys(keys)));
+    }
+    let profile = config.selected();
+    let is_set = ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"].into_iter().find_map(crate::variable).is_some();
+    if is_set && !assumes_role(profile) { web_identity(profile, true) } else { Ok(None) }
 }
 
 fn assumes_role(profile: Profile<'_>) -> bool {

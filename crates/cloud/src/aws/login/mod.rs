@@ -52,6 +52,11 @@ impl Aws {
         })
     }
 
+    /// The profile that logs in. `None` where variables outrank it.
+    pub fn profile(&self) -> Result<Option<&str>, Failure> {
+        Ok(chain::from_variables(&self.config)?.is_none().then(|| self.config.selected().name))
+    }
+
     /// The caller that this one becomes by assuming `role`, in a session that is named for this one.
     pub async fn assuming(&self, role: &str, external_id: Option<&str>) -> Self {
         let external_id = external_id.map(str::to_owned);
@@ -62,7 +67,7 @@ impl Aws {
 /// Whether a variable or a file names a source of credentials, however faulty. If none does, only an instance's own
 /// role can log in.
 pub fn is_login_configured(profile: Option<&str>) -> bool {
-    let source = Config::read(profile).and_then(|config| chain::choose(&config, profile.is_some()));
+    let source = Config::read(profile).and_then(|config| chain::choose(&config));
     !matches!(source, Ok(Source::Instance))
 }
 
@@ -78,7 +83,7 @@ impl Login for Chain {
     fn fetch(&self) -> CredentialsFuture<'_> {
         Box::pin(async {
             // Read each time, because login tools rewrite the files.
-            let source = chain::choose(&Config::read(self.profile.as_deref())?, self.profile.is_some())?;
+            let source = chain::choose(&Config::read(self.profile.as_deref())?)?;
             source.fetch(&self.anonymous, self.prompt.as_ref()).await
         })
     }

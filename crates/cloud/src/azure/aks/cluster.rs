@@ -6,6 +6,7 @@ use kreach_net::Failure;
 use serde_json::{Value, json};
 
 use crate::azure::ResourceId;
+use crate::items;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -73,8 +74,4 @@ impl Cluster {
     fn access(&self) -> &Value {
         &self.document["properties"]["apiServerAccessProfile"]
     }
-}
-
-pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

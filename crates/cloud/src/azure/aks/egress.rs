@@ -8,9 +8,10 @@ use ipnet::{Ipv4AddrRange, Ipv4Net};
 use kreach_net::Failure;
 use serde_json::Value;
 
-use super::cluster::{Cluster, items};
+use super::cluster::Cluster;
 use crate::azure::request::CallContext;
 use crate::azure::{Azure, ResourceId};
+use crate::items;
 
 const NETWORK_API_VERSION: &str = "2024-05-01";
 /// Far wider than Azure lets a public prefix be.
