@@ -170,6 +170,7 @@ pub(crate) fn only_one(entries: Vec<Entry>) -> Result<Entry> {
 }
 
 /// The path that an entry has under `key`, for a command that was given no `--file`.
+#[cfg(feature = "full")]
 pub(crate) fn in_place_of_file(entry: &Entry, key: &str, written: Option<&str>) -> Result<PathBuf> {
     let written = written.ok_or_else(|| {
         Error::usage(format!("`{}` names no {key}", entry.name))

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
@@ -24,6 +25,9 @@ use crate::Lab;
 pub type Request = http::Request<Bytes>;
 pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 pub type Response = http::Response<Body>;
+// These two are boxed, so that hyper and tokio are not compiled again for each stand-in.
+pub(crate) type Handler = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
+type Connections = Box<dyn Fn(TcpStream) -> BoxFuture<'static, Result<()>> + Send>;
 
 /// A listening socket. Dropping it closes the socket and its connections.
 pub struct Server {
@@ -37,6 +41,10 @@ impl Server {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
+        Self::listen(lab, ip, Box::new(move |stream| Box::pin(serve(stream))))
+    }
+
+    fn listen(lab: &Lab, ip: Ipv4Addr, serve: Connections) -> Result<Self> {
         let _runtime = lab.runtime().enter();
         let socket = tokio::net::TcpSocket::new_v4()?;
         socket.bind((ip, 0).into())?;
@@ -67,7 +75,10 @@ impl Server {
         H: Fn(Request) -> F + Send + Sync + 'static,
         F: Future<Output = Response> + Send + 'static,
     {
-        let handler = Arc::new(handler);
+        Self::http_with(lab, ip, tls, self::handler(handler))
+    }
+
+    fn http_with(lab: &Lab, ip: Ipv4Addr, tls: Option<Arc<ServerConfig>>, handler: Handler) -> Result<Self> {
         Self::tcp(lab, ip, move |stream| {
             let tls = tls.clone();
             let handler = handler.clone();
@@ -95,14 +106,17 @@ impl Server {
     }
 }
 
-pub(crate) async fn serve_http<H, F>(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    handler: Arc<H>,
-) -> Result<()>
+pub(crate) fn handler<F>(answer: impl Fn(Request) -> F + Send + Sync + 'static) -> Handler
 where
-    H: Fn(Request) -> F + Send + Sync + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
+    Arc::new(move |request| Box::pin(answer(request)))
+}
+
+pub(crate) async fn serve_http(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    handler: Handler,
+) -> Result<()> {
     let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
         let handler = handler.clone();
         async move {

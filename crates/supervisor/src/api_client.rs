@@ -6,36 +6,29 @@ use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
-use http_body_util::Full;
 use kreach_net::Failure;
 use kreach_net::http::HttpClient;
 use kreach_reach::Cluster;
 use kreach_reach::cluster::Credential;
-use kube::client::Body;
 use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 
 /// Brings the route up at the first request, so work that needs only the cloud's API needs no route.
 /// Replies are read whole, so it cannot watch.
-pub fn api_client(cluster: Arc<Cluster>) -> kube::Client {
-    let shared = Arc::new(Api { cluster, http: Mutex::default() });
-    let service = tower::service_fn(move |request| {
-        let shared = shared.clone();
-        async move { shared.send(request).await }
-    });
-    kube::Client::new(service, "default")
-}
-
-struct Api {
+pub struct ApiClient {
     cluster: Arc<Cluster>,
     http: Mutex<Option<HttpClient>>,
 }
 
-impl Api {
-    /// A request that got a 401 has had no effect, so it is sent again if the user's plugin has another credential.
-    async fn send(&self, request: Request<Body>) -> Result<Response<Full<Bytes>>, Failure> {
+impl ApiClient {
+    pub fn new(cluster: Arc<Cluster>) -> Arc<Self> {
+        Arc::new(Self { cluster, http: Mutex::default() })
+    }
+
+    /// The request's URI is a path and a query. One that got a 401 has had no effect, so it is sent again if the user's
+    /// plugin has another credential.
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
         let (head, body) = request.into_parts();
-        let body = body.collect_bytes().await.map_err(|error| Failure::invalid(error.to_string()))?;
         let (_, credential) = tokio::try_join!(self.cluster.server(), self.cluster.credential())?;
         let mut reply = self.send_as(credential.as_ref(), &head, body.clone()).await?;
         if reply.status() == StatusCode::UNAUTHORIZED
@@ -46,7 +39,7 @@ impl Api {
             *self.http.lock().await = None;
             reply = self.send_as(Some(&renewed), &head, body).await?;
         }
-        Ok(reply.map(Full::new))
+        Ok(reply)
     }
 
     async fn send_as(

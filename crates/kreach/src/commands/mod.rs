@@ -1,16 +1,20 @@
 //! One module per command, each with its arguments beside its code.
 
+#[cfg(feature = "full")]
 mod allowlist;
+#[cfg(feature = "full")]
 mod audit;
 mod check;
 pub(crate) mod completions;
 mod each;
+#[cfg(feature = "full")]
 mod identity;
 mod init;
 mod kubeconfig;
 mod list;
 mod manual;
 mod on_demand;
+#[cfg(feature = "full")]
 mod operator;
 pub(crate) mod provider;
 mod proxy;
@@ -22,7 +26,9 @@ mod ssh;
 mod status;
 mod stop;
 mod token;
+#[cfg(feature = "full")]
 mod validate;
+#[cfg(feature = "full")]
 mod way_in;
 
 use kreach_console::error::Result;
@@ -59,8 +65,10 @@ pub(crate) enum Public {
     ///
     /// It first offers any way in that exists. Otherwise it shows a plan and its cost, and asks. It keeps no state, so
     /// running it again finishes an interrupted run, upgrades the relay, or changes nothing.
+    #[cfg(feature = "full")]
     Up(Box<way_in::up::Args>),
     /// Remove what `kreach up` made for a cluster, and nothing else
+    #[cfg(feature = "full")]
     Down(way_in::down::Args),
     /// Write kreach.yaml, or add to it, from your kubeconfig or a cloud account
     Init(init::Args),
@@ -83,22 +91,27 @@ pub(crate) enum Public {
     /// reported as unknown, and never as clean.
     ///
     /// Exits 3 if there is a finding. Otherwise it exits 1 if anything is unknown or nothing was read.
+    #[cfg(feature = "full")]
     Audit(audit::Args),
     /// Check and change who may log in: IAM principals, in aws-auth or as EKS access entries
     #[command(subcommand)]
+    #[cfg(feature = "full")]
     Identity(identity::Command),
     /// Check and change who may connect: the address ranges that an API endpoint admits
     #[command(subcommand)]
+    #[cfg(feature = "full")]
     Allowlist(Box<allowlist::Command>),
     /// Check kreach.yaml, mappings and allowlists, with no network and no credentials
     ///
     /// Reports every fault that it finds, and runs no program. Exits 3 if there is an error, and 0 if there are only
     /// warnings.
+    #[cfg(feature = "full")]
     Validate(validate::Args),
     /// Keep applying a cluster's IAMIdentityMapping and APIAllowlist objects
     ///
     /// This is what the operator's pods run; `kreach operator manifests` prints what installs them. Outside a pod it
     /// starts work at once on the current context of your kubeconfig.
+    #[cfg(feature = "full")]
     Operator(operator::Args),
     /// Package the Lambda function that a `lambda` hop calls
     #[command(subcommand)]
@@ -140,7 +153,9 @@ impl Public {
             Self::Ssh(args) => args.run().await,
             Self::List(args) => args.run().await,
             Self::Check(args) => args.run().await,
+            #[cfg(feature = "full")]
             Self::Up(args) => args.run().await,
+            #[cfg(feature = "full")]
             Self::Down(args) => args.run().await,
             Self::Init(args) => args.run().await,
             Self::Kubeconfig(args) => args.run().await,
@@ -148,10 +163,15 @@ impl Public {
             Self::Stop(args) => args.run().await,
             Self::Proxy(args) => args.run().await,
             Self::Token(args) => args.run().await,
+            #[cfg(feature = "full")]
             Self::Audit(args) => args.run().await,
+            #[cfg(feature = "full")]
             Self::Identity(command) => command.run().await,
+            #[cfg(feature = "full")]
             Self::Allowlist(command) => command.run().await,
+            #[cfg(feature = "full")]
             Self::Validate(args) => args.run(),
+            #[cfg(feature = "full")]
             Self::Operator(args) => args.run().await,
             Self::Relay(command) => command.run(),
             Self::Provider(command) => command.run().await,

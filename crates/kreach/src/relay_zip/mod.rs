@@ -31,6 +31,7 @@ pub(crate) fn pack(path: &Path, architecture: Architecture) -> Result<Vec<u8>> {
 }
 
 /// For a zip that someone else has made. It gives why Lambda could not start that.
+#[cfg_attr(not(feature = "full"), expect(dead_code, reason = "only `up` takes a zip"))]
 pub(crate) fn check(zip: &[u8], architecture: Architecture) -> std::result::Result<(), Box<dyn std::error::Error>> {
     let mut binary = Vec::new();
     ZipArchive::new(Cursor::new(zip))?.by_name("bootstrap")?.take(MAX_BINARY_BYTES).read_to_end(&mut binary)?;

@@ -27,7 +27,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-use crate::serve::{Request, Response, Server, header, serve_http};
+use crate::serve::{Request, Response, Server, handler, header, serve_http};
 use crate::{Lab, Laptop};
 
 pub const PROJECT: &str = "acme";
@@ -117,7 +117,7 @@ async fn serve(client: TcpStream, tls: TlsAcceptor, services: Arc<Services>) -> 
             .map(drop)?);
     }
     let answer = move |request| std::future::ready(services.answer(request));
-    serve_http(tls.accept(client).await?, Arc::new(answer)).await
+    serve_http(tls.accept(client).await?, handler(answer)).await
 }
 
 impl Services {

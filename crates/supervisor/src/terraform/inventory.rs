@@ -4,15 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
+use http::header::ACCEPT;
+use http::{Request, StatusCode};
 use kreach_reach::Cluster;
 use kreach_terraform::state::Release;
 use serde_json::Value;
 
-use crate::api_client::api_client;
+use crate::api_client::ApiClient;
 
 /// The same run may have destroyed the cluster or its route.
 const CLUSTER_TIMEOUT: Duration = Duration::from_secs(10);
+/// `owner=helm,status!=superseded`
+const HELMS_RECORDS: &str = "labelSelector=owner%3Dhelm%2Cstatus%21%3Dsuperseded";
+/// So that no secret's content is sent.
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 /// Where Helm keeps its records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,7 +70,7 @@ impl Inventory {
             releases.iter().map(|release| release.namespace.as_str()).filter(is_name).collect();
         let mut listings = Vec::new();
         for (index, cluster) in clusters.iter().enumerate() {
-            let client = api_client(cluster.clone());
+            let client = ApiClient::new(cluster.clone());
             for namespace in &namespaces {
                 for storage in [Storage::Secrets, Storage::ConfigMaps] {
                     listings.push(Self::list(client.clone(), index, namespace, storage));
@@ -78,16 +85,16 @@ impl Inventory {
         whole
     }
 
-    async fn list(client: kube::Client, cluster: usize, namespace: &str, storage: Storage) -> Option<Self> {
-        let path = format!("/api/v1/namespaces/{namespace}/{}", storage.resource());
-        let parameters = kube::api::ListParams::default().labels("owner=helm,status!=superseded");
-        let request = kube::core::Request::new(path).list_metadata(&parameters).ok()?;
-        let list: Value = match tokio::time::timeout(CLUSTER_TIMEOUT, client.request(request)).await.ok()? {
-            Ok(list) => list,
-            Err(kube::Error::Api(status)) if status.code == 403 => {
+    async fn list(client: Arc<ApiClient>, cluster: usize, namespace: &str, storage: Storage) -> Option<Self> {
+        let path = format!("/api/v1/namespaces/{namespace}/{}?{HELMS_RECORDS}", storage.resource());
+        let request = Request::get(path).header(ACCEPT, METADATA_ONLY).body(Bytes::new()).ok()?;
+        let reply = tokio::time::timeout(CLUSTER_TIMEOUT, client.send(request)).await.ok()?.ok()?;
+        let list: Value = match reply.status() {
+            StatusCode::OK => serde_json::from_slice(reply.body()).ok()?,
+            StatusCode::FORBIDDEN => {
                 return Some(Self { forbidden: vec![(namespace.to_owned(), storage)], ..Self::default() });
             }
-            Err(_) => return None,
+            _ => return None,
         };
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let mut revisions: Vec<_> = list["items"].as_array()?.iter().map(|item| &item["metadata"]).collect();

@@ -2,11 +2,11 @@
 
 mod chain;
 mod keys;
-mod metadata;
 mod mfa;
 mod process;
 mod role;
-mod sdk_http;
+#[cfg_attr(not(feature = "aws-sdk"), path = "without_sdk.rs")]
+mod sdk;
 mod sso;
 
 use std::path::PathBuf;
@@ -39,7 +39,7 @@ impl Aws {
         let region = match settings.region.clone().or_else(|| anonymous.config.region()) {
             Some(region) => region,
             // Boxed, since the SDK's future is too deep for the compiler to carry into every caller.
-            None => metadata::instance_region(&anonymous).boxed().await?.ok_or_else(|| {
+            None => sdk::instance_region(&anonymous).boxed().await?.ok_or_else(|| {
                 Failure::invalid("no AWS region is set").with_hint("give `region`, or set AWS_REGION")
             })?,
         };
@@ -123,8 +123,8 @@ impl Source {
                 Self::Sso(sso) => sso.credentials(aws).await,
                 Self::Console { profile } => process::console_credentials(profile).await,
                 Self::Process { profile, command } => process::credentials(profile, command).await,
-                Self::Container => metadata::container_credentials(aws).await,
-                Self::Instance => metadata::instance_credentials(aws).await,
+                Self::Container => sdk::container_credentials(aws).await,
+                Self::Instance => sdk::instance_credentials(aws).await,
             }
         })
     }

@@ -1,13 +1,6 @@
 //! IAM Identity Center: exchanges the token that `aws sso login` left for a role's credentials.
 
-use std::error::Error;
-
-use aws_config::retry::RetryConfig;
-use aws_config::sso::SsoTokenProvider;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::token::ProvideToken;
-use aws_types::sdk_config::SharedTimeSource;
 use bytes::Bytes;
 use http::Request;
 use jiff::{SignedDuration, Timestamp};
@@ -16,12 +9,11 @@ use kreach_net::Failure;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use super::{cache_file, keys, quoted, refused_login, sdk_http};
+use super::{cache_file, keys, quoted, refused_login, sdk};
 use crate::aws::config::{Config, Profile};
 use crate::aws::{Aws, Operation, Service};
 
 const PORTAL: Service = Service { id: "SSO", name: "portal.sso" };
-const OIDC: Service = Service { id: "SSO OIDC", name: "oidc" };
 /// The SDK's own margin.
 const RENEW_BEFORE_EXPIRY: SignedDuration = SignedDuration::from_mins(5);
 
@@ -83,7 +75,9 @@ impl Sso {
         })?;
         let token = match self.cached_token() {
             Some(token) => token,
-            None => self.renewed_token(&aws).await?,
+            None => sdk::renewed_sso_token(&aws, &self.start_url, self.cache_key())
+                .await
+                .map_err(|failure| self.needs_login(&failure.message))?,
         };
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("account_id", &self.account), ("role_name", &self.role)])
@@ -119,29 +113,6 @@ impl Sso {
         let cached: Cached = serde_json::from_str(text.as_str()).ok()?;
         let left = keys::parse_time(&cached.expires_at)?.duration_since(Timestamp::now());
         (left > RENEW_BEFORE_EXPIRY).then_some(cached.access_token)
-    }
-
-    /// The SDK renews a token that has a refresh token, and writes it back to the cache.
-    async fn renewed_token(&self, aws: &Aws) -> Result<SecretString, Failure> {
-        let config = SdkConfig::builder()
-            .behavior_version(BehaviorVersion::latest())
-            .time_source(SharedTimeSource::default())
-            .retry_config(RetryConfig::standard())
-            .http_client(sdk_http::client(aws)?)
-            .endpoint_url(aws.endpoint(OIDC))
-            .build();
-        let provider = SsoTokenProvider::builder()
-            .configure(&config)
-            .region(Region::new(self.region.clone()))
-            .start_url(&self.start_url)
-            .session_name(self.cache_key());
-        match provider.build().await.provide_token().await {
-            Ok(token) => Ok(token.token().into()),
-            Err(error) => {
-                let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-                Err(self.needs_login(&causes.last().map(ToString::to_string).unwrap_or_default()))
-            }
-        }
     }
 
     fn needs_login(&self, cause: &str) -> Failure {

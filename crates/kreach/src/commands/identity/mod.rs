@@ -1,6 +1,7 @@
 //! `kreach identity`: who may log in to a cluster.
 
 mod apply;
+mod client;
 mod inspect;
 mod migrate;
 mod overrides;
@@ -17,7 +18,6 @@ use kreach_console::error::Result;
 use kreach_console::output;
 use kreach_console::signals::Signals;
 use kreach_console::terminal::Terminal;
-use kreach_supervisor::api_client::api_client;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -85,7 +85,7 @@ impl Target {
             if eks.is_none() && cluster.server().await?.target.host().contains(".eks.") {
                 output::warning("access entries can override aws-auth; name the cluster with `eks` to check them too");
             }
-            work(&ClusterHandle { client: api_client(cluster.clone()), eks }).await
+            work(&ClusterHandle { client: client::kube_client(cluster.clone()), eks }).await
         };
         let outcome = Signals::catch()?.interrupt(work).await;
         cluster.close().await;

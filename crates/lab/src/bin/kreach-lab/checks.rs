@@ -10,7 +10,10 @@ use crate::{cargo, install_during, run, workspace};
 
 pub(crate) fn lint() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
-    let clippy = || run(&mut cargo("clippy --workspace --all-targets --locked -- --deny warnings"));
+    let clippy = || {
+        run(&mut cargo("clippy --workspace --all-targets --locked -- --deny warnings"))?;
+        run(&mut cargo("clippy --bin kreach --no-default-features --locked -- --deny warnings"))
+    };
     let (tools, ()) = install_during(Toolset::All, clippy)?;
     let path = |name: &str| tools.program(name).with_context(|| format!("the lab has no {name}"));
     let tool = |name: &str| path(name).map(Command::new);

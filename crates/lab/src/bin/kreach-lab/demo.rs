@@ -8,6 +8,8 @@ use clap::builder::PossibleValuesParser;
 use kreach_lab::manual::{Tutorial, picture, typed};
 use kreach_lab::{Kubelet, Lab, Program, Scene, Toolset, routes};
 
+use crate::build::Variant;
+
 const STEPS: [&str; 6] = [
     "kreach check",
     "kreach run -- kubectl get namespaces",
@@ -44,7 +46,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self) -> Result<()> {
-        let Some(binary) = self.binary else { return crate::again_with_built_binary("debug", Toolset::Demo) };
+        let Some(binary) = self.binary else { return crate::again_with_built_binary(Variant::Demo, Toolset::Demo) };
         let kind = routes::ALL.iter().find(|kind| kind.name == self.route).context("no such route")?;
         let lab = Lab::start(&fs_err::canonicalize(binary)?, Toolset::Demo)?;
         if self.tutorial {

@@ -1,6 +1,7 @@
 //! `cargo lab`: the commands that set up a fresh machine and then do one job.
 
 mod bench;
+mod build;
 mod checks;
 mod demo;
 mod dist;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use build::Variant;
 use clap::Parser;
 use kreach_lab::{Tools, Toolset, generated};
 
@@ -51,14 +53,14 @@ fn main() -> Result<ExitCode> {
         Cli::Dist(args) => drop(args.run()?),
         Cli::Platforms(args) => args.run()?,
         Cli::Lint => checks::lint()?,
-        Cli::Generate => generated::update(&build("debug")?, workspace())?,
+        Cli::Generate => generated::update(&Variant::Debug.build()?, workspace())?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// The lab starts this program again where there is no network, so build first and name the result.
-fn again_with_built_binary(profile: &str, toolset: Toolset) -> Result<()> {
-    let (_, binary) = install_during(toolset, || build(profile))?;
+fn again_with_built_binary(variant: Variant, toolset: Toolset) -> Result<()> {
+    let (_, binary) = install_during(toolset, || variant.build())?;
     run(Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).arg("--binary").arg(binary))
 }
 
@@ -70,14 +72,6 @@ fn install_during<T>(toolset: Toolset, work: impl FnOnce() -> Result<T>) -> Resu
         let tools = installer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         Ok((tools, outcome))
     })
-}
-
-/// Gives the path of kreach, which has kreach-relay beside it.
-fn build(profile: &str) -> Result<PathBuf> {
-    // A release has only its own features, as when it is installed. A debug build shares the tests' dependencies.
-    let selection = if profile == "release" { "--release --package kreach" } else { "" };
-    run(&mut cargo(&format!("build --locked --bin kreach --bin kreach-relay {selection}")))?;
-    Ok(target_folder().join(profile).join("kreach"))
 }
 
 fn target_folder() -> PathBuf {

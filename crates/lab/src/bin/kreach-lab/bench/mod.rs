@@ -23,6 +23,8 @@ use clap::ValueEnum;
 use kreach_lab::{Lab, Toolset};
 use report::Report;
 
+use crate::build::Variant;
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Without any, all of them.
@@ -67,7 +69,10 @@ enum Benchmark {
 impl Args {
     pub(crate) fn run(self) -> Result<()> {
         let Some(binary) = self.binary else {
-            return crate::again_with_built_binary(if self.quick { "debug" } else { "release" }, Toolset::All);
+            return crate::again_with_built_binary(
+                if self.quick { Variant::Debug } else { Variant::Release },
+                Toolset::All,
+            );
         };
         let lab = Lab::start(&fs_err::canonicalize(binary)?, Toolset::All)?;
         let bench = Bench { lab: &lab, report: Report::new(!self.quick), quick: self.quick };

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use kreach_lab::Tools;
 
 use super::platform::{MACOS_VERSION, Platform};
+use crate::build::linux_layout_flags;
 use crate::{cargo_through, read, run, target_folder};
 
 /// Apple's SDK may not leave a Mac. The linker needs only the names in it that kreach uses.
@@ -74,12 +75,16 @@ impl Cross {
         for platform in platforms {
             command.args(["--target", platform.target]);
             let variable = format!("CARGO_TARGET_{}_RUSTFLAGS", platform.target.to_uppercase().replace('-', "_"));
-            if platform.os == "darwin" {
-                command.env(variable, format!("-Lframework={}", self.folder.join("apple").display()));
-            } else if !has_every_library {
+            let mut flags = match platform.os {
+                "darwin" => vec![format!("-Lframework={}", self.folder.join("apple").display())],
+                "linux" => vec![linux_layout_flags()],
+                _ => Vec::new(),
+            };
+            if platform.os != "darwin" && !has_every_library {
                 // The start-up objects come with that download too, so Zig supplies them. macOS has none.
-                command.env(variable, "-Clink-self-contained=no");
+                flags.push("-Clink-self-contained=no".to_owned());
             }
+            command.env(variable, flags.join(" "));
         }
         Ok(command)
     }

@@ -22,6 +22,7 @@ use kreach_lab::{Tools, Toolset};
 use platform::{ALL, LINUX, Platform, VERSION};
 use release::{Build, Release};
 
+use crate::build::Variant;
 use crate::{install_during, run, target_folder};
 
 #[derive(clap::Args, Default)]
@@ -46,7 +47,7 @@ impl Args {
     pub(crate) fn run(self) -> Result<PathBuf> {
         let tag = self.tag.as_deref().filter(|tag| !tag.is_empty() && *tag != format!("v{VERSION}"));
         ensure!(tag.is_none(), "the tag is {}, but the version in Cargo.toml is {VERSION}", tag.unwrap_or_default());
-        let (tools, host) = install_during(Toolset::Cross, || crate::build("debug"))?;
+        let (tools, host) = install_during(Toolset::Cross, || Variant::Debug.build())?;
         let is_wanted = |it: &Platform| self.targets.is_empty() || self.targets.iter().any(|name| name == it.target);
         let platforms: Vec<_> = ALL.into_iter().filter(is_wanted).collect();
 
@@ -75,7 +76,7 @@ impl Args {
 
     /// The same files for this machine alone, from a debug build. They show that the packaging works.
     pub(crate) fn run_with_debug_build(self) -> Result<PathBuf> {
-        let (tools, host) = install_during(Toolset::Cross, || crate::build("debug"))?;
+        let (tools, host) = install_during(Toolset::Cross, || Variant::Debug.build())?;
         let build = Build { platform: LINUX[0], kreach: host.clone(), relay: None };
         let release = Release::new(target_folder().join("dist-debug"), host, vec![build])?;
         self.pack(&release, &tools)?;

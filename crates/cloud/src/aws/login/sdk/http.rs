@@ -17,8 +17,8 @@ use kreach_net::{Direct, Failure};
 use crate::aws::error::{PAUSES, THROTTLED_ATTEMPTS};
 use crate::aws::{Aws, Operation, Refusal, Service};
 
-/// Identity Center or a container's agent. Only the code of a refusal is read here, so it does not matter which.
-const LOGIN_SERVICE: Service = Service { id: "SSO OIDC", name: "oidc" };
+/// Here it stands for a container's agent too, since only the code of a refusal is read.
+pub(super) const OIDC: Service = Service { id: "SSO OIDC", name: "oidc" };
 
 /// Instance and container metadata, which only this machine can ask for, bypass any proxy.
 pub(super) fn client(aws: &Aws) -> Result<SharedHttpClient, Failure> {
@@ -60,7 +60,7 @@ impl SdkHttpClient {
             if reply.status().is_success() {
                 return Ok(reply);
             }
-            let refusal = Refusal::read(&Operation::read(LOGIN_SERVICE, "CreateToken", "*"), &reply);
+            let refusal = Refusal::read(&Operation::read(OIDC, "CreateToken", "*"), &reply);
             let busy = || {
                 let host = request.uri().host().unwrap_or_default();
                 Failure::unreachable(format!("{host} answered {}", refusal.code)).with_hint("try again shortly")

@@ -12,11 +12,11 @@ use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
 use kreach_net::{Failure, causes};
 
-use super::sdk_http;
+use super::http;
 use crate::aws::Aws;
 use crate::variable;
 
-pub(super) async fn container_credentials(aws: &Aws) -> Result<Credentials, Failure> {
+pub(crate) async fn container_credentials(aws: &Aws) -> Result<Credentials, Failure> {
     if let Some(path) = variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE") {
         kreach_net::refuse_oversized(Path::new(&path))?;
     }
@@ -24,20 +24,20 @@ pub(super) async fn container_credentials(aws: &Aws) -> Result<Credentials, Fail
     provider.credentials().await.map_err(|error| explain(&error))
 }
 
-pub(super) async fn instance_credentials(aws: &Aws) -> Result<Credentials, Failure> {
+pub(crate) async fn instance_credentials(aws: &Aws) -> Result<Credentials, Failure> {
     let config = provider_config(aws)?;
     let provider = ImdsCredentialsProvider::builder().configure(&config).imds_client(client(aws, &config)?).build();
     provider.provide_credentials().await.map_err(|error| explain(&error))
 }
 
-pub(super) async fn instance_region(aws: &Aws) -> Result<Option<String>, Failure> {
+pub(crate) async fn instance_region(aws: &Aws) -> Result<Option<String>, Failure> {
     let config = provider_config(aws)?;
     let provider = ImdsRegionProvider::builder().configure(&config).imds_client(client(aws, &config)?).build();
     Ok(provider.region().await.map(|region| region.to_string()))
 }
 
 fn provider_config(aws: &Aws) -> Result<ProviderConfig, Failure> {
-    Ok(ProviderConfig::without_region().with_http_client(sdk_http::client(aws)?))
+    Ok(ProviderConfig::without_region().with_http_client(http::client(aws)?))
 }
 
 /// Given no endpoint, the SDK would read the config files itself, and perhaps another profile.
