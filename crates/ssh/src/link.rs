@@ -54,8 +54,9 @@ impl Link for SshLink {
         let (feed, backlog) = backlog::channel(&self.pressure);
         let leaked = self.leaked.clone();
         let (opened, opening) = oneshot::channel();
-        // A task, so that a channel confirmed after its caller has left is still closed.
-        tokio::spawn(session.transport.ended().clone().run_until_cancelled_owned(async move {
+        let session_ended = session.transport.ended().clone();
+        // Boxed, since `run_until_cancelled_owned` keeps room for three copies of its future, for every connection.
+        let channel_life = Box::pin(async move {
             match open_channel(&session, &wanted).await {
                 Ok(channel) => {
                     let _ = opened.send(Ok(ChannelStream { backlog, writer: Box::pin(channel.make_writer()) }));
@@ -63,7 +64,9 @@ impl Link for SshLink {
                 }
                 Err(error) => drop(opened.send(Err(error))),
             }
-        }));
+        });
+        // A task, so that a channel confirmed after its caller has left is still closed.
+        tokio::spawn(session_ended.run_until_cancelled_owned(channel_life));
         let cannot = |why: &str| Failure::rejected(format!("the server cannot connect to {target}: {why}"));
         match timeout(OPEN_TIMEOUT, opening).await {
             Ok(Ok(Ok(stream))) => Ok(Box::new(stream)),
