@@ -17,9 +17,13 @@ Or name your clusters and their routes once, in a kreach.yaml:
 Exit status: 0 for success, 1 for a failure, 2 for bad usage or configuration, 3 when a check found something. \
 `run` and `shell` give their child's.";
 
+const DEMO_BUILD: &str = "this kreach was built for the demo, and has only the commands for reaching a cluster; run \
+`cargo build` in the checkout for all of them";
+
 /// Use a Kubernetes API server with no public endpoint as if it had one.
 #[derive(Parser)]
 #[command(name = "kreach", version, after_help = AFTER_HELP)]
+#[cfg_attr(not(feature = "full"), command(before_help = format!("Note: {DEMO_BUILD}.")))]
 pub(crate) struct Top<Commands: Subcommand> {
     #[command(subcommand)]
     pub command: Commands,
@@ -45,6 +49,8 @@ impl Cli {
         definition.try_get_matches().and_then(|matches| Self::from_arg_matches(&matches)).unwrap_or_else(|mut error| {
             if matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::MissingRequiredArgument) {
                 mend_tip(&mut error);
+            } else if error.kind() == ErrorKind::InvalidSubcommand && !cfg!(feature = "full") {
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![DEMO_BUILD.into()]));
             }
             error.exit()
         })

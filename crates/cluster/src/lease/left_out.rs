@@ -18,6 +18,7 @@ struct LeftOut;
 #[async_trait]
 impl Connect for LeftOut {
     async fn connect(&self, _: &Target) -> Result<Arc<dyn Link>, Failure> {
-        Err(Failure::invalid("this kreach was built without leases").with_hint("build it with its default features"))
+        Err(Failure::invalid("this kreach was built without leases")
+            .with_hint("run `cargo build` in the checkout, which builds it with its default features"))
     }
 }

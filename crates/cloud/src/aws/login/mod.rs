@@ -23,6 +23,8 @@ use super::config::Config;
 use super::credentials::{CredentialsFuture, Login};
 use super::{Aws, AwsError, AwsSettings};
 
+const HOW_TO_LOG_IN: &str = "set AWS_PROFILE or the AWS_ACCESS_KEY_ID variables, or give `profile` in kreach.yaml";
+
 impl Aws {
     /// Reads settings only: credentials are fetched at the first call.
     pub async fn load(settings: &AwsSettings, dial: Arc<dyn Dial>) -> Result<Self, Failure> {

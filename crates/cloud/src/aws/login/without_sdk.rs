@@ -11,7 +11,8 @@ pub(super) async fn container_credentials(_: &Aws) -> Result<Credentials, Failur
 }
 
 pub(super) async fn instance_credentials(_: &Aws) -> Result<Credentials, Failure> {
-    Err(left_out("use an instance's role, and found no other AWS credentials"))
+    Err(Failure::denied("no AWS credentials were found, and this build of kreach cannot use an instance's role")
+        .with_hint(super::HOW_TO_LOG_IN))
 }
 
 pub(super) async fn instance_region(_: &Aws) -> Result<Option<String>, Failure> {
@@ -24,5 +25,5 @@ pub(super) async fn renewed_sso_token(_: &Aws, _start_url: &str, _session: &str)
 
 fn left_out(what: &str) -> Failure {
     Failure::denied(format!("this kreach was built without the AWS SDK, so it cannot {what}"))
-        .with_hint("build it with its default features")
+        .with_hint("run `cargo build` in the checkout, which builds it with its default features")
 }

@@ -2,12 +2,18 @@
 
 use anyhow::{Result, ensure};
 use kreach_lab::harness::Test;
-use kreach_lab::{Lab, tests};
+use kreach_lab::{Lab, Laptop, tests};
+use kreach_os::process;
+use kreach_supervisor::child::terraform;
 
 use super::root::Root;
 
 pub(super) fn tests() -> Vec<Test> {
-    tests![a_stop_is_safe_under_a_pipe_or_a_script, a_stop_is_safe_under_timeout_or_python]
+    tests![
+        a_stop_is_safe_under_a_pipe_or_a_script,
+        a_stop_is_safe_under_timeout_or_python,
+        a_providers_fork_does_not_make_it_terraform
+    ]
 }
 
 const APPLY: &str = "terraform apply -auto-approve";
@@ -39,4 +45,17 @@ fn a_stop_is_safe_under_a_pipe_or_a_script(lab: &Lab) -> Result<()> {
 fn a_stop_is_safe_under_timeout_or_python(lab: &Lab) -> Result<()> {
     let python = "import subprocess; subprocess.run('APPLY'.split(), capture_output=True); open('next-step', 'w')";
     lose_route_under(lab, &[("sh -c", "timeout 600 APPLY; touch next-step"), ("python3 -c", python)]).map(drop)
+}
+
+/// A provider that starts a credential plugin is, for a moment, the parent of a process with its own name.
+fn a_providers_fork_does_not_make_it_terraform(lab: &Lab) -> Result<()> {
+    let laptop = Laptop::new(lab)?;
+    let tunnel = lab.new_folder("tunnel")?;
+    laptop.write("provider", "(echo forked; read -r line); true")?;
+    let parent = laptop.shell("bash -c 'exec -a terraform-provider-helm bash provider'; true");
+    let mut parent = parent.env("KUBE_CONFIG_PATH", tunnel.join("kubeconfig")).start()?;
+    parent.wait_for_output("forked")?;
+    let found: Vec<_> = terraform::running(&tunnel)?.into_iter().map(process::number).collect();
+    ensure!(found == [parent.pid().as_raw().unsigned_abs()], "{found:?} were taken for Terraform");
+    Ok(())
 }

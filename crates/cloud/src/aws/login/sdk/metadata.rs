@@ -14,6 +14,7 @@ use kreach_net::{Failure, causes};
 
 use super::http;
 use crate::aws::Aws;
+use crate::aws::login::HOW_TO_LOG_IN;
 use crate::variable;
 
 pub(crate) async fn container_credentials(aws: &Aws) -> Result<Credentials, Failure> {
@@ -53,8 +54,9 @@ fn client(aws: &Aws, config: &ProviderConfig) -> Result<Client, Failure> {
 fn explain(error: &CredentialsError) -> Failure {
     match (error, Failure::within(error)) {
         // Off EC2 nothing answers, and the instance's role is the last source that is tried.
-        (CredentialsError::CredentialsNotLoaded(_), _) => Failure::denied("no AWS credentials were found")
-            .with_hint("set AWS_PROFILE or the AWS_ACCESS_KEY_ID variables, or give `profile` in kreach.yaml"),
+        (CredentialsError::CredentialsNotLoaded(_), _) => {
+            Failure::denied("no AWS credentials were found").with_hint(HOW_TO_LOG_IN)
+        }
         (_, Some(failure)) => {
             Failure { message: format!("cannot get AWS credentials: {}", failure.message), ..failure.clone() }
         }
