@@ -158,8 +158,19 @@ fn many_connections_at_once_fit_the_usual_file_limit(lab: &Lab, kind: Kind) -> R
 
     let proxy =
         RunningProxy::start(&scene.laptop, scene.laptop.shell("ulimit -Sn 512; exec kreach proxy --route-timeout 45"))?;
-    let asked = (0..kind.connections).map(|_| proxy.ask(&proxy.front_target()?)).collect::<Result<Vec<_>>>()?;
-    // The API server drops a client that is silent for long, so each starts TLS before any is waited for.
+    // The API server drops a client that has sent no request after 32 s, and a busy machine can take that long for all.
+    let mut open = Vec::new();
+    while open.len() < kind.connections {
+        open.extend(ping_together(&proxy, (kind.connections - open.len()).min(250))?);
+    }
+    let files = proxy.open_files()?;
+    ensure!(files > kind.connections, "kreach holds only {files} files");
+    Ok(())
+}
+
+/// Opens connections in one burst. Each starts TLS before any is waited for.
+fn ping_together(proxy: &RunningProxy<'_>, count: usize) -> Result<Vec<ApiConnection>> {
+    let asked = (0..count).map(|_| proxy.ask(&proxy.front_target()?)).collect::<Result<Vec<_>>>()?;
     let mut open = Vec::new();
     for socket in asked {
         let mut connection = proxy.front_over(established(socket)?)?;
@@ -167,7 +178,8 @@ fn many_connections_at_once_fit_the_usual_file_limit(lab: &Lab, kind: Kind) -> R
         open.push(connection);
     }
     open.iter_mut().try_for_each(ApiConnection::send_ping)?;
-    open.iter_mut().try_for_each(ApiConnection::read_pong)
+    open.iter_mut().try_for_each(ApiConnection::read_pong)?;
+    Ok(open)
 }
 
 fn helm_waits_through_a_restart(lab: &Lab, kind: Kind) -> Result<()> {
